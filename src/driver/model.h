@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace sessile::driver {
+
+struct Options {
+  std::string target = "cpu";
+  /// A name from `known_cpu_targets`. Empty means the fastest that this machine runs.
+  std::string cpu_variant;
+  /// Zero means the cores that this process may use.
+  int threads = 0;
+  bool fuse_contractions = true;
+  /// Empty means no disk cache.
+  std::string cache_directory;
+  /// If set, receives the IR after each stage: "graph", "plan", "loop", then "llvm" or "cuda".
+  std::function<void(std::string_view stage, std::string_view text)> observer;
+};
+
+struct Port {
+  std::string name;
+  graph::TensorType type;
+};
+
+/// A compiled graph. Any number of threads may run it at once.
+class Model {
+ public:
+  Model(const graph::Graph& graph, const Options& options);
+  ~Model();
+
+  const std::vector<Port>& inputs() const;
+  const std::vector<Port>& outputs() const;
+  /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// JSON. Sizes are for the shapes of the latest run, or for typical ones before the first.
+  std::string report() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sessile::driver

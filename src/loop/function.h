@@ -1,0 +1,75 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/operation.h"
+
+namespace sessile::loop {
+
+/// A scalar, a vector, or the address of elements.
+struct Type {
+  ElementType element = ElementType::int64;
+  int lanes = 1;
+  bool is_pointer = false;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// A position in `Function::instructions`.
+using Value = int;
+inline constexpr Value kNoValue = -1;
+using Block = std::vector<Value>;
+
+/// Operands are listed in brackets. A mask is a boolean with the lanes of the access: where it is
+/// false, memory is not touched and a load gives zero. Addresses need not be aligned.
+enum class Opcode : uint8_t {
+  literal,     ///< `literal` in every lane.
+  buffer,      ///< The address of buffer argument `number`.
+  scalar,      ///< Scalar argument `number`, an int64.
+  task,        ///< Which of the launch's tasks this is, an int64.
+  scratch,     ///< [bytes] An address in the task's private memory, which is 64-byte aligned.
+  lane_index,  ///< 0, 1, 2 and so on.
+  broadcast,   ///< [scalar]
+  shuffle,     ///< [a, b] Lanes `selection` of a followed by b; a scalar if there is one.
+  operation,   ///< `operation` on operands of equal lanes. `select` also takes pointers.
+  offset,      ///< [pointer, count of elements]
+  load,        ///< [pointer, optional mask] Consecutive elements.
+  store,       ///< [pointer, value, optional mask]
+  gather,      ///< [pointer, int64 offsets, optional mask]
+  scatter,     ///< [pointer, int64 offsets, value, optional mask] Lanes store in order.
+  prefetch,    ///< [pointer] Into cache level `number`. Any address is allowed.
+  variable,    ///< A mutable value of `type`, visible to the rest of its block.
+  read,        ///< [variable]
+  write,       ///< [variable, value]
+  loop,        ///< [begin, end] Runs `body` for each int64 in the range, which is its own value.
+  branch,      ///< [boolean scalar] Runs `body` or `alternative`.
+  fault,       ///< [index, extent] Reports an index out of range. The task goes on.
+};
+
+struct Instruction {
+  Opcode opcode = Opcode::literal;
+  Type type;
+  /// Never `checked_index`, which is spelled out with `fault`.
+  Operation operation = Operation::add;
+  Literal literal;
+  int number = 0;
+  std::vector<Value> operands;
+  std::vector<int> selection;
+  Block body;
+  Block alternative;
+};
+
+/// The code of one task of a kernel, in structured single-assignment form. A value is visible from
+/// its definition to the end of its block. It holds no names, so equal kernels have equal text.
+struct Function {
+  std::vector<Instruction> instructions;
+  Block body;
+  int buffer_count = 0;
+  int scalar_count = 0;
+};
+
+/// A complete description: functions with the same text behave alike.
+std::string to_string(const Function& function);
+
+}  // namespace sessile::loop

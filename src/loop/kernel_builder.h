@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "loop/builder.h"
+#include "plan/plan.h"
+
+namespace sessile::loop {
+
+/// A function, and how to launch it. Expressions are in terms of symbols.
+struct Launch {
+  Function function;
+  std::vector<plan::BufferId> buffers;
+  std::vector<Expr> scalars;
+  Expr tasks = 1;
+  Expr scratch_bytes = 0;
+};
+
+/// The elements that one evaluation covers: `count` consecutive values of `variable`, from the one
+/// that it is bound to, where `mask` is true.
+struct Lanes {
+  Expr variable;
+  int count = 1;
+  Value mask = kNoValue;
+};
+
+/// A builder that also turns a plan's index expressions and scalars into instructions, and collects
+/// the arguments that they need.
+class KernelBuilder : public Builder {
+ public:
+  explicit KernelBuilder(const plan::Plan& plan) : plan_(plan) {}
+
+  const plan::Plan& plan() const { return plan_; }
+
+  /// Gives a variable its int64 value until it is bound again. Constants are ignored.
+  void bind(const Expr& variable, Value value);
+  /// Binds the variables to the digits of `position`.
+  void bind_digits(const std::vector<Expr>& variables, Value position);
+  /// Loops over the variables, outermost first, with each bound in `body`.
+  void loops(std::span<const Expr> variables, const std::function<void()>& body);
+
+  /// Reserves private memory for the task.
+  Value reserve(ElementType element, const Expr& count);
+  /// Says where a local buffer lies. Other buffers become arguments when first used.
+  void place(plan::BufferId buffer, Value pointer) { pointers_[buffer] = pointer; }
+  Value pointer_to(plan::BufferId buffer);
+  Value address(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
+
+  /// These give a scalar wherever the result is the same in all lanes.
+  Value index(const Expr& expression, const Lanes& lanes = {});
+  Value holds(const Guard& guard, const Lanes& lanes = {});
+  /// Evaluates the roots, sharing their common parts. `known` gives values for some nodes, and
+  /// `reduced` the value of `ScalarKind::reduced`.
+  using Known = std::map<const plan::ScalarNode*, Value>;
+  std::vector<Value> evaluate(const std::vector<plan::Scalar>& roots, const Lanes& lanes = {},
+                              Value reduced = kNoValue, Known known = {});
+
+  Value load_from(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
+  void store_to(plan::BufferId buffer, const Expr& position, Value value, const Lanes& lanes = {});
+  /// Evaluates all the values, then stores them.
+  void run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes = {},
+                  Value reduced = kNoValue);
+
+  Launch finish(Expr tasks) &&;
+
+ private:
+  Value atom(const Atom& atom, const Lanes& lanes);
+  Value floor_divide(const AtomNode& atom, const Lanes& lanes);
+  Value evaluate(const plan::Scalar& scalar, const Lanes& lanes, Value reduced, Known& known);
+  Value choose(const plan::ScalarNode& choice, const Lanes& lanes, Value reduced,
+               const Known& known);
+  Value check_index(Value index, Value extent, const Lanes& lanes);
+  /// Whether any lane is on, as a scalar mask.
+  Value any_lane(Value mask);
+
+  const plan::Plan& plan_;
+  Launch launch_;
+  std::map<int, Value> variables_;
+  std::map<int, Value> symbols_;
+  std::map<plan::BufferId, Value> pointers_;
+};
+
+}  // namespace sessile::loop

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "plan/stage.h"
+
+namespace sessile::plan {
+
+enum class Storage : uint8_t {
+  input,
+  output,
+  constant,
+  prepared,   ///< Computed from constants alone, once, before the first run.
+  workspace,  ///< Lives from its first writer to its last reader.
+  result,     ///< Allocated by the `Branch` or `Repeat` that gives it.
+  local,      ///< Private to one value of a kernel's shared variables; the shape is that part's.
+};
+
+/// Dense and row-major. A layout is an order of the axes, which the planner has already applied.
+struct Buffer {
+  ElementType type = ElementType::float32;
+  Shape shape;
+  Storage storage = Storage::workspace;
+  std::string name;
+  Tensor constant;
+};
+
+/// Stages that run in order for each value of `shared`, which are free in all of them. A stage
+/// reads what an earlier one of its kernel wrote only for the same value of `shared`.
+struct Kernel {
+  std::vector<Expr> shared;
+  std::vector<Stage> stages;
+};
+
+struct Plan;
+
+// These three mirror the graph's `Extent`, `If` and `While`, with the same order of operands.
+struct ReadExtent {
+  Expr symbol;
+  BufferId buffer = -1;
+  std::string origin;
+};
+
+struct Branch {
+  std::shared_ptr<Plan> then_plan;
+  std::shared_ptr<Plan> else_plan;
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> results;
+};
+
+struct Repeat {
+  std::shared_ptr<Plan> body;
+  int carried = 0;
+  std::vector<BufferId> inputs;
+  std::vector<BufferId> results;
+};
+
+using Step = std::variant<Kernel, ReadExtent, Branch, Repeat>;
+
+/// What is stored and what is computed together. In a finished plan, every load and store has one
+/// coordinate: the element's position in its buffer.
+struct Plan {
+  /// Some may be unused.
+  std::vector<Buffer> buffers;
+  std::vector<BufferId> inputs;
+  /// Distinct buffers, each written by kernels.
+  std::vector<BufferId> outputs;
+  std::vector<Requirement> requirements;
+  /// The kernels that fill `Storage::prepared` buffers. They use no symbols.
+  std::vector<Kernel> preparation;
+  std::vector<Step> steps;
+
+  BufferId add(Buffer buffer) {
+    buffers.push_back(std::move(buffer));
+    return static_cast<BufferId>(buffers.size()) - 1;
+  }
+};
+
+std::string to_string(const Plan& plan);
+
+}  // namespace sessile::plan

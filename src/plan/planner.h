@@ -1,0 +1,33 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "plan/plan.h"
+
+namespace sessile::plan {
+
+/// What the planner knows of a target, and the user's switches.
+struct Options {
+  /// The memory near one worker in which a kernel's local buffers and reused operands must fit.
+  int64_t local_bytes = 512 << 10;
+  /// How many independent pieces of work a kernel needs to fill the target.
+  int workers = 1;
+  /// Whether a contraction may share a kernel with other stages.
+  bool group_contractions = true;
+  /// Whether it may share one with another contraction.
+  bool fuse_contractions = true;
+};
+
+Plan make_plan(const graph::Graph& graph, const Options& options);
+
+/// Raises `InternalError` unless the plan keeps the rules that `plan.h` states.
+void verify(const Plan& plan);
+
+/// Figures for reports, in terms of symbols.
+struct Work {
+  Expr flops;
+  Expr bytes;
+  bool only_moves_data = false;
+};
+Work work_of(const Kernel& kernel, const Plan& plan);
+
+}  // namespace sessile::plan

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "plan/scalar.h"
+
+namespace sessile::plan {
+
+struct Store {
+  BufferId buffer = -1;
+  Coordinates coordinates;
+  Scalar value;
+};
+
+struct Reduction {
+  Operation operation = Operation::add;
+  std::vector<Expr> variables;
+  Scalar term;
+};
+
+/// One loop nest. For each value of `variables` it runs the reduction, if any, then the stores.
+/// Different values store to different places, so that they may run in any order.
+struct Stage {
+  /// From the outermost to the one that is contiguous in memory. None has extent one.
+  std::vector<Expr> variables;
+  std::optional<Reduction> reduction;
+  /// If true, the reduction's variables run in order, and the stores happen at every step, with
+  /// the running result. Scans and scatters are such stages. A scatter's reduction has no term,
+  /// and its stores may load the element that they replace.
+  bool is_sequential = false;
+  std::vector<Store> stores;
+  std::vector<std::string> origins;
+};
+
+/// The reduction's term, if any, then each stored value.
+std::vector<Scalar> roots_of(const Stage& stage);
+/// The buffers that it loads from or looks up in.
+std::set<BufferId> reads_of(const Stage& stage);
+/// Calls `visitor` on every coordinate, guard and index value.
+void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& visitor);
+/// Rewrites all expressions, but not the lists of variables.
+void rewrite(Stage& stage, const IndexRewrite& on_index, const NodeRewrite& on_node = {});
+void substitute(Stage& stage, const Substitution& values);
+
+/// A variable whose number no other has.
+Expr fresh_variable(const Expr& extent);
+
+/// Splits variables so that dividing them by a factor of their extent leaves no division.
+void split_divided_variables(Stage& stage);
+/// Merges neighbouring variables that only ever appear as the digits of one number.
+void merge_variables(Stage& stage);
+
+}  // namespace sessile::plan
