@@ -1,7 +1,38 @@
 cmake_minimum_required(VERSION 3.25)
-project(sessile LANGUAGES C CXX)
+project(sessile LANGUAGES CXX)
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+option(SESSILE_PYTHON "Build the Python extension" ON)
+option(SESSILE_TESTS "Build the C++ tests" OFF)
+option(SESSILE_STATIC_LLVM "Link LLVM statically, as a wheel needs" ON)
+option(SESSILE_WARNINGS_AS_ERRORS "Stop at the compiler's warnings" OFF)
+option(SESSILE_SANITIZE "Check addresses and undefined behaviour at run time" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
+  src/base/*.cpp src/index/*.cpp src/runtime/*.cpp)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/*.cpp)
+list(REMOVE_ITEM compiler_sources ${runtime_sources})
+
+add_library(sessile_runtime STATIC ${runtime_sources} cmake/fmt.cpp)
+target_include_directories(sessile_runtime PUBLIC src)
+target_link_libraries(sessile_runtime PUBLIC sessile_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(sessile_compiler STATIC ${compiler_sources} cmake/empty.cpp)
+target_link_libraries(sessile_compiler PUBLIC sessile_runtime sessile_llvm)
+
+if(SESSILE_PYTHON)
+  include(cmake/python.cmake)
+endif()
+
+if(SESSILE_TESTS)
+  find_package(GTest CONFIG QUIET)
+  sessile_require(GTest_FOUND "GoogleTest" "libgtest-dev libgmock-dev")
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(sessile_tests ${test_sources} cmake/empty.cpp)
+  target_include_directories(sessile_tests PRIVATE tests/cpp)
+  # GoogleTest's macros take twice as long to compile at higher levels.
+  target_compile_options(sessile_tests PRIVATE -O1)
+  target_link_libraries(sessile_tests PRIVATE sessile_compiler GTest::gmock GTest::gtest_main)
+endif()
