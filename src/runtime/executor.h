@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/program.h"
+
+namespace sessile::runtime {
+
+/// Where the elements of a run's inputs and outputs lie.
+enum class Residence : uint8_t { host, device };
+
+/// Runs a program on a device. Any number of threads may run it at once. While shapes repeat, and
+/// the caller releases its outputs, each run launches the same sequences at the same addresses.
+class Executor {
+ public:
+  /// Runs the preparation, and keeps on the device only the weights that runs read.
+  Executor(Program program, std::shared_ptr<Device> device);
+  ~Executor();
+
+  /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
+                          Residence residence = Residence::host) const;
+  /// Runs once, and gives the seconds spent in each launch, in the order of `visit_launches`.
+  std::vector<double> profile(const std::vector<Tensor>& inputs) const;
+
+  /// The program, without the elements of its constants.
+  const Program& program() const;
+  /// The value of each symbol that the latest successful run defined, by number.
+  std::vector<std::optional<int64_t>> latest_symbols() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sessile::runtime

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "index/index_map.h"
+
+namespace sessile::runtime {
+
+/// Of every slot but the inputs, which lie where the caller put them.
+inline constexpr int64_t kSlotAlignment = 256;
+
+enum class Storage : uint8_t {
+  unused,
+  input,
+  output,
+  constant,
+  prepared,   ///< Filled by `Program::preparation`.
+  workspace,  ///< Lies in one of `Program::arenas`.
+  result,     ///< Allocated by the `Branch` or `Repeat` that gives it.
+};
+
+/// A position in `Program::slots`.
+using SlotId = int;
+
+/// A dense row-major buffer. A dimension of an input or a result that is a bare symbol, not yet
+/// known at that point, defines the symbol. Any other dimension is checked.
+struct Slot {
+  ElementType type = ElementType::float32;
+  Shape shape;
+  Storage storage = Storage::unused;
+  std::string name;
+  Tensor constant;
+};
+
+/// What reports and error messages say about a launch.
+struct Description {
+  std::string name;
+  std::vector<std::string> origins;
+  Expr flops;
+  Expr bytes;
+  /// If the launch only moves data: the tensor that it writes, and why that is stored.
+  std::string copied_tensor;
+  std::string copy_reason;
+};
+
+struct Launch {
+  int kernel = 0;  ///< Among the device's kernels.
+  std::vector<SlotId> slots;
+  std::vector<Expr> scalars;
+  Expr tasks = 1;
+  Expr scratch_bytes = 0;  ///< Private to a task.
+  Description description;
+};
+
+struct Program;
+
+// These three mirror the graph's `Extent`, `If` and `While`, with the same order of operands.
+struct ReadExtent {
+  Expr symbol;
+  SlotId slot = -1;
+  std::string origin;
+};
+
+struct Branch {
+  std::shared_ptr<Program> then_program;
+  std::shared_ptr<Program> else_program;
+  std::vector<SlotId> inputs;
+  std::vector<SlotId> results;
+};
+
+struct Repeat {
+  std::shared_ptr<Program> body;
+  int carried = 0;
+  std::vector<SlotId> inputs;
+  std::vector<SlotId> results;
+};
+
+using Step = std::variant<Launch, ReadExtent, Branch, Repeat>;
+
+/// A slot starts where the highest of those below it ends, which is right for any shapes.
+struct Placement {
+  SlotId slot = -1;
+  std::vector<int> below;  ///< Earlier positions in `Arena::placements`.
+};
+
+/// One block of workspace. It is sized just before `step`, when the sizes of its slots are known.
+struct Arena {
+  int step = 0;
+  std::vector<Placement> placements;
+};
+
+/// All that a run does, as plain data. Each nested program has one parent.
+struct Program {
+  std::vector<Slot> slots;
+  std::vector<SlotId> inputs;
+  std::vector<SlotId> outputs;
+  std::vector<Requirement> requirements;
+  /// Runs once, before the first run, and uses no symbols.
+  std::vector<Launch> preparation;
+  std::vector<Step> steps;
+  std::vector<Arena> arenas;
+};
+
+/// The slots that a step reads or writes.
+std::vector<SlotId> slots_of(const Step& step);
+/// The slots that a `Branch` or a `Repeat` gives.
+std::span<const SlotId> results_of(const Step& step);
+std::vector<Program*> nested_programs(const Step& step);
+
+/// Visits the launches of a run in order, nested ones included. Reports and profiles count so.
+void visit_launches(const Program& program, const std::function<void(const Launch&)>& visitor);
+
+/// The symbol that the expression is, if it is nothing more.
+const AtomNode* as_symbol(const Expr& expression);
+
+/// These raise `Error` for a negative dimension or too many elements.
+std::vector<int64_t> shape_of(const Slot& slot, std::span<const int64_t> symbols);
+int64_t bytes_of(const Slot& slot, std::span<const int64_t> symbols);
+
+struct ArenaLayout {
+  std::vector<int64_t> offsets;  ///< For each placement.
+  int64_t bytes = 0;
+};
+ArenaLayout lay_out(const Arena& arena, const std::function<int64_t(SlotId)>& bytes_of_slot);
+
+}  // namespace sessile::runtime
