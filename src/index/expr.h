@@ -58,6 +58,7 @@ class Expr {
 
   /// Structural equality, which implies equal values but is not implied by them.
   friend bool operator==(const Expr& left, const Expr& right);
+  friend Expr operator+(const Expr& left, const Expr& right);
 
  private:
   struct Sum;
@@ -79,7 +80,6 @@ struct AtomNode {
 
 bool same_atom(const Atom& left, const Atom& right);
 
-Expr operator+(const Expr& left, const Expr& right);
 Expr operator-(const Expr& left, const Expr& right);
 Expr operator-(const Expr& operand);
 Expr operator*(const Expr& left, const Expr& right);
@@ -103,7 +103,7 @@ bool is_nonnegative(const Expr& expression);
 using Replacement = std::function<std::optional<Expr>(const AtomNode&)>;
 Expr replace(const Expr& expression, const Replacement& replacement);
 
-/// Calls `visitor` on every atom, nested ones included.
+/// Calls `visitor` on every atom that the value depends on, nested ones included.
 void visit_atoms(const Expr& expression, const std::function<void(const Atom&)>& visitor);
 
 /// The value, given that of each symbol and variable by number, and a reader of lookup tables.

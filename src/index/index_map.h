@@ -49,7 +49,7 @@ std::vector<Expr> substitute(const std::vector<Expr>& expressions, const Substit
 /// The guard without the conditions that always hold, or nothing if it never holds.
 std::optional<Guard> simplify(const Guard& guard);
 
-/// These take an expression that is a single variable.
+/// These take a single variable. All but `number_of` also take the zero that stands for one.
 int number_of(const Expr& variable);
 Expr extent_of(const Expr& variable);
 Shape extents_of(const std::vector<Expr>& variables);
