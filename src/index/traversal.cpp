@@ -147,7 +147,7 @@ int64_t evaluate(const Expr& expression, std::span<const int64_t> symbols,
 
 int64_t estimate(const Expr& expression) {
   // Small enough that a product of eight open dimensions does not overflow.
-  constexpr int64_t kTypicalSize = 64;
+  static constexpr int64_t kTypicalSize = 64;
   try {
     return fold(expression, [](const AtomNode& atom) -> int64_t {
       if (atom.kind != AtomKind::symbol) return 0;
