@@ -151,6 +151,7 @@ class Graph {
 
  private:
   NodeId add(Primitive primitive, std::vector<NodeId> inputs, TensorType type);
+  std::vector<NodeId> add_results(NodeId source, const std::vector<TensorType>& types);
 
   std::vector<Node> nodes_;
   std::vector<NodeId> parameters_;
