@@ -1,0 +1,95 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <memory>
+
+#include "base/error.h"
+
+namespace sessile::python {
+namespace {
+
+namespace nb = nanobind;
+
+constexpr int kElementTypes = static_cast<int>(ElementType::float64) + 1;
+
+ElementType element_type_of(nb::handle array) {
+  const nb::object dtype = array.attr("dtype");
+  // Equal dtypes are nearly always the same object, and identity is much quicker to test.
+  for (const bool by_identity : {true, false}) {
+    for (int number = 0; number < kElementTypes; ++number) {
+      const auto type = static_cast<ElementType>(number);
+      if (by_identity ? dtype.is(dtype_of(type)) : dtype.equal(dtype_of(type))) return type;
+    }
+  }
+  fail("arrays of type {} are not supported", nb::str(dtype).c_str());
+}
+
+/// NumPy's protocols cannot describe bfloat16, so it crosses as unsigned integers.
+nb::dlpack::dtype exchange_type(ElementType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = Code::UInt;
+  if (type == ElementType::boolean) code = Code::Bool;
+  if (is_signed_integer(type)) code = Code::Int;
+  if (is_float(type) && type != ElementType::bfloat16) code = Code::Float;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+}
+
+nb::object to_array(Tensor tensor) {
+  using Memory = std::shared_ptr<std::byte>;
+  if (tensor.size() == 0) {
+    nb::list shape;
+    for (const int64_t extent : tensor.shape) shape.append(extent);
+    return nb::module_::import_("numpy").attr("empty")(shape, dtype_of(tensor.type));
+  }
+  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  std::byte* elements = tensor.data.get();
+  const nb::capsule owner(new Memory(std::move(tensor.data)),
+                          [](void* memory) noexcept { delete static_cast<Memory*>(memory); });
+  nb::object array = nb::ndarray<nb::numpy>(elements, shape.size(), shape.data(), owner, nullptr,
+                                            exchange_type(tensor.type))
+                         .cast();
+  return tensor.type == ElementType::bfloat16 ? array.attr("view")(dtype_of(tensor.type)) : array;
+}
+
+}  // namespace
+
+nb::handle dtype_of(ElementType type) {
+  // First called while the module loads. The references last as long as the process.
+  static const auto kDtypes = [] {
+    nb::module_::import_("ml_dtypes");  // Teaches NumPy the name "bfloat16".
+    const nb::object make = nb::module_::import_("numpy").attr("dtype");
+    std::array<nb::handle, kElementTypes> dtypes;
+    for (int number = 0; number < kElementTypes; ++number) {
+      const std::string_view name = name_of(static_cast<ElementType>(number));
+      dtypes[number] = make(nb::str(name.data(), name.size())).release();
+    }
+    return dtypes;
+  }();
+  return kDtypes[static_cast<int>(type)];
+}
+
+BorrowedArrays::Buffer::Buffer(nb::handle array) {
+  // Asking for no format lets bfloat16 through.
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
+}
+
+BorrowedArrays::BorrowedArrays(const nb::list& arrays) {
+  tensors_.reserve(arrays.size());
+  for (const nb::handle array : arrays) {
+    const ElementType type = element_type_of(array);
+    const Py_buffer& view = buffers_.emplace_back(array).view;
+    tensors_.push_back({type,
+                        {view.shape, view.shape + view.ndim},
+                        {std::shared_ptr<void>(), static_cast<std::byte*>(view.buf)}});
+  }
+}
+
+nb::list to_arrays(std::vector<Tensor> tensors) {
+  nb::list arrays;
+  for (Tensor& tensor : tensors) arrays.append(to_array(std::move(tensor)));
+  return arrays;
+}
+
+}  // namespace sessile::python

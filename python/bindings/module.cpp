@@ -1,0 +1,172 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "arrays.h"
+#include "base/cpu_target.h"
+#include "base/error.h"
+#include "driver/model.h"
+#include "frontend/onnx/importer.h"
+#include "graph/interpreter.h"
+
+namespace sessile::python {
+namespace {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+/// A model's names, and so any message that quotes them, need not be valid UTF-8.
+nb::str to_text(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void translate(const std::exception_ptr& thrown, void* error_class) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_SetObject(static_cast<PyObject*>(error_class), to_text(error.what()).ptr());
+  } catch (const InternalError& error) {
+    const std::string message = std::string("this is a bug in Sessile: ") + error.what();
+    PyErr_SetObject(PyExc_RuntimeError, to_text(message).ptr());
+  }
+}
+
+/// (name, dtype, shape), where an open dimension is the text of its expression.
+nb::tuple describe(const std::string& name, const graph::TensorType& type) {
+  nb::list shape;
+  for (const Expr& extent : type.shape) {
+    if (const auto fixed = extent.constant()) {
+      shape.append(*fixed);
+    } else {
+      shape.append(to_text(to_string(extent)));
+    }
+  }
+  return nb::make_tuple(to_text(name), dtype_of(type.element), nb::tuple(shape));
+}
+
+nb::list graph_inputs(const graph::Graph& graph) {
+  nb::list ports;
+  for (const graph::NodeId node : graph.parameters()) {
+    ports.append(describe(graph[node].as<graph::Parameter>()->name, graph[node].type));
+  }
+  return ports;
+}
+
+nb::list graph_outputs(const graph::Graph& graph) {
+  nb::list ports;
+  for (const auto& [name, node] : graph.outputs()) ports.append(describe(name, graph[node].type));
+  return ports;
+}
+
+onnx::FixedShapes to_shapes(const nb::dict& shapes) {
+  onnx::FixedShapes result;
+  for (const auto [name, shape] : shapes) {
+    result[nb::cast<std::string>(name)] = nb::cast<std::vector<int64_t>>(shape);
+  }
+  return result;
+}
+
+graph::Graph import_file(const nb::bytes& path, const nb::dict& shapes) {
+  const std::string name = from_bytes(path);
+  const onnx::FixedShapes fixed = to_shapes(shapes);
+  const nb::gil_scoped_release unlocked;
+  return onnx::import_file(name, fixed);
+}
+
+graph::Graph import_bytes(const nb::bytes& model, const nb::dict& shapes) {
+  std::string bytes = from_bytes(model);
+  const onnx::FixedShapes fixed = to_shapes(shapes);
+  const nb::gil_scoped_release unlocked;
+  return onnx::import_bytes(std::move(bytes), fixed);
+}
+
+nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
+  const BorrowedArrays inputs(arrays);
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    // The interpreter's results may share memory with inputs and constants.
+    for (const Tensor& result : graph::interpret(graph, inputs.tensors())) {
+      const Tensor& copy = outputs.emplace_back(Tensor::zeros(result.type, result.shape));
+      if (result.bytes() > 0) std::memcpy(copy.data.get(), result.data.get(), result.bytes());
+    }
+  }
+  return to_arrays(std::move(outputs));
+}
+
+void compile(driver::Model* model, const graph::Graph& graph, nb::handle observer,
+             std::string target, std::string cpu_variant, int threads, bool fuse_contractions,
+             const nb::bytes& cache_directory) {
+  driver::Options options;
+  options.target = std::move(target);
+  options.cpu_variant = std::move(cpu_variant);
+  options.threads = threads;
+  options.fuse_contractions = fuse_contractions;
+  options.cache_directory = from_bytes(cache_directory);
+  if (!observer.is_none()) {
+    options.observer = [observer](std::string_view stage, std::string_view text) {
+      const nb::gil_scoped_acquire locked;
+      observer(to_text(stage), to_text(text));
+    };
+  }
+  const nb::gil_scoped_release unlocked;
+  new (model) driver::Model(graph, options);
+}
+
+nb::list run(const driver::Model& model, const nb::list& arrays) {
+  const BorrowedArrays inputs(arrays);
+  std::vector<Tensor> outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = model.run(inputs.tensors());
+  }
+  return to_arrays(std::move(outputs));
+}
+
+nb::dict describe_cpu(const std::string& variant) {
+  const CpuTarget target = cpu_target(variant);
+  nb::dict description;
+  description["name"] = target.name;
+  description["vector_bytes"] = target.vector_bytes;
+  description["level1_bytes"] = target.level1_bytes;
+  description["level2_bytes"] = target.level2_bytes;
+  return description;
+}
+
+void define(nb::module_& module) {
+  // A model that is still referenced when Python exits is no fault.
+  nb::set_leak_warnings(false);
+  dtype_of(ElementType::float32);
+  nb::object error_class = nb::module_::import_("sessile._error").attr("Error");
+  nb::register_exception_translator(translate, error_class.release().ptr());
+
+  nb::class_<graph::Graph>(module, "Graph")
+      .def("inputs", graph_inputs)
+      .def("outputs", graph_outputs);
+  module.def("import_file", import_file, "path"_a, "shapes"_a);
+  module.def("import_bytes", import_bytes, "model"_a, "shapes"_a);
+  module.def("supported_operators", onnx::supported_operators);
+  module.def("interpret", interpret, "graph"_a, "arrays"_a);
+
+  nb::class_<driver::Model>(module, "Model")
+      .def("__init__", compile, "graph"_a, "observer"_a.none(), "target"_a, "cpu_variant"_a,
+           "threads"_a, "fuse_contractions"_a, "cache_directory"_a, nb::keep_alive<1, 3>())
+      .def("run", run)
+      .def("report", [](const driver::Model& model) { return to_text(model.report()); });
+
+  module.def("known_cpu_variants", known_cpu_targets);
+  module.def("runnable_cpu_variants", runnable_cpu_targets);
+  module.def("describe_cpu", describe_cpu, "variant"_a);
+}
+
+}  // namespace
+}  // namespace sessile::python
+
+NB_MODULE(_native, module) { sessile::python::define(module); }

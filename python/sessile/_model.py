@@ -1,0 +1,106 @@
+"""Compiling and running a model."""
+
+import json
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any
+
+from sessile import _native
+from sessile._error import Error
+from sessile._signature import Array, Inputs, Signature
+from sessile._source import Shapes, Source, read_graph
+
+MOST_THREADS = 1024
+
+Observer = Callable[[str, str], None]
+
+
+class Model:
+    """A compiled model, made by `sessile.compile`. Several threads may run it at once."""
+
+    __module__ = "sessile"
+
+    def __init__(self, compiled: _native.Model, signature: Signature) -> None:
+        self._compiled = compiled
+        self._signature = signature
+
+    @property
+    def input_names(self) -> list[str]:
+        """The names of the inputs, in the order that `run` takes a list of them."""
+        return [port.name for port in self._signature.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of the outputs, in the order that `run` returns them."""
+        return [port.name for port in self._signature.outputs]
+
+    def run(self, inputs: Inputs) -> list[Array]:
+        """Run on a dict of arrays by name, or a list of them by position.
+
+        The inputs are not written, and the outputs belong to the caller.
+        """
+        return self._compiled.run(self._signature.arrange(inputs))
+
+    def report(self) -> dict[str, Any]:
+        """The kernels, copies and workspace of a run, as data that `json.dumps` accepts."""
+        report: dict[str, Any] = json.loads(self._compiled.report())
+        return report
+
+
+def compile(
+    source: Source,
+    target: str = "cpu",
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    *,
+    fuse_contractions: bool = True,
+) -> Model:
+    """Compile an ONNX model to native code.
+
+    Args:
+        source: The path of an ONNX file, or an `onnx.ModelProto`.
+        target: The device to run on.
+        threads: How many threads a run uses. By default, the cores that this process may use.
+        shapes: Shapes by input name, to fix dimensions that the model leaves open.
+        fuse_contractions: If false, no kernel holds more than one contraction.
+
+    Raises:
+        Error: The file, the model or an option is at fault, or the device is missing.
+    """
+    return compile_graph(read_graph(source, shapes), target, threads, fuse_contractions)
+
+
+def compile_graph(
+    graph: _native.Graph,
+    target: str = "cpu",
+    threads: int | None = None,
+    fuse_contractions: bool = True,
+    cpu_variant: str = "",
+    observer: Observer | None = None,
+) -> Model:
+    """`compile`, with the choices that only tests and the command line make.
+
+    The observer gets the name and the IR of each stage. It turns off the cache, which skips stages.
+    """
+    if not isinstance(target, str):
+        raise Error(f"target must be a name such as 'cpu', but is {target!r}")
+    if threads is not None and not (
+        isinstance(threads, numbers.Integral) and 1 <= threads <= MOST_THREADS
+    ):
+        raise Error(f"threads must be a whole number from 1 to {MOST_THREADS}, but is {threads!r}")
+    compiled = _native.Model(
+        graph,
+        observer,
+        target=target,
+        cpu_variant=cpu_variant,
+        threads=int(threads or 0),
+        fuse_contractions=bool(fuse_contractions),
+        cache_directory=b"" if observer else os.fsencode(cache_directory()),
+    )
+    return Model(compiled, Signature(graph))
+
+
+def cache_directory() -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("SESSILE_CACHE_DIR") or os.path.join(caches, "sessile")

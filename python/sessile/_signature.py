@@ -1,0 +1,78 @@
+"""A model's inputs and outputs, and the checks that turn a caller's values into its inputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sessile import _native
+from sessile._error import Error
+
+Array = NDArray[Any]
+Inputs = Mapping[str, Any] | Sequence[Any]
+
+
+class Port(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    """An open dimension is its name."""
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+class Signature:
+    def __init__(self, graph: _native.Graph) -> None:
+        self.inputs = [Port(*port) for port in graph.inputs()]
+        self.outputs = [Port(*port) for port in graph.outputs()]
+
+    def arrange(self, inputs: Inputs) -> list[Array]:
+        """Contiguous arrays of the right types, in order. The runtime checks their shapes."""
+        ports = self.inputs
+        if isinstance(inputs, (list, tuple)):
+            values = inputs
+            if len(values) != len(ports):
+                raise Error(
+                    f"the model takes {len(ports)} inputs ({quoted(port.name for port in ports)}), "
+                    f"but got {len(values)}"
+                )
+        elif isinstance(inputs, (dict, Mapping)):
+            values = [inputs[port.name] for port in ports if port.name in inputs]
+            if not len(values) == len(ports) == len(inputs):
+                raise Error(self._describe_wrong_names(inputs))
+        else:
+            raise Error(
+                "inputs must be a dict of arrays by name or a list of arrays by position, "
+                f"but got {type(inputs).__name__}"
+            )
+        arrays = []
+        for position, value in enumerate(values):
+            port = ports[position]
+            # Small models run in microseconds, so the usual case takes the fewest tests.
+            usual = type(value) is np.ndarray and value.dtype is port.dtype
+            arrays.append(value if usual and value.flags.c_contiguous else _convert(value, port))
+        return arrays
+
+    def _describe_wrong_names(self, inputs: Mapping[str, Any]) -> str:
+        names = [port.name for port in self.inputs]
+        faults = []
+        if unknown := [name for name in inputs if name not in names]:
+            faults.append(f"unknown input {quoted(unknown)}")
+        if missing := [name for name in names if name not in inputs]:
+            faults.append(f"missing input {quoted(missing)}")
+        return f"{' and '.join(faults)}: the model's inputs are {quoted(names)}"
+
+
+def _convert(value: object, port: Port) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"input {port.name!r} is not an array: {error}") from None
+    # Only the byte order may differ: any other conversion would hide a caller's mistake.
+    if not np.can_cast(array.dtype, port.dtype, "equiv"):
+        found = type(value).__name__ if array.dtype == object else array.dtype.name
+        raise Error(f"input {port.name!r} must be {port.dtype.name}, but is {found}")
+    return np.asarray(array, port.dtype, order="C")

@@ -1,0 +1,49 @@
+"""Helpers that the Python tests share."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from sessile import _native
+from sessile._model import compile_graph
+from sessile._signature import Signature
+from sessile._source import read_graph
+
+
+def interpret(source, inputs, shapes=None):
+    """Import a path or a ModelProto, and run the reference interpreter on a dict or a list."""
+    graph = read_graph(source, shapes)
+    return _native.interpret(graph, Signature(graph).arrange(inputs))
+
+
+def compile_variant(source, cpu_variant, shapes=None, **options):
+    """Compile for one of `_native.known_cpu_variants()`."""
+    return compile_graph(read_graph(source, shapes), cpu_variant=cpu_variant, **options)
+
+
+def run_onnxruntime(source, inputs):
+    model = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, inputs)
+
+
+def relative_error(actual, expected):
+    assert actual.shape == expected.shape
+    expected = expected.astype(np.float64)
+    return np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected)
+
+
+def make_model(nodes, inputs, outputs, weights=None, opset=21):
+    """`inputs` and `outputs` map names to (dtype, shape), and `weights` maps names to arrays."""
+
+    def describe(ports):
+        return [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+            )
+            for name, (dtype, shape) in ports.items()
+        ]
+
+    initializers = [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()]
+    graph = helper.make_graph(nodes, "test", describe(inputs), describe(outputs), initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
