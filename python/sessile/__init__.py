@@ -13,3 +13,4 @@ from sessile._error import Error
 from sessile._model import Model, compile
 
 __all__ = ["Error", "Model", "compile"]
+__version__ = "0.1.0"

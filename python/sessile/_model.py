@@ -85,10 +85,7 @@ def compile_graph(
     """
     if not isinstance(target, str):
         raise Error(f"target must be a name such as 'cpu', but is {target!r}")
-    if threads is not None and not (
-        isinstance(threads, numbers.Integral) and 1 <= threads <= MOST_THREADS
-    ):
-        raise Error(f"threads must be a whole number from 1 to {MOST_THREADS}, but is {threads!r}")
+    check_threads(threads)
     compiled = _native.Model(
         graph,
         observer,
@@ -99,6 +96,13 @@ def compile_graph(
         cache_directory=b"" if observer else os.fsencode(cache_directory()),
     )
     return Model(compiled, Signature(graph))
+
+
+def check_threads(threads: int | None) -> None:
+    if threads is not None and not (
+        isinstance(threads, numbers.Integral) and 1 <= threads <= MOST_THREADS
+    ):
+        raise Error(f"threads must be a whole number from 1 to {MOST_THREADS}, but is {threads!r}")
 
 
 def cache_directory() -> str:

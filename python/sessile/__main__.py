@@ -1,0 +1,5 @@
+import sys
+
+from sessile._cli import main
+
+sys.exit(main())

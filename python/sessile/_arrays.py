@@ -1,0 +1,89 @@
+"""The command line's arrays: read from and written to .npz files, or made up."""
+
+import math
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from sessile._error import Error
+from sessile._signature import Array, Port, quoted
+
+
+def restore_type(array: Array, dtype: np.dtype[Any]) -> Array:
+    """NumPy's files record bfloat16 as two bytes of no type."""
+    return array.view(dtype) if dtype.name == "bfloat16" and array.dtype == "V2" else array
+
+
+def read_arrays(path: Path, ports: Sequence[Port]) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            arrays = {}
+            for member in archive.namelist():
+                with archive.open(member) as file:
+                    arrays[member.removesuffix(".npy")] = np.lib.format.read_array(file)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise Error(f"{path} is not a .npz file of numeric arrays: {error}") from None
+    for port in ports:
+        if port.name in arrays:
+            arrays[port.name] = restore_type(arrays[port.name], port.dtype)
+    return arrays
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Replace the file whole, or leave it as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            with path.open("wb") as file:
+                _write_archive(file, arrays)
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".sessile-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                _write_archive(file, arrays)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _write_archive(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    # np.savez would take an array called "file" or "allow_pickle" for its own argument.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)
+
+
+def open_sizes(ports: Sequence[Port], given: Mapping[str, int]) -> dict[str, int]:
+    """A size for each open dimension: the given one, or else 1."""
+    sizes = {size: 1 for port in ports for size in port.shape if isinstance(size, str)}
+    if unknown := [name for name in given if name not in sizes]:
+        raise Error(f"unknown dimension {quoted(unknown)}: the open ones are {quoted(sizes)}")
+    return {**sizes, **given}
+
+
+def seeded_arrays(ports: Sequence[Port], sizes: Mapping[str, int]) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    arrays = {}
+    for port in ports:
+        shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]
+        if math.prod(filter(None, shape)) > 2**40:
+            raise Error(f"input {port.name!r} would be too large, with shape {shape}")
+        if port.dtype.kind in "biu":
+            # Zeros and ones are valid as indices and as masks, if no row is wholly masked.
+            array = random.integers(0, 2, shape, np.uint8).astype(port.dtype)
+            np.atleast_1d(array)[..., :1] = 1
+        else:
+            array = random.standard_normal(shape, np.float32).astype(port.dtype, copy=False)
+        arrays[port.name] = array
+    return arrays

@@ -1,0 +1,1 @@
+"""Races Sessile against the other engines that are installed."""

@@ -1,0 +1,131 @@
+"""Measures one engine in a process of its own: `python worker.py JOB.json`.
+
+This runs as a script, so that a peer's process holds nothing of Sessile.
+"""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Inputs = dict[str, Any]
+Runner = Callable[[], Sequence[Any]]
+Loader = Callable[[str, Inputs], Runner]
+
+FEWEST_WARM_UP_RUNS = 2
+FEWEST_TIMED_RUNS = 5
+
+
+def import_sessile(job: dict[str, Any]) -> tuple[str, Loader]:
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    import sessile
+
+    def load(path: str, inputs: Inputs) -> Runner:
+        model = sessile.compile(path, job["target"], job["threads"])
+        return lambda: model.run(inputs)
+
+    return sessile.__version__, load
+
+
+def import_onnxruntime(job: dict[str, Any]) -> tuple[str, Loader]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    def load(path: str, inputs: Inputs) -> Runner:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = job["threads"]
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda: session.run(None, inputs)
+
+    return onnxruntime.__version__, load
+
+
+def import_openvino(job: dict[str, Any]) -> tuple[str, Loader]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    def load(path: str, inputs: Inputs) -> Runner:
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it may compute in bfloat16.
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": job["threads"],
+            "ENABLE_HYPER_THREADING": True,
+        }
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+
+    return openvino.__version__.partition("-")[0], load
+
+
+IMPORTERS = {
+    "sessile": import_sessile,
+    "onnxruntime": import_onnxruntime,
+    "openvino": import_openvino,
+}
+
+
+def repeat(run: Runner, seconds: float, fewest: int) -> tuple[list[float], Sequence[Any]]:
+    """The time of each run, which includes releasing the one before, and the last outputs."""
+    times: list[float] = []
+    outputs: Sequence[Any] = ()
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(times) < fewest:
+        del outputs
+        outputs = run()
+        times.append(time.perf_counter() - start)
+    return times, outputs
+
+
+def save(outputs: Sequence[Any], folder: Path) -> None:
+    folder.mkdir()
+    for position, output in enumerate(outputs):
+        np.save(folder / f"{position}.npy", output, allow_pickle=False)
+
+
+def peak_memory_bytes() -> int:
+    # getrusage would count the peak of the parent process too.
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def measure(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    version, load = IMPORTERS[job["engine"]](job)
+    inputs = {name: np.load(path).view(dtype) for name, dtype, path in job["inputs"]}
+
+    start = time.perf_counter()
+    run = load(job["model"], inputs)
+    outputs = run()
+    ready = time.perf_counter() - start
+    save(outputs, folder / "first")
+    del outputs
+
+    repeat(run, job["seconds"] / 4, FEWEST_WARM_UP_RUNS)
+    times, outputs = repeat(run, job["seconds"], FEWEST_TIMED_RUNS)
+    memory = peak_memory_bytes()
+    save(outputs, folder / "last")
+    return {
+        "version": version,
+        "seconds": statistics.median(times),
+        "runs": len(times),
+        "ready_seconds": ready,
+        "peak_memory_bytes": memory,
+    }
+
+
+def main() -> None:
+    path = Path(sys.argv[1])
+    try:
+        result = measure(json.loads(path.read_text()), path.parent)
+    except Exception as error:  # Every engine has its own exceptions, and the parent reports them.
+        result = {"failure": " ".join(str(error).split()) or type(error).__name__}
+    path.with_name("result.json").write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,231 @@
+"""The `sessile` command."""
+
+import argparse
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from sessile import __version__, _native
+from sessile._arrays import open_sizes, read_arrays, seeded_arrays, write_arrays
+from sessile._bench import race
+from sessile._devices import list_devices
+from sessile._error import Error
+from sessile._model import check_threads, compile_graph
+from sessile._signature import Array, Signature
+from sessile._source import read_graph
+
+STAGES = ("graph", "plan", "loop", "llvm", "cuda")
+
+
+def gather_inputs(
+    signature: Signature, path: Path | None, sizes: dict[str, int]
+) -> dict[str, Array]:
+    if path is None:
+        sizes = open_sizes(signature.inputs, sizes)
+        listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        note = f" with {listed} (set with --size)" if sizes else ""
+        print(f"No --input given: using seeded random inputs{note}.", file=sys.stderr)
+        return seeded_arrays(signature.inputs, sizes)
+    arrays = signature.arrange(read_arrays(path, signature.inputs))
+    return {port.name: array for port, array in zip(signature.inputs, arrays, strict=True)}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    def print_stage(stage: str, text: str) -> None:
+        if {stage, "all"} & set(arguments.print_ir):
+            print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
+
+    start = time.perf_counter()
+    graph = read_graph(arguments.model)
+    import_seconds = time.perf_counter() - start
+    inputs = gather_inputs(Signature(graph), arguments.input, dict(arguments.size))
+
+    start = time.perf_counter()
+    observer = print_stage if arguments.print_ir else None
+    model = compile_graph(graph, arguments.target, arguments.threads, observer=observer)
+    compiled = time.perf_counter()
+    results = model.run(inputs)
+    compile_seconds, run_seconds = import_seconds + compiled - start, time.perf_counter() - compiled
+
+    outputs = dict(zip(model.output_names, results, strict=True))
+    if arguments.output:
+        write_arrays(arguments.output, outputs)
+    if arguments.json:
+        summary = {
+            "compile_seconds": compile_seconds,
+            "run_seconds": run_seconds,
+            "outputs": [
+                {"name": name, "dtype": array.dtype.name, "shape": array.shape}
+                for name, array in outputs.items()
+            ],
+            "report": model.report(),
+        }
+        print(json.dumps(summary, indent=2))
+        return
+    print(f"Compiled in {compile_seconds:.2f} s. The first run took {1e3 * run_seconds:.2f} ms.")
+    for name, array in outputs.items():
+        values = [str(value) for value in array.flat[:6]] + ["..."] * (array.size > 6)
+        label = name if name.isprintable() else repr(name)
+        print(f"{label}: {array.dtype.name}{list(array.shape)} = {' '.join(values)}")
+
+
+def bench(arguments: argparse.Namespace) -> None:
+    check_threads(arguments.threads)
+    signature = Signature(read_graph(arguments.model))
+    path, beside = arguments.input, arguments.model.with_suffix(".npz")
+    if path is None and not arguments.size and beside.is_file():
+        print(f"No --input given: using {beside}.", file=sys.stderr)
+        path = beside
+    inputs = gather_inputs(signature, path, dict(arguments.size))
+    rules = race.Rules(
+        threads=arguments.threads or _native.default_threads(),
+        target=arguments.target,
+        peers=arguments.peer or race.PEERS,
+        rounds=arguments.rounds,
+        seconds=arguments.seconds,
+        tolerance=arguments.tolerance,
+    )
+    result = race.race(arguments.model, inputs, signature.outputs, rules)
+    print(json.dumps(result, indent=2) if arguments.json else race.describe(result))
+    if result["engines"]["sessile"]["agrees"] is False:
+        raise Error(
+            f"the outputs differ from those of {result['reference']} "
+            f"by more than the tolerance of {rules.tolerance:g}"
+        )
+
+
+def devices(arguments: argparse.Namespace) -> None:
+    found = list_devices()
+    if arguments.json:
+        print(json.dumps(found, indent=2))
+        return
+    for device in found:
+        print(f"{device.pop('target')}: {device.pop('name')}")
+        for key, value in device.items():
+            print(f"  {key.replace('_', ' ')}: {value}")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"sessile: error: {message} (see `{self.prog} --help`)\n")
+
+
+def named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, such as batch=8, but got {text!r}")
+    return name, int(size)
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < math.inf:
+            raise argparse.ArgumentTypeError(f"expected a positive number, but got {text!r}")
+        return value
+
+    return number
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--input", type=Path, metavar="FILE", help="a .npz file of inputs by name")
+    source.add_argument(
+        "--size",
+        type=named_size,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="the size of an open dimension in seeded inputs (default: 1); may be repeated",
+    )
+    parser.add_argument("--target", default="cpu", help="see `sessile devices` (default: cpu)")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: all usable cores")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = Parser(
+        prog="sessile",
+        description="Compile ONNX models to native code and run them.",
+        epilog="example: sessile run model.onnx",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"sessile {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add_command(
+        action: Callable[[argparse.Namespace], None], summary: str, example: str
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            action.__name__,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"example:\n  sessile {action.__name__} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        command.set_defaults(action=action)
+        return command
+
+    command = add_command(
+        run, "compile a model and run it once", "model.onnx --input inputs.npz --output outputs.npz"
+    )
+    add_model_arguments(command)
+    command.add_argument("--output", type=Path, metavar="FILE", help="write the outputs as .npz")
+    command.add_argument(
+        "--print-ir",
+        choices=(*STAGES, "all"),
+        action="append",
+        default=[],
+        help="print the IR after a stage to standard error; may be repeated",
+    )
+
+    command = add_command(
+        bench,
+        "race a model against ONNX Runtime and OpenVINO, and check its outputs",
+        "model.onnx --size batch_size=8 --size sequence_length=128",
+    )
+    add_model_arguments(command)
+    command.add_argument(
+        "--peer", choices=race.PEERS, action="append", help="race only this peer; may be repeated"
+    )
+    for name, kind, meaning in (
+        ("rounds", int, "how many times each engine is started"),
+        ("seconds", float, "how long each engine is timed in a round"),
+        ("tolerance", float, "the largest relative error of an output"),
+    ):
+        command.add_argument(
+            f"--{name}",
+            type=positive(kind),
+            default=getattr(race.Rules, name),
+            metavar="N",
+            help=f"{meaning} (default: %(default)s)",
+        )
+
+    add_command(devices, "list the targets that this machine can run", "--json")
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(words)
+    try:
+        arguments.action(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes again when it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, OSError) as error:
+        print(f"sessile: error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"sessile: error: out of memory: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
