@@ -1,9 +1,19 @@
+import os
+from pathlib import Path
+
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--wheel", type=Path, help="a built wheel, to install and test")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    """Keep the user's cache out of the tests, and the tests out of the user's cache."""
+def private_environment(tmp_path_factory):
+    """Keep away from the user's cache, and let child processes import this checkout."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SESSILE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(Path(__file__).resolve().parents[2] / "python"))
         yield

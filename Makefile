@@ -1,0 +1,82 @@
+# Every target first installs what it needs: Debian packages, then Python packages in .venv/.
+
+MODEL ?= examples/small_network.onnx
+PYTHON ?= python3
+LLVM := 22
+
+BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgmock-dev libgtest-dev \
+  libprotozero-dev libxxhash-dev libzstd-dev llvm-$(LLVM)-dev mold ninja-build nlohmann-json3-dev \
+  python3-dev python3-venv zlib1g-dev
+LINT_PACKAGES := clang-format-$(LLVM) clang-tidy-$(LLVM)
+
+BIN := .venv/bin
+CXX_FILES = $(shell find src python/bindings tests cmake -name '*.h' -o -name '*.cpp')
+
+# ccache shares objects between the development build and the wheel only if both name one compiler.
+export CXX
+
+.NOTPARALLEL:
+.PHONY: run test build check lint format sanitize wheel benchmark clean configure packages linters
+
+run: build
+	$(BIN)/sessile run "$(MODEL)" $(ARGS)
+
+test: lint check
+
+build: configure
+	cmake --build --preset develop --target _native
+
+check: configure .venv/test.installed
+	cmake --build --preset develop
+	build/develop/sessile_tests --gtest_brief=1
+	$(MAKE) wheel
+	$(BIN)/pytest --wheel="$$(echo dist/sessile-*.whl)"
+
+lint: linters configure
+	clang-format-$(LLVM) --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	run-clang-tidy-$(LLVM) -quiet -j $$(nproc) -p build/develop $(filter %.cpp,$(CXX_FILES))
+
+format: linters
+	clang-format-$(LLVM) -i $(CXX_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+sanitize: packages
+	cmake --preset sanitize
+	cmake --build --preset sanitize
+	build/sanitize/sessile_tests --gtest_brief=1
+
+wheel: .venv/build.installed
+	rm -f dist/sessile-*.whl
+	$(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir dist \
+	  --config-settings cmake.define.SESSILE_WARNINGS_AS_ERRORS=ON .
+
+benchmark: build .venv/benchmark.installed
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+clean:
+	rm -rf build dist .venv python/sessile/_native.*.so
+
+configure: .venv/build.installed
+	cmake --preset develop --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+linters: .venv/lint.installed
+	@scripts/install-packages $(LINT_PACKAGES)
+
+# The environment imports Sessile from this checkout, and has its command.
+$(BIN)/sessile: | packages
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/sessile.pth"
+	printf '#!/bin/sh\nexec "%s" -P -m sessile "$$@"\n' "$(CURDIR)/$(BIN)/python" > $@
+	chmod +x $@
+
+.venv/%.installed: pyproject.toml | $(BIN)/sessile
+	$(BIN)/pip install --quiet --group $*
+	@touch $@

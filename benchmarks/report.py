@@ -1,0 +1,169 @@
+"""Turns benchmark results into Markdown tables and an SVG chart."""
+
+import json
+import math
+import statistics
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+from typing import Any
+
+Results = dict[str, Any]
+Workload = dict[str, Any]
+
+ENGINES = {"sessile": "Sessile", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+START, END = "<!-- results: written by benchmarks/run.py -->", "<!-- end of results -->"
+
+
+def _groups(results: Results) -> dict[str, list[Workload]]:
+    groups: dict[str, list[Workload]] = {}
+    for workload in results["workloads"]:
+        groups.setdefault(workload["group"], []).append(workload)
+    return groups
+
+
+def _cells(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _table(heading: list[str], text_columns: int, rows: list[str]) -> str:
+    rule = ["---"] * text_columns + ["---:"] * (len(heading) - text_columns)
+    return "\n".join([_cells(heading), _cells(rule), *rows])
+
+
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _mean(values: list[float | None]) -> float | None:
+    """A mean that left out failures would flatter, so one failure voids it."""
+    known = [value for value in values if value is not None]
+    return statistics.geometric_mean(known) if len(known) == len(values) else None
+
+
+def _ready_ratio(workload: Workload) -> float | None:
+    engines = workload["engines"]
+    if workload["speedup"] is None or "openvino" not in engines:
+        return None
+    return float(engines["sessile"]["ready_seconds"] / engines["openvino"]["ready_seconds"])
+
+
+def row(workload: Workload) -> str:
+    def figure(engine: str, key: str, scale: float) -> str:
+        figures = workload["engines"].get(engine)
+        if figures is None or figures["agrees"] is False:
+            return "-" if figures is None else "wrong"
+        value = scale * figures[key]
+        return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+    return _cells(
+        [
+            workload["group"],
+            workload["model"],
+            *(figure(engine, "seconds", 1e3) for engine in ENGINES),
+            _ratio(workload["speedup"]),
+            *(
+                " / ".join(figure(engine, key, scale) for engine in ENGINES)
+                for key, scale in (("ready_seconds", 1), ("peak_memory_bytes", 1e-6))
+            ),
+        ]
+    )
+
+
+def summary(results: Results) -> str:
+    rows = []
+    for group, members in _groups(results).items():
+        speedups = [member["speedup"] for member in members]
+        figures = [
+            _mean(speedups),
+            None if None in speedups else min(speedups),
+            _mean([_ready_ratio(member) for member in members]),
+            _mean([member.get("memory_ratio") for member in members]),
+        ]
+        rows.append(_cells([group, str(len(members)), *map(_ratio, figures)]))
+    heading = ["Group", "Workloads", "Speed-up", "Lowest speed-up"]
+    return _table([*heading, "Ready, over OpenVINO's", "Memory, over the leaner peer's"], 1, rows)
+
+
+def markdown(results: Results, chart_path: str) -> str:
+    device, workloads = results["device"], results["workloads"]
+    versions = {
+        ENGINES[name]: engine["version"]
+        for workload in workloads
+        for name, engine in workload["engines"].items()
+    }
+    heading = ["Group", "Workload", *(f"{name} (ms)" for name in ENGINES.values()), "Speed-up"]
+    return "\n\n".join(
+        [
+            f"{device['name']}, {device['threads']} threads, {device['instructions']}. "
+            + ", ".join(f"{name} {version}" for name, version in versions.items())
+            + ".",
+            summary(results),
+            f"![Speed-up over the faster peer, for each workload]({chart_path})",
+            f"Ready time and memory are given as {' / '.join(ENGINES.values())}.",
+            _table([*heading, "Ready (s)", "Memory (MB)"], 2, [row(each) for each in workloads]),
+        ]
+    )
+
+
+def chart(results: Results) -> str:
+    """Bars on a logarithmic axis, which start at 1 so that a gain and a loss weigh the same."""
+    width, left, right, top, line = 760, 180, 700, 56, 20
+    exponents = [math.log2(each["speedup"]) for each in results["workloads"] if each["speedup"]]
+    lowest, highest = math.floor(min([-1, *exponents]) - 0.2), math.ceil(max([1, *exponents]))
+    groups = _groups(results)
+    bottom = top + line * (len(results["workloads"]) + len(groups))
+
+    def position(exponent: float) -> float:
+        return round(left + (right - left) * (exponent - lowest) / (highest - lowest), 1)
+
+    def text(x: float, y: float, words: str, anchor: str = "start", weight: str = "normal") -> str:
+        style = f'text-anchor="{anchor}" font-weight="{weight}"'
+        return f'<text x="{x:g}" y="{y:g}" {style}>{escape(words)}</text>'
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 16}" '
+        'font-family="sans-serif" font-size="13" fill="#1f2328">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        text(12, 22, "Speed-up over the faster of ONNX Runtime and OpenVINO", weight="bold"),
+    ]
+    for exponent in range(lowest, highest + 1):
+        x, colour = position(exponent), "#d8dee4" if exponent else "#1f2328"
+        parts.append(f'<path d="M{x} {top}V{bottom}" stroke="{colour}"/>')
+        parts.append(text(x, top - 6, f"{2.0**exponent:.3g}", "middle"))
+    y = top
+    for group, members in groups.items():
+        parts.append(text(12, y + 15, group, weight="bold"))
+        y += line
+        for member in members:
+            parts.append(text(24, y + 15, member["model"]))
+            if speedup := member["speedup"]:
+                start, end = sorted((position(0), position(math.log2(speedup))))
+                colour = "#1f77b4" if speedup >= 1 else "#e08214"
+                size = f'width="{end - start:.1f}" height="{line - 6}"'
+                parts.append(f'<rect x="{start}" y="{y + 3}" {size} fill="{colour}"/>')
+                parts.append(text(end + 5, y + 15, f"{speedup:.2f}"))
+            else:
+                parts.append(text(position(0) + 5, y + 15, "no checked result"))
+            y += line
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def _write_data(results: Results, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    (folder / "speedup.svg").write_text(chart(results))
+
+
+def write(results: Results, folder: Path) -> None:
+    _write_data(results, folder)
+    (folder / "results.md").write_text(markdown(results, "speedup.svg") + "\n")
+
+
+def publish(results: Results, page: Path) -> None:
+    """Replace the marked part of the page. Its data go in a folder of the same name."""
+    before, rest = page.read_text().split(START)
+    after = rest.split(END)[1]
+    _write_data(results, page.with_suffix(""))
+    tables = markdown(results, f"{page.stem}/speedup.svg")
+    page.write_text(f"{before}{START}\n\n{tables}\n\n{END}{after}")

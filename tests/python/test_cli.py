@@ -1,0 +1,137 @@
+"""The commands `run` and `devices`, and what all commands share."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+
+from sessile._cli import main
+from support import SMALL_NETWORK, make_model, relative_error, run_onnxruntime
+
+MODEL = str(SMALL_NETWORK)
+IMAGE = np.random.default_rng(0).standard_normal((2, 3, 32, 32), np.float32)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["devices"]])
+def test_help_has_an_example(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command, "--help"])
+    assert " ".join(["sessile", *command]) in capsys.readouterr().out.partition("example:")[2]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_run_with_files(save, capsys):
+    save("inputs.npz", image=IMAGE)
+    assert main(["run", MODEL, "--input", "inputs.npz", "--output", "outputs.npz"]) == 0
+    (expected,) = run_onnxruntime(MODEL, {"image": IMAGE})
+    assert relative_error(np.load("outputs.npz")["probabilities"], expected) < 1e-5
+    assert sorted(os.listdir()) == ["inputs.npz", "outputs.npz"]
+    assert "probabilities: float32[2, 10]" in capsys.readouterr().out
+
+
+def test_seeded_inputs_are_announced_and_repeat(capsys):
+    for name in ("a.npz", "b.npz"):
+        assert main(["run", MODEL, "--size", "batch=3", "--output", name, "--json"]) == 0
+        out, err = capsys.readouterr()
+        assert "seeded" in err
+        assert "batch=3" in err
+        summary = json.loads(out)
+        assert summary["outputs"] == [{"name": "probabilities", "dtype": "float32", "shape": [3, 10]}]
+        assert summary["report"]["kernels"]
+    assert np.array_equal(np.load("a.npz")["probabilities"], np.load("b.npz")["probabilities"])
+
+
+def test_odd_names_and_bfloat16():
+    port, names = (ml_dtypes.bfloat16, [3]), ["file", "allow_pickle", "../a/b:0", "\x1b[2Jü"]
+    nodes = [make_node("Neg", ["in/put"], [name]) for name in names]
+    onnx.save(make_model(nodes, {"in/put": port}, dict.fromkeys(names, port)), "model.onnx")
+    x = np.array([1, -2, 3], ml_dtypes.bfloat16)
+    np.savez("inputs.npz", **{"in/put": x})
+    assert main(["run", "model.onnx", "--input", "inputs.npz", "--output", "outputs.npz"]) == 0
+    outputs = {name: array.tobytes() for name, array in np.load("outputs.npz").items()}
+    assert outputs == dict.fromkeys(names, (-x).tobytes())
+
+
+def test_print_ir(capsys):
+    def headings(*stages):
+        assert main(["run", MODEL, *(f"--print-ir={stage}" for stage in stages)]) == 0
+        lines = capsys.readouterr().err.splitlines()
+        return list(dict.fromkeys(line.strip("= ") for line in lines if line.startswith("=== ")))
+
+    assert headings() == []
+    assert headings("all") == ["graph", "plan", "loop", "llvm"]
+    assert headings("llvm", "plan") == ["plan", "llvm"]
+
+
+def test_devices(capsys):
+    assert main(["devices", "--json"]) == 0
+    cpu = json.loads(capsys.readouterr().out)[0]
+    assert cpu["target"] == "cpu"
+    assert 1 <= cpu["threads"] <= len(os.sched_getaffinity(0))
+    assert main(["devices"]) == 0
+    assert cpu["instructions"] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["run", "absent.onnx"], "absent.onnx"),
+        (["run", "text"], "text"),
+        (["run", "."], "'.'"),
+        (["bench", "absent.onnx"], "absent.onnx"),
+        (["run", MODEL, "--input", "absent.npz"], "cannot read absent.npz"),
+        (["run", MODEL, "--input", "text"], "not a .npz file"),
+        (["run", MODEL, "--input", "cut.npz"], "not a .npz file"),
+        (["run", MODEL, "--input", "objects.npz"], "not a .npz file"),
+        (["run", MODEL, "--input", "misnamed.npz"], "unknown input 'picture'"),
+        (["bench", MODEL, "--input", "double.npz"], "float64"),
+        (["run", MODEL, "--input", "good.npz", "--output", "absent/out.npz"], "cannot write"),
+        (["run", MODEL, "--input", "good.npz", "--output", "."], "cannot write"),
+        (["run", MODEL, "--input", "good.npz", "--target", "abacus"], "abacus"),
+        (["bench", MODEL, "--threads", "0"], "threads"),
+        (["run", MODEL, "--size", "length=3"], "'length': the open ones are 'batch'"),
+    ],
+)
+def test_a_fault_is_one_message(words, cause, capsys):
+    Path("text").write_text("neither a model nor arrays\n")
+    np.savez("good.npz", image=IMAGE)
+    np.savez("misnamed.npz", picture=IMAGE)
+    np.savez("double.npz", image=IMAGE.astype(np.float64))
+    np.savez("objects.npz", image=np.array([{}]))
+    Path("cut.npz").write_bytes(Path("good.npz").read_bytes()[:999])
+    assert main(words) == 1
+    out, err = capsys.readouterr()
+    assert out == ""
+    (message,) = err.splitlines()
+    assert message.startswith("sessile: error: ")
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["walk"], ["run"], ["run", MODEL, "--size", "3"], ["bench", MODEL, "--rounds=0"]]
+)
+def test_wrong_usage_is_one_message(words):
+    process = subprocess.run([sys.executable, "-m", "sessile", *words], capture_output=True)
+    assert (process.returncode, process.stdout, process.stderr.count(b"\n")) == (2, b"", 1)
+
+
+def test_a_failed_write_keeps_the_old_file(monkeypatch):
+    def fail(*_):
+        raise OSError("no space left")
+
+    Path("outputs.npz").write_text("old")
+    monkeypatch.setattr(np.lib.format, "write_array", fail)
+    assert main(["run", MODEL, "--output", "outputs.npz"]) == 1
+    assert (os.listdir(), Path("outputs.npz").read_text()) == (["outputs.npz"], "old")
