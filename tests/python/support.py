@@ -1,5 +1,7 @@
 """Helpers that the Python tests share."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,6 +11,9 @@ from sessile import _native
 from sessile._model import compile_graph
 from sessile._signature import Signature
 from sessile._source import read_graph
+
+ROOT = Path(__file__).resolve().parents[2]
+SMALL_NETWORK = ROOT / "examples/small_network.onnx"
 
 
 def interpret(source, inputs, shapes=None):

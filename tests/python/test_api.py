@@ -92,7 +92,17 @@ def test_paths(tmp_path, name):
         memoryview(X),
         X[:0],
     ],
-    ids=["fortran", "reversed", "strided", "broadcast", "swapped", "read-only", "unaligned", "buffer", "empty"],
+    ids=[
+        "fortran",
+        "reversed",
+        "strided",
+        "broadcast",
+        "swapped",
+        "read-only",
+        "unaligned",
+        "buffer",
+        "empty",
+    ],
 )
 def test_layouts_of_inputs(model, x):
     before = np.array(x)
@@ -264,7 +274,11 @@ def test_wrong_options(options, message):
         sessile.compile(**{"source": subtraction(), **options})
 
 
-@pytest.mark.parametrize("content", [b"", b"not a model\n", SMALL_NETWORK.read_bytes()[:5000]], ids=["empty", "text", "cut"])
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"not a model\n", SMALL_NETWORK.read_bytes()[:5000]],
+    ids=["empty", "text", "cut"],
+)
 def test_bad_files(tmp_path, content):
     path = tmp_path / "broken.onnx"
     path.write_bytes(content)

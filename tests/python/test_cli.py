@@ -48,7 +48,9 @@ def test_seeded_inputs_are_announced_and_repeat(capsys):
         assert "seeded" in err
         assert "batch=3" in err
         summary = json.loads(out)
-        assert summary["outputs"] == [{"name": "probabilities", "dtype": "float32", "shape": [3, 10]}]
+        assert summary["outputs"] == [
+            {"name": "probabilities", "dtype": "float32", "shape": [3, 10]}
+        ]
         assert summary["report"]["kernels"]
     assert np.array_equal(np.load("a.npz")["probabilities"], np.load("b.npz")["probabilities"])
 

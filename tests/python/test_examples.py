@@ -19,7 +19,9 @@ def test_the_bundled_model_is_what_its_script_writes():
     assert onnx.load(SMALL_NETWORK) == make_small_network.make_network()
 
 
-@pytest.mark.parametrize(("batch", "length"), [(1, 1), (1, 7), (3, 16), (2, 129), (17, 5), (1, 512)])
+@pytest.mark.parametrize(
+    ("batch", "length"), [(1, 1), (1, 7), (3, 16), (2, 129), (17, 5), (1, 512)]
+)
 def test_one_compile_serves_any_batch_and_length(embedder, batch, length):
     random = np.random.default_rng(length)
     lengths = random.integers(1, length + 1, (batch, 1))
