@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -62,6 +63,8 @@ class Builder {
 
   const Instruction& operator[](Value value) const { return function_.instructions[value]; }
   Type type_of(Value value) const { return function_.instructions[value].type; }
+  /// The value of an integer or boolean literal.
+  std::optional<int64_t> constant_of(Value value) const;
   /// How many blocks enclose the value's definition.
   int depth_of(Value value) const { return depths_[value]; }
 
@@ -76,6 +79,10 @@ class Builder {
 
   Value create(Instruction instruction, int depth);
   Block nested(const std::function<void()>& body);
+  Value access(Opcode opcode, Type type, std::vector<Value> operands, Value mask);
+  std::pair<Value, int64_t> without_constant(Value value) const;
+  /// These two give `kNoValue` if there is nothing simpler.
+  Value simplified_arithmetic(Operation operation, Value left, Value right);
   Value simplified(Operation operation, ElementType result, const std::vector<Value>& operands);
 
   Function function_;

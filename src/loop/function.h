@@ -69,6 +69,9 @@ struct Function {
   int scalar_count = 0;
 };
 
+/// Drops what no effect depends on, and numbers the rest in order.
+Function without_dead_code(const Function& function);
+
 /// A complete description: functions with the same text behave alike.
 std::string to_string(const Function& function);
 

@@ -23,6 +23,8 @@ struct Lanes {
   Expr variable;
   int count = 1;
   Value mask = kNoValue;
+  /// Whether the mask comes from a guard, and so also protects loads that all lanes share.
+  bool is_guarded = false;
 };
 
 /// A builder that also turns a plan's index expressions and scalars into instructions, and collects
@@ -47,6 +49,9 @@ class KernelBuilder : public Builder {
   Value pointer_to(plan::BufferId buffer);
   Value address(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
 
+  /// A mask of the first `count` lanes, for any int64 count.
+  Value first_lanes(Value count, int lanes);
+
   /// These give a scalar wherever the result is the same in all lanes.
   Value index(const Expr& expression, const Lanes& lanes = {});
   Value holds(const Guard& guard, const Lanes& lanes = {});
@@ -65,11 +70,16 @@ class KernelBuilder : public Builder {
   Launch finish(Expr tasks) &&;
 
  private:
+  /// The non-constant terms, summed for each depth of block, outermost first.
+  std::vector<Value> partial_sums(const Expr& expression, const Lanes& lanes);
   Value atom(const Atom& atom, const Lanes& lanes);
   Value floor_divide(const AtomNode& atom, const Lanes& lanes);
   Value evaluate(const plan::Scalar& scalar, const Lanes& lanes, Value reduced, Known& known);
   Value choose(const plan::ScalarNode& choice, const Lanes& lanes, Value reduced,
                const Known& known);
+  /// A pointer, and each lane's offset from it.
+  std::pair<Value, Value> scattered_address(plan::BufferId buffer, const Expr& position,
+                                            const Lanes& lanes);
   Value check_index(Value index, Value extent, const Lanes& lanes);
   /// Whether any lane is on, as a scalar mask.
   Value any_lane(Value mask);

@@ -39,6 +39,7 @@ struct Stage {
 std::vector<Scalar> roots_of(const Stage& stage);
 /// The buffers that it loads from or looks up in.
 std::set<BufferId> reads_of(const Stage& stage);
+std::vector<Scalar> loads_of(const std::vector<Scalar>& roots);
 /// Calls `visitor` on every coordinate, guard and index value.
 void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& visitor);
 /// Rewrites all expressions, but not the lists of variables.
@@ -47,6 +48,8 @@ void substitute(Stage& stage, const Substitution& values);
 
 /// A variable whose number no other has.
 Expr fresh_variable(const Expr& extent);
+/// Drops the zeros that stand for variables of extent one.
+std::vector<Expr> without_constants(std::vector<Expr> variables);
 
 /// Splits variables so that dividing them by a factor of their extent leaves no division.
 void split_divided_variables(Stage& stage);
