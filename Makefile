@@ -13,6 +13,9 @@ BIN := .venv/bin
 CXX_FILES = $(shell find src python/bindings tests cmake -name '*.h' -o -name '*.cpp')
 
 # ccache shares objects between the development build and the wheel only if both name one compiler.
+ifeq ($(origin CXX),default)
+  CXX := c++
+endif
 export CXX
 
 .NOTPARALLEL:
