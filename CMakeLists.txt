@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sessile LANGUAGES CXX)
+project(sessile LANGUAGES NONE)
 
 option(SESSILE_PYTHON "Build the Python extension" ON)
 option(SESSILE_TESTS "Build the C++ tests" OFF)
@@ -7,6 +7,7 @@ option(SESSILE_STATIC_LLVM "Link LLVM statically, as a wheel needs" ON)
 option(SESSILE_WARNINGS_AS_ERRORS "Stop at the compiler's warnings" OFF)
 option(SESSILE_SANITIZE "Check addresses and undefined behaviour at run time" OFF)
 
+include(cmake/require.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 
@@ -19,7 +20,7 @@ add_library(sessile_runtime STATIC ${runtime_sources} cmake/fmt.cpp)
 target_include_directories(sessile_runtime PUBLIC src)
 target_link_libraries(sessile_runtime PUBLIC sessile_headers Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(sessile_compiler STATIC ${compiler_sources} cmake/empty.cpp)
+add_library(sessile_compiler STATIC ${compiler_sources})
 target_link_libraries(sessile_compiler PUBLIC sessile_runtime sessile_llvm)
 
 if(SESSILE_PYTHON)
@@ -27,10 +28,8 @@ if(SESSILE_PYTHON)
 endif()
 
 if(SESSILE_TESTS)
-  find_package(GTest CONFIG QUIET)
-  sessile_require(GTest_FOUND "GoogleTest" "libgtest-dev libgmock-dev")
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
-  add_executable(sessile_tests ${test_sources} cmake/empty.cpp)
+  add_executable(sessile_tests ${test_sources})
   target_include_directories(sessile_tests PRIVATE tests/cpp)
   # GoogleTest's macros take twice as long to compile at higher levels.
   target_compile_options(sessile_tests PRIVATE -O1)

@@ -1,10 +1,3 @@
-function(sessile_require found description packages)
-  if(NOT ${found})
-    message(FATAL_ERROR "Sessile needs ${description} to build. On Debian or Ubuntu:\n"
-      "  sudo apt-get install ${packages}\n")
-  endif()
-endfunction()
-
 find_package(Threads REQUIRED)
 
 # Libraries that are compiled in from their headers, and so are not needed at run time.
@@ -33,6 +26,25 @@ find_program(SESSILE_LLVM_CONFIG
   VALIDATOR sessile_check_llvm DOC "The llvm-config of the LLVM to build with")
 sessile_require(SESSILE_LLVM_CONFIG "LLVM 19 or newer" llvm-22-dev)
 
+if(SESSILE_STATIC_LLVM)
+  find_library(SESSILE_ZSTD libzstd.a)
+  sessile_require(SESSILE_ZSTD "zstd" libzstd-dev)
+  find_library(SESSILE_ZLIB z)
+  sessile_require(SESSILE_ZLIB "zlib" zlib1g-dev)
+endif()
+
+if(SESSILE_PYTHON)
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+  sessile_require(Python_FOUND "Python 3.11 or newer with its headers" python3-dev)
+endif()
+
+if(SESSILE_TESTS)
+  find_package(GTest CONFIG QUIET)
+  sessile_require(GTest_FOUND "GoogleTest" "libgtest-dev libgmock-dev")
+endif()
+
+sessile_stop_if_missing()
+
 function(sessile_ask_llvm result)
   execute_process(COMMAND "${SESSILE_LLVM_CONFIG}" ${ARGN} OUTPUT_VARIABLE answer
     COMMAND_ERROR_IS_FATAL ANY)
@@ -45,10 +57,6 @@ sessile_ask_llvm(llvm_include --includedir)
 target_include_directories(sessile_llvm SYSTEM INTERFACE ${llvm_include})
 if(SESSILE_STATIC_LLVM)
   sessile_ask_llvm(llvm_libraries --link-static --libfiles orcjit passes x86 aarch64)
-  find_library(SESSILE_ZSTD libzstd.a)
-  sessile_require(SESSILE_ZSTD "zstd" libzstd-dev)
-  find_library(SESSILE_ZLIB z)
-  sessile_require(SESSILE_ZLIB "zlib" zlib1g-dev)
   list(APPEND llvm_libraries "${SESSILE_ZSTD}" "${SESSILE_ZLIB}")
 else()
   sessile_ask_llvm(llvm_libraries --link-shared --libfiles)

@@ -1,6 +1,3 @@
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-sessile_require(Python_FOUND "Python 3.11 or newer with its headers" python3-dev)
-
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG QUIET)
@@ -10,9 +7,6 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
-if(NOT binding_sources)
-  return()
-endif()
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP STABLE_ABI
   ${binding_sources})
 target_link_libraries(_native PRIVATE sessile_compiler)

@@ -1,3 +1,12 @@
+include(CheckLanguage)
+check_language(CXX)
+sessile_require(CMAKE_CXX_COMPILER "a C++20 compiler" g++)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)  # Look again next time.
+endif()
+sessile_stop_if_missing()
+enable_language(CXX)
+
 # Development and wheel builds compile with the same flags, so that ccache serves one from the other.
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
