@@ -1,0 +1,214 @@
+#include "frontend/onnx/importer.h"
+
+#include <algorithm>
+#include <set>
+
+#include "frontend/onnx/registry.h"
+#include "frontend/onnx/scope.h"
+
+namespace sessile::onnx {
+namespace {
+
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestOpset = 29;
+
+/// Looks through everything that the model can reach before anything is translated, so that one
+/// error can list all that is missing.
+class Survey {
+ public:
+  explicit Survey(const Import& import) : import_(import) {
+    visit(import.model.graph, import.model.opset, 0);
+  }
+
+  void refuse_unsupported() const {
+    std::string list;
+    for (const auto& [name, count] : unsupported_) {
+      list += fmt::format("{}{} ({} node{})", list.empty() ? "" : ", ", name, count,
+                          count == 1 ? "" : "s");
+    }
+    if (!list.empty()) fail("the model uses operators that are not supported: {}", list);
+  }
+
+ private:
+  /// These two give the number of nodes with functions inlined.
+  int64_t visit(const GraphMessage& graph, int64_t opset, int depth) {
+    if (depth > kDeepestNesting) {
+      fail("graphs and functions are nested deeper than the limit of {}", kDeepestNesting);
+    }
+    int64_t count = 0;
+    for (const NodeMessage& node : graph.nodes) {
+      count += 1 + visit(node.attributes, opset, depth);
+      if (const Function* function = import_.callee(node)) {
+        count += visit(*function, depth + 1);
+      } else if (!node.domain.empty()) {
+        ++unsupported_[fmt::format("{}.{}", node.domain, node.type)];
+      } else if (opset < kOldestOpset || opset > kNewestOpset) {
+        fail("opset {} is not supported: expected {} to {}", opset, kOldestOpset, kNewestOpset);
+      } else if (!Registry::standard().translations().contains(node.type)) {
+        ++unsupported_[std::string(node.type)];
+      }
+      if (count > kMostNodes) fail("the model has more than the limit of {} nodes", kMostNodes);
+    }
+    return count;
+  }
+
+  int64_t visit(const std::vector<Attribute>& attributes, int64_t opset, int depth) {
+    int64_t count = 0;
+    for (const Attribute& attribute : attributes) {
+      if (attribute.graph) count += visit(*attribute.graph, opset, depth + 1);
+    }
+    return count;
+  }
+
+  int64_t visit(const Function& function, int depth) {
+    const auto [entry, is_new] = function_sizes_.try_emplace(&function, -1);
+    if (is_new) {
+      const int64_t opset = function.opset != 0 ? function.opset : import_.model.opset;
+      entry->second = visit(function.body, opset, depth) + visit(function.defaults, opset, depth);
+    }
+    if (entry->second < 0) fail("the function \"{}\" calls itself", function.name);
+    return entry->second;
+  }
+
+  const Import& import_;
+  std::map<std::string, int64_t> unsupported_;
+  std::map<const Function*, int64_t> function_sizes_;
+};
+
+using NamedSizes = std::map<std::string_view, Expr>;
+
+/// Some exporters give all open dimensions one placeholder for a name.
+bool is_named(const Dimension& dimension) {
+  const std::string_view name = dimension.name;
+  return dimension.size < 0 && !name.empty() && name != "?" && name != "-1" && name != "None";
+}
+
+void fix_dimensions(const ValueInfo& input, const std::vector<int64_t>& sizes, NamedSizes& named) {
+  ops::check_limits(Shape(sizes.begin(), sizes.end()));
+  if (!input.shape) return;
+  if (sizes.size() != input.shape->size()) {
+    fail("expected a shape of rank {}, found one of rank {}", input.shape->size(), sizes.size());
+  }
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const Dimension& dimension = (*input.shape)[axis];
+    if (dimension.size >= 0 && dimension.size != sizes[axis]) {
+      fail("expected {} at axis {} of the shape, found {}", dimension.size, axis, sizes[axis]);
+    }
+    if (!is_named(dimension)) continue;
+    const Expr& size = named.try_emplace(dimension.name, sizes[axis]).first->second;
+    if (size != sizes[axis]) {
+      fail("the dimension \"{}\" is given as both {} and {}", dimension.name, to_string(size),
+           sizes[axis]);
+    }
+  }
+}
+
+graph::TensorType input_type(const ValueInfo& input, const FixedShapes& fixed, NamedSizes& named,
+                             ops::Builder& builder) {
+  if (!input.is_tensor) fail("inputs other than tensors are not supported");
+  graph::TensorType type{element_type(input.data_type), {}};
+  if (const auto given = fixed.find(std::string(input.name)); given != fixed.end()) {
+    type.shape.assign(given->second.begin(), given->second.end());
+    return type;
+  }
+  if (!input.shape) fail("the model does not state its rank, so its shape must be given");
+  for (const Dimension& dimension : *input.shape) {
+    if (dimension.size >= 0) {
+      type.shape.emplace_back(dimension.size);
+    } else if (!is_named(dimension)) {
+      type.shape.push_back(
+          builder.new_symbol(fmt::format("{}[{}]", input.name, type.shape.size())));
+    } else {
+      const auto [entry, is_new] = named.try_emplace(dimension.name);
+      if (is_new) entry->second = builder.new_symbol(std::string(dimension.name));
+      type.shape.push_back(entry->second);
+    }
+  }
+  ops::check_limits(type.shape);
+  return type;
+}
+
+void define_inputs(const GraphMessage& graph, const FixedShapes& fixed, Scope& scope) {
+  std::set<std::string_view> constants;
+  for (const TensorMessage& initializer : graph.initializers) constants.insert(initializer.name);
+  std::vector<const ValueInfo*> inputs;
+  std::set<std::string_view> names;
+  std::string list;
+  for (const ValueInfo& input : graph.inputs) {
+    if (constants.contains(input.name)) continue;
+    if (!names.insert(input.name).second) fail("two inputs are named \"{}\"", input.name);
+    inputs.push_back(&input);
+    list += fmt::format("{}\"{}\"", list.empty() ? "" : ", ", input.name);
+  }
+  for (const auto& [name, sizes] : fixed) {
+    if (!names.contains(name)) {
+      fail("a shape is given for \"{}\", but the model's inputs are {}", name, list);
+    }
+  }
+  const auto for_each_input = [&](const std::function<void(const ValueInfo&)>& action) {
+    for (const ValueInfo* input : inputs) {
+      try {
+        action(*input);
+      } catch (const Error& error) {
+        fail("input \"{}\": {}", input->name, error.what());
+      }
+    }
+  };
+  NamedSizes named;
+  for_each_input([&](const ValueInfo& input) {
+    const auto given = fixed.find(std::string(input.name));
+    if (given != fixed.end()) fix_dimensions(input, given->second, named);
+  });
+  ops::Builder& builder = scope.builder();
+  for_each_input([&](const ValueInfo& input) {
+    const graph::TensorType type = input_type(input, fixed, named, builder);
+    scope.define(input.name,
+                 Value(builder, builder.graph().parameter(std::string(input.name), type)));
+  });
+}
+
+graph::Graph translate(const Model& model, Storage& storage, const FixedShapes& shapes) {
+  Import import(model, storage);
+  Survey(import).refuse_unsupported();
+  ops::Builder builder;
+  Scope scope(import, builder);
+  define_inputs(model.graph, shapes, scope);
+  const Operands outputs = scope.translate(model.graph);
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    const std::string name(model.graph.outputs[position].name);
+    if (!outputs[position].tensor) {
+      fail("output \"{}\": outputs other than tensors are not supported", name);
+    }
+    builder.set_origin(fmt::format("output \"{}\"", name));
+    builder.graph().output(name, outputs[position].tensor.node());
+  }
+  return std::move(builder.graph());
+}
+
+}  // namespace
+
+graph::Graph import_file(const std::filesystem::path& path, const FixedShapes& shapes) {
+  Storage storage = Storage::from_file(path);
+  Model model;
+  try {
+    model = parse_model(storage.model_bytes());
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+  return translate(model, storage, shapes);
+}
+
+graph::Graph import_bytes(std::string bytes, const FixedShapes& shapes) {
+  Storage storage = Storage::from_bytes(std::move(bytes));
+  return translate(parse_model(storage.model_bytes()), storage, shapes);
+}
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, translation] : Registry::standard().translations()) {
+    names.emplace_back(name);
+  }
+  return names;
+}
+
+}  // namespace sessile::onnx

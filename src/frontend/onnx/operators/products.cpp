@@ -1,0 +1,44 @@
+#include "frontend/onnx/registry.h"
+#include "ops/contraction.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+
+namespace sessile::onnx {
+namespace {
+
+using namespace ops;
+
+Value scaled(const Value& input, double factor) {
+  if (is_float(input.element()) || factor == 1) return input * factor;
+  return cast(cast(input, ElementType::float64) * factor, input.element());
+}
+
+Value gemm(Call& call) {
+  const auto matrix = [&](int position, std::string_view flag) {
+    const Value input = call.input(position);
+    if (input.rank() != 2)
+      fail("expected a matrix as input {}, found {}", position, describe(input));
+    return call.flag(flag) ? transpose(input, {1, 0}) : input;
+  };
+  const Value left = matrix(0, "transA");
+  Value result = scaled(matrix_product(left, matrix(1, "transB")), call.real("alpha", 1));
+  const double beta = call.real("beta", 1);
+  if (const Value bias = call.optional_input(2); bias && beta != 0) {
+    result = result + broadcast_to(scaled(to_accumulator(bias), beta), result.shape());
+  }
+  return cast(result, left.element());
+}
+
+}  // namespace
+
+void add_products(Registry& registry) {
+  registry.add("Einsum", [](Call& call) {
+    return cast(einsum(call.text("equation"), call.all_inputs()), call.input(0).element());
+  });
+  registry.add("Gemm", gemm);
+  registry.add("MatMul", [](Call& call) {
+    return cast(matrix_product(call.input(0), call.input(1)), call.input(0).element());
+  });
+}
+
+}  // namespace sessile::onnx

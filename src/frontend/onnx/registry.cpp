@@ -1,0 +1,26 @@
+#include "frontend/onnx/registry.h"
+
+namespace sessile::onnx {
+
+const Registry& Registry::standard() {
+  static const Registry kStandard = [] {
+    Registry registry;
+    for (const auto add_family : {add_elementwise, add_generators, add_indexing, add_movement,
+                                  add_normalization, add_products, add_reductions, add_windows}) {
+      add_family(registry);
+    }
+    return registry;
+  }();
+  return kStandard;
+}
+
+void Registry::add(std::string_view name, std::function<Value(Call&)> translation) {
+  add_general(name,
+              [single = std::move(translation)](Call& call) { return Operands{single(call)}; });
+}
+
+void Registry::add_general(std::string_view name, Translation translation) {
+  ensure(translations_.emplace(name, std::move(translation)).second, "an operator is added twice");
+}
+
+}  // namespace sessile::onnx

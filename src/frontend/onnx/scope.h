@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <tuple>
+#include <unordered_map>
+
+#include "frontend/onnx/call.h"
+#include "frontend/onnx/storage.h"
+
+namespace sessile::onnx {
+
+/// Counts nodes after functions are inlined and loops over sequences unrolled.
+inline constexpr int64_t kMostNodes = 1'000'000;
+
+/// What all scopes of one import share.
+struct Import {
+  Import(const Model& parsed, Storage& bytes);
+  /// The model's own function that the node calls, if any.
+  const Function* callee(const NodeMessage& node) const;
+
+  const Model& model;
+  Storage& storage;
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, const Function*>
+      functions;
+  int64_t translated_nodes = 0;
+};
+
+/// The names of one graph or function body, and the translation of its nodes.
+class Scope {
+ public:
+  Scope(Import& import, ops::Builder& builder);
+  /// For a graph in an attribute. With another builder, it sees only the known values of `outer`.
+  Scope(Scope& outer, ops::Builder& builder);
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+
+  ops::Builder& builder() const { return builder_; }
+  Storage& storage() const { return import_.storage; }
+  int64_t opset() const { return opset_; }
+
+  void define(std::string_view name, Operand operand) { values_[name] = std::move(operand); }
+  /// The empty name gives nothing.
+  Operand find(std::string_view name);
+  /// Follows a reference to an attribute of the enclosing function, which may be absent.
+  const Attribute* resolve(const Attribute& attribute) const;
+
+  /// The outputs of a graph whose inputs have been defined.
+  Operands translate(const GraphMessage& graph);
+
+ private:
+  void translate(const NodeMessage& node);
+  Operands call_function(const Function& function, Call& call);
+
+  Import& import_;
+  ops::Builder& builder_;
+  Scope* outer_ = nullptr;
+  int depth_ = 0;
+  int64_t opset_;
+  Attributes function_attributes_;
+  std::unordered_map<std::string_view, Operand> values_;
+  /// Read when they are first used, so that an unused one can be of any type.
+  std::unordered_map<std::string_view, const TensorMessage*> initializers_;
+};
+
+}  // namespace sessile::onnx

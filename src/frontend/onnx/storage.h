@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/tensor.h"
+#include "frontend/onnx/model.h"
+
+namespace sessile::onnx {
+
+/// The element type with this code of TensorProto's. Those that Sessile lacks are refused by name.
+ElementType element_type(int64_t code);
+
+/// The bytes of a model and of its external data, which the tensors read from it keep alive.
+class Storage {
+ public:
+  static Storage from_file(const std::filesystem::path& path);
+  static Storage from_bytes(std::string bytes);
+
+  std::string_view model_bytes() const { return model_.bytes; }
+  Tensor read(const TensorMessage& message);
+
+ private:
+  struct Block {
+    std::shared_ptr<void> owner;
+    std::string_view bytes;
+  };
+
+  static Block map_file(const std::filesystem::path& path);
+  Tensor decode(const TensorMessage& message);
+  Block external_block(const TensorMessage& message, int64_t length);
+  std::filesystem::path locate(std::string_view location) const;
+
+  Block model_;
+  std::filesystem::path path_;
+  std::map<std::string_view, Block> external_files_;
+};
+
+}  // namespace sessile::onnx

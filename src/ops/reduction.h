@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "ops/value.h"
+
+namespace sessile::ops {
+
+/// Narrow floats accumulate in float32. With `keep`, the axes stay, with size one.
+Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep);
+Value sum(const Value& input, const std::vector<int>& axes, bool keep);
+Value mean(const Value& input, const std::vector<int>& axes, bool keep);
+Value log_sum_exp(const Value& input, const std::vector<int>& axes, bool keep);
+/// The first or last position of the minimum or the maximum. A NaN wins over any number.
+Value position_of_extreme(Operation extreme, const Value& input, int axis, bool last, bool keep);
+/// The inclusive running reduction.
+Value scan(Operation operation, const Value& input, int axis);
+/// The positions of the `count` largest or smallest elements, in order. Ties go to the first.
+Value top_positions(const Value& input, int axis, const Expr& count, bool largest);
+
+Value softmax(const Value& input, const std::vector<int>& axes);
+Value log_softmax(const Value& input, const std::vector<int>& axes);
+
+/// All in float32, or in float64 for such an input.
+struct Standardized {
+  Value value;
+  Value mean;
+  Value inverse_deviation;
+};
+/// Zero mean and unit variance over `axes`, in two passes, which a large mean does not disturb.
+Standardized standardize(const Value& input, const std::vector<int>& axes, double epsilon);
+/// A root mean square of one over `axes`, in float32 at least.
+Value normalize_root_mean_square(const Value& input, const std::vector<int>& axes, double epsilon);
+
+}  // namespace sessile::ops
