@@ -52,3 +52,15 @@ def make_model(nodes, inputs, outputs, weights=None, opset=21):
     initializers = [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()]
     graph = helper.make_graph(nodes, "test", describe(inputs), describe(outputs), initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def assert_same(outputs, expected, rtol=1e-4, atol=1e-5):
+    """Types, shapes, integers, NaNs and infinities must match exactly."""
+    for actual, wanted in zip(outputs, map(np.asarray, expected), strict=True):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual, wanted)
+        else:
+            np.testing.assert_allclose(
+                actual.astype(np.float64), wanted.astype(np.float64), rtol, atol
+            )
