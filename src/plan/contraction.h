@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "plan/stage.h"
@@ -16,6 +17,10 @@ struct Contraction {
   std::vector<Expr> rows;     ///< `right` does not depend on these.
   std::vector<Expr> columns;  ///< Only `right` depends on these.
 };
+
+/// The two factors, if the stage is a sum of products.
+std::optional<std::array<Scalar, 2>> factors_of(const Stage& stage);
+Contraction classify(const Scalar& left, const Scalar& right, const std::vector<Expr>& variables);
 
 /// Answers for a sum of products in which only one factor depends on the stage's last variable.
 std::optional<Contraction> as_contraction(const Stage& stage);

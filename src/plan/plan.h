@@ -80,6 +80,12 @@ struct Plan {
   }
 };
 
+/// The stages of the steps, in order.
+std::vector<Stage*> stages_of(Plan& plan);
+std::vector<const Stage*> stages_of(const Plan& plan);
+/// The plans of a step's branches or body.
+std::vector<Plan*> nested_plans(const Step& step);
+
 std::string to_string(const Plan& plan);
 
 }  // namespace sessile::plan

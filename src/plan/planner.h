@@ -15,6 +15,8 @@ struct Options {
   bool group_contractions = true;
   /// Whether it may share one with another contraction.
   bool fuse_contractions = true;
+  /// Whether readers widen narrow elements as they load them, rather than read a wide copy.
+  bool convert_operands = true;
 };
 
 Plan make_plan(const graph::Graph& graph, const Options& options);

@@ -9,8 +9,6 @@
 namespace sessile::plan {
 namespace {
 
-constexpr int64_t kLargestTreeSize = int64_t{1} << 40;
-
 ScalarNode node_of(ScalarKind kind, ElementType type) {
   ScalarNode node;
   node.kind = kind;
@@ -21,11 +19,9 @@ ScalarNode node_of(ScalarKind kind, ElementType type) {
 Scalar finish(ScalarNode node) {
   node.hash = mix(mix(static_cast<uint64_t>(node.kind), static_cast<uint64_t>(node.operation)),
                   mix(node.literal.bits, node.buffer));
-  node.tree_size = 1;
   for (const Expr& index : node.indices) node.hash = mix(node.hash, index.hash());
   for (const Scalar& operand : node.operands) {
     node.hash = mix(node.hash, operand->hash);
-    node.tree_size = std::min(node.tree_size + operand->tree_size, kLargestTreeSize);
   }
   return std::make_shared<const ScalarNode>(std::move(node));
 }

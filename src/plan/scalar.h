@@ -36,8 +36,6 @@ struct ScalarNode {
   std::vector<Expr> indices;
   std::vector<Scalar> operands;
   uint64_t hash = 0;
-  /// The number of nodes, with shared ones counted each time, up to a large limit.
-  int64_t tree_size = 1;
 };
 
 Scalar make_literal(Literal value);

@@ -92,17 +92,34 @@ void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& v
   for (const Store& store : stage.stores) std::ranges::for_each(store.coordinates, visitor);
 }
 
-std::set<BufferId> reads_of(const Stage& stage) {
-  std::set<BufferId> reads;
-  plan::visit(roots_of(stage), [&](const Scalar& node) {
-    if (node->kind == ScalarKind::load) reads.insert(node->buffer);
-  });
+std::set<BufferId> tables_of(const Stage& stage) {
+  std::set<BufferId> tables;
   visit_indices(stage, [&](const Expr& index) {
     visit_atoms(index, [&](const Atom& atom) {
-      if (atom->kind == AtomKind::lookup) reads.insert(atom->number);
+      if (atom->kind == AtomKind::lookup) tables.insert(atom->number);
     });
   });
+  return tables;
+}
+
+std::set<BufferId> reads_of(const Stage& stage) {
+  std::set<BufferId> reads = tables_of(stage);
+  for (const Scalar& load : loads_of(roots_of(stage))) reads.insert(load->buffer);
   return reads;
+}
+
+int count_nodes(const std::vector<Scalar>& roots) {
+  int count = 0;
+  plan::visit(roots, [&](const Scalar&) { ++count; });
+  return count;
+}
+
+void add_origins(Stage& stage, const std::vector<std::string>& origins) {
+  for (const std::string& origin : origins) {
+    if (!origin.empty() && std::ranges::find(stage.origins, origin) == stage.origins.end()) {
+      stage.origins.push_back(origin);
+    }
+  }
 }
 
 std::vector<Scalar> loads_of(const std::vector<Scalar>& roots) {

@@ -39,6 +39,9 @@ struct Stage {
 std::vector<Scalar> roots_of(const Stage& stage);
 /// The buffers that it loads from or looks up in.
 std::set<BufferId> reads_of(const Stage& stage);
+std::set<BufferId> tables_of(const Stage& stage);
+int count_nodes(const std::vector<Scalar>& roots);
+void add_origins(Stage& stage, const std::vector<std::string>& origins);
 std::vector<Scalar> loads_of(const std::vector<Scalar>& roots);
 /// Calls `visitor` on every coordinate, guard and index value.
 void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& visitor);

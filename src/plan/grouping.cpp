@@ -1,0 +1,257 @@
+// Stages that work on the same rows run together, a few rows at a time, so that what one hands to
+// the next stays in cache. Softmax, normalisations and chains of products all come from this.
+
+#include <algorithm>
+
+#include "plan/access.h"
+#include "plan/contraction.h"
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+constexpr size_t kMostStagesInKernel = 12;
+/// With fewer rows than this to a task, a contraction waits for its right operand.
+constexpr int64_t kEnoughRows = 24;
+/// Below this many elements, one worker finishes before others could start.
+constexpr int64_t kSerialElements = 1 << 13;
+
+bool contains(const std::vector<Expr>& variables, const Expr& variable) {
+  return std::ranges::find(variables, variable) != variables.end();
+}
+
+/// A product whose right operand is reused by its rows.
+std::optional<Contraction> as_tiled_product(const Stage& stage) {
+  auto contraction = as_contraction(stage);
+  return contraction && !contraction->rows.empty() ? contraction : std::nullopt;
+}
+
+bool has_guards(const Stage& stage) {
+  bool found = false;
+  plan::visit({stage.reduction->term},
+              [&](const Scalar& node) { found = found || node->kind == ScalarKind::choice; });
+  return found;
+}
+
+struct Written {
+  const Stage* stage;
+  const Store* store;
+};
+
+std::optional<Written> find_store(const std::vector<Stage>& stages, BufferId buffer) {
+  for (const Stage& stage : stages) {
+    const auto store = std::ranges::find(stage.stores, buffer, &Store::buffer);
+    if (store != stage.stores.end()) return Written{&stage, &*store};
+  }
+  return std::nullopt;
+}
+
+/// While kernels grow, their stages still list the shared variables among their own.
+class Grouper {
+ public:
+  Grouper(const Plan& plan, const Options& options)
+      : plan_(plan), options_(options), writers_(count_writers(plan)) {}
+
+  bool join(Kernel& producer, const Stage& consumer) const {
+    if (producer.stages.size() >= kMostStagesInKernel || is_preparation(producer, plan_) ||
+        consumer.is_sequential || producer.stages[0].is_sequential ||
+        !reads_rows_only(producer, consumer)) {
+      return false;
+    }
+    Kernel joined = producer;
+    if (joined.stages.size() == 1) joined.shared = shareable(joined.stages[0]);
+    const auto wanted = wanted_values(joined, consumer);
+    if (!wanted) return false;
+    joined.stages.push_back(consumer);
+    share(joined, *wanted);
+    if (!is_profitable(joined)) return false;
+    producer = std::move(joined);
+    return true;
+  }
+
+ private:
+  /// The variables that a stage can give up and still fill its vectors and registers.
+  std::vector<Expr> shareable(const Stage& stage) const {
+    std::vector<Expr> variables = stage.variables;
+    if (reduces_along_memory(stage, plan_) && !as_tiled_product(stage)) return variables;
+    if (const auto contraction = as_contraction(stage)) {
+      std::erase_if(variables,
+                    [&](const Expr& variable) { return contains(contraction->columns, variable); });
+    } else {
+      // A window reuses its loads along the second variable.
+      const size_t kept = stage.reduction && has_guards(stage) ? 2 : 1;
+      variables.resize(variables.size() - std::min(kept, variables.size()));
+    }
+    return variables;
+  }
+
+  bool reads_rows_only(const Kernel& producer, const Stage& consumer) const {
+    const auto is_written = [&](BufferId buffer) {
+      return find_store(producer.stages, buffer).has_value();
+    };
+    if (std::ranges::any_of(tables_of(consumer), is_written)) return false;
+    const auto contraction = as_contraction(consumer);
+    return !contraction ||
+           std::ranges::none_of(loads_of({contraction->right}),
+                                [&](const Scalar& load) { return is_written(load->buffer); });
+  }
+
+  /// For each shared variable on which all the consumer's loads agree, the value that it had where
+  /// the loaded element was written.
+  std::optional<Substitution> wanted_values(const Kernel& kernel, const Stage& consumer) const {
+    std::optional<Substitution> wanted;
+    for (const Scalar& load : loads_of(roots_of(consumer))) {
+      const auto written = find_store(kernel.stages, load->buffer);
+      if (!written) continue;
+      const auto values =
+          invert(written->store->coordinates, plan_.buffers[load->buffer].shape, load->indices);
+      if (!values || writers_[load->buffer] != 1) return std::nullopt;
+      if (!wanted) wanted = values;
+      std::erase_if(*wanted, [&](const auto& entry) {
+        const auto other = values->find(entry.first);
+        return other == values->end() || other->second != entry.second;
+      });
+    }
+    return wanted;
+  }
+
+  /// Keeps the shared variables whose wanted values are digits of the last stage's own, which then
+  /// stand for them in the whole kernel.
+  void share(Kernel& kernel, const Substitution& wanted) const {
+    std::vector<Expr> available = shareable(kernel.stages.back());
+    std::vector<Expr> shared;
+    Substitution renaming;
+    for (const Expr& variable : kernel.shared) {
+      const auto value = wanted.find(number_of(variable));
+      if (value == wanted.end()) continue;
+      const auto digits = sessile::invert(value->second, extent_of(variable), variable);
+      std::vector<Expr> own;
+      std::ranges::copy_if(available, std::back_inserter(own), [&](const Expr& candidate) {
+        return depends_on(value->second, candidate);
+      });
+      if (!digits || digits->size() != own.size()) continue;
+      std::erase_if(available, [&](const Expr& candidate) { return contains(own, candidate); });
+      renaming.insert(*value);
+      shared.insert(shared.end(), own.begin(), own.end());
+      for (Stage& stage : std::span(kernel.stages).first(kernel.stages.size() - 1)) {
+        const auto place = stage.variables.erase(std::ranges::find(stage.variables, variable));
+        stage.variables.insert(place, own.begin(), own.end());
+      }
+    }
+    for (Stage& stage : std::span(kernel.stages).first(kernel.stages.size() - 1))
+      substitute(stage, renaming);
+    kernel.shared = std::move(shared);
+  }
+
+  bool is_profitable(const Kernel& kernel) const {
+    const int64_t pieces = std::max<int64_t>(typical_count(kernel.shared), 1);
+    int64_t largest_stage = 0;
+    int64_t handed_bytes = 0;  // By the stage that hands on the most, in all.
+    int64_t reused_bytes = 0;
+    int64_t fewest_rows = INT64_MAX;
+    int products = 0;
+    for (const Stage& stage : kernel.stages) {
+      largest_stage = std::max(largest_stage, typical_count(all_variables(stage)));
+      if (&stage != &kernel.stages.back()) {
+        handed_bytes =
+            std::max(handed_bytes, typical_count(stage.variables) *
+                                       size_of(plan_.buffers[stage.stores[0].buffer].type));
+      }
+      const auto contraction = as_contraction(stage);
+      if (!contraction) continue;
+      ++products;
+      reused_bytes += typical_count(contraction->columns) *
+                      typical_count(stage.reduction->variables) * size_of(contraction->right->type);
+      fewest_rows = std::min(fewest_rows, typical_count(contraction->rows));
+      if (!shares_whole_batches(kernel, *contraction)) return false;
+    }
+    if (products > (options_.group_contractions ? (options_.fuse_contractions ? INT32_MAX : 1) : 0))
+      return false;
+    if (largest_stage <= kSerialElements) return true;
+    const int64_t piece_bytes = handed_bytes / pieces;
+    if (pieces < options_.workers || piece_bytes > options_.local_bytes / 2) return false;
+    if (products == 0) return true;
+    const int64_t rows = typical_rows(kernel);
+    if (rows < kEnoughRows * options_.workers) return false;
+    if (reused_bytes <= options_.local_bytes) return true;
+    // The right operands are fetched again for every task, which pays only against spilling more.
+    return handed_bytes > 4 * reused_bytes &&
+           handed_bytes > 4 * options_.local_bytes * options_.workers &&
+           handed_bytes / rows * kEnoughRows <= options_.local_bytes / 2 &&
+           fewest_rows >= kEnoughRows;
+  }
+
+  /// The rows of the smallest product, over all its batches.
+  static int64_t typical_rows(const Kernel& kernel) {
+    int64_t rows = INT64_MAX;
+    for (const Stage& stage : kernel.stages) {
+      if (const auto contraction = as_contraction(stage)) {
+        rows =
+            std::min(rows, typical_count(contraction->rows) * typical_count(contraction->batches));
+      }
+    }
+    return rows;
+  }
+
+  /// A variable that is a batch of one product cannot be tiled, so it must not be another's row.
+  static bool shares_whole_batches(const Kernel& kernel, const Contraction& contraction) {
+    return std::ranges::none_of(kernel.stages, [&](const Stage& stage) {
+      const auto other = as_contraction(stage);
+      return other && std::ranges::any_of(contraction.batches, [&](const Expr& batch) {
+               return contains(kernel.shared, batch) && contains(other->rows, batch);
+             });
+    });
+  }
+
+  const Plan& plan_;
+  const Options& options_;
+  std::vector<int> writers_;
+};
+
+/// Shrinks a buffer to the part that one value of the shared variables writes.
+void make_local(Kernel& kernel, Stage& writer, Store& store, Buffer& buffer) {
+  const Coordinates written = store.coordinates;
+  const Shape shape = buffer.shape;
+  const BufferId id = store.buffer;
+  for (Stage& stage : kernel.stages) {
+    rewrite(stage, {}, [&](const Scalar& node) {
+      if (node->kind != ScalarKind::load || node->buffer != id) return node;
+      const Substitution values = invert(written, shape, node->indices).value_or(Substitution());
+      return make_load(node->type, id, substitute(writer.variables, values));
+    });
+  }
+  store.coordinates = writer.variables;
+  buffer.shape = extents_of(writer.variables);
+  buffer.storage = Storage::local;
+}
+
+}  // namespace
+
+void group_stages(Plan& plan, const Options& options) {
+  const Grouper grouper(plan, options);
+  merge_with_producers(plan, [&](Kernel& producer, const Kernel& consumer) {
+    return grouper.join(producer, consumer.stages[0]);
+  });
+  const std::vector<int> readers = count_readers(plan);
+  for (Step& step : plan.steps) {
+    auto* kernel = std::get_if<Kernel>(&step);
+    if (kernel == nullptr || kernel->stages.size() == 1) continue;
+    std::set<BufferId> reads;
+    for (Stage& stage : kernel->stages) {
+      std::erase_if(stage.variables,
+                    [&](const Expr& variable) { return contains(kernel->shared, variable); });
+      reads.merge(reads_of(stage));
+    }
+    for (Stage& stage : kernel->stages) {
+      for (Store& store : stage.stores) {
+        Buffer& buffer = plan.buffers[store.buffer];
+        if (buffer.storage == Storage::workspace && readers[store.buffer] == 1 &&
+            reads.contains(store.buffer)) {
+          make_local(*kernel, stage, store, buffer);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace sessile::plan

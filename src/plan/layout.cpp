@@ -1,0 +1,227 @@
+// Layouts flow forward. A contraction writes its columns innermost, which makes convolutional
+// networks channels-last, and every other stage follows the largest tensor that it reads.
+
+#include <algorithm>
+#include <numeric>
+
+#include "plan/access.h"
+#include "plan/contraction.h"
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+/// Fewer columns than this leave most of a vector empty.
+constexpr int64_t kEnoughColumns = 8;
+
+/// Sorts by falling stride. A variable that does not move stays behind the one before it.
+void sort_by_stride(std::vector<Expr>& variables, const Expr& position) {
+  std::map<int, int64_t> strides;
+  int64_t previous = INT64_MAX;
+  for (const Expr& variable : variables) {
+    const int64_t stride = typical_stride(position, variable);
+    previous = strides[number_of(variable)] = stride != 0 ? stride : previous;
+  }
+  std::ranges::stable_sort(variables, std::greater(),
+                           [&](const Expr& variable) { return strides[number_of(variable)]; });
+}
+
+/// A buffer's new coordinates, in terms of its old ones as `axis_variables`.
+struct Relabelling {
+  Coordinates coordinates;
+
+  Coordinates operator()(const Coordinates& old) const {
+    Substitution values;
+    for (int axis = 0; axis < std::ssize(old); ++axis) values[axis] = old[axis];
+    return substitute(coordinates, values);
+  }
+};
+
+class LayoutChooser {
+ public:
+  explicit LayoutChooser(Plan& plan)
+      : plan_(plan), unseen_writers_(count_writers(plan)), is_dense_(find_dense_buffers(plan)) {}
+
+  void run() {
+    for (Stage* stage : stages_of(plan_)) {
+      relabel_loads(*stage);
+      order_variables(*stage);
+      for (const Store& store : stage->stores) {
+        writers_[store.buffer].push_back(stage);
+        if (--unseen_writers_[store.buffer] == 0) lay_out(store.buffer);
+      }
+    }
+  }
+
+ private:
+  void relabel_loads(Stage& stage) const {
+    rewrite(stage, {}, [&](const Scalar& node) {
+      const auto found =
+          node->kind == ScalarKind::load ? relabellings_.find(node->buffer) : relabellings_.end();
+      return found == relabellings_.end()
+                 ? node
+                 : make_load(node->type, node->buffer, found->second(node->indices));
+    });
+    split_divided_variables(stage);
+  }
+
+  /// The position in the load that brings the most data. Constants can be rearranged for free.
+  std::optional<Expr> leading_position(const std::vector<Scalar>& roots, const Stage& stage) const {
+    const std::vector<Expr> variables = all_variables(stage);
+    const auto weight = [&](const Scalar& load) {
+      return std::tuple(!is_known_before_running(load, plan_),
+                        typical_count(variables_in(load, variables)),
+                        plan_.buffers[load->buffer].storage != Storage::input);
+    };
+    const std::vector<Scalar> loads = loads_of(roots);
+    if (loads.empty()) return std::nullopt;
+    return position_of(*std::ranges::max_element(loads, {}, weight), plan_);
+  }
+
+  void follow(const std::vector<Scalar>& roots, const Stage& stage,
+              std::vector<Expr>& variables) const {
+    if (const auto position = leading_position(roots, stage)) sort_by_stride(variables, *position);
+  }
+
+  /// How well a factor's own variables fill vectors.
+  int suitability(const Contraction& contraction, const Stage& stage) const {
+    if (contraction.columns.empty()) return 0;
+    const auto position = leading_position({contraction.right}, stage);
+    if (!position) return 0;
+    const int64_t columns = typical_count(contraction.columns);
+    if (is_known_before_running(contraction.right, plan_)) return columns >= kEnoughColumns ? 5 : 2;
+    const bool is_contiguous = std::ranges::any_of(contraction.columns, [&](const Expr& column) {
+      return typical_stride(*position, column) == 1 && typical_count({column}) >= kEnoughColumns;
+    });
+    if (is_contiguous) return 4;
+    // Packing pays only if rows reuse it.
+    return typical_count(contraction.rows) > 1 ? (columns >= kEnoughColumns ? 3 : 1) : 0;
+  }
+
+  bool order_as_contraction(Stage& stage) const {
+    const auto factors = factors_of(stage);
+    if (!factors) return false;
+    Contraction best = classify((*factors)[0], (*factors)[1], stage.variables);
+    int score = suitability(best, stage);
+    Contraction swapped = classify((*factors)[1], (*factors)[0], stage.variables);
+    // A window is never the right operand by choice: packing it would store every tap.
+    if (const int other = suitability(swapped, stage);
+        other > score && !has_window(swapped.right, stage)) {
+      best = std::move(swapped);
+      score = other;
+    }
+    if (score == 0 || (score <= 2 && has_contiguous_batch(best, stage))) return false;
+    std::erase_if(stage.variables, [&](const Expr& variable) {
+      return std::ranges::count(best.columns, variable) > 0;
+    });
+    follow({best.left}, stage, stage.variables);
+    follow({best.left}, stage, stage.reduction->variables);
+    if (!is_known_before_running(best.right, plan_)) follow({best.right}, stage, best.columns);
+    std::ranges::copy(best.columns, std::back_inserter(stage.variables));
+    return true;
+  }
+
+  bool has_contiguous_batch(const Contraction& contraction, const Stage& stage) const {
+    const auto position = leading_position({contraction.left}, stage);
+    return position && std::ranges::any_of(contraction.batches, [&](const Expr& batch) {
+             return typical_stride(*position, batch) == 1 &&
+                    typical_count({batch}) >= kEnoughColumns;
+           });
+  }
+
+  bool has_window(const Scalar& operand, const Stage& stage) const {
+    return std::ranges::any_of(loads_of({operand}), [&](const Scalar& load) {
+      return typical_count(variables_in(load, all_variables(stage))) >
+             estimate(element_count(plan_.buffers[load->buffer].shape));
+    });
+  }
+
+  void order_variables(Stage& stage) const {
+    if (order_as_contraction(stage)) return;
+    const bool has_term = stage.reduction && stage.reduction->term;
+    const std::vector<Scalar> roots =
+        has_term ? std::vector{stage.reduction->term} : roots_of(stage);
+    if (!std::ranges::all_of(
+            roots, [&](const Scalar& root) { return is_known_before_running(root, plan_); })) {
+      follow(roots, stage, stage.variables);
+    }
+    if (has_term && !stage.is_sequential) follow(roots, stage, stage.reduction->variables);
+  }
+
+  static const Store& store_to(const Stage& stage, BufferId buffer) {
+    return *std::ranges::find(stage.stores, buffer, &Store::buffer);
+  }
+
+  /// The writer's variables become the axes, so that it stores contiguously whatever its view.
+  std::optional<Relabelling> by_variables(const Stage& writer, BufferId id) {
+    Buffer& buffer = plan_.buffers[id];
+    const auto solution =
+        invert(store_to(writer, id).coordinates, buffer.shape, axis_variables(buffer.shape));
+    if (!solution) return std::nullopt;
+    buffer.shape = extents_of(writer.variables);
+    return Relabelling{substitute(writer.variables, *solution)};
+  }
+
+  /// Keeps the axes, and orders them as the writer walks them.
+  Relabelling by_permutation(const Stage& writer, BufferId id) {
+    Buffer& buffer = plan_.buffers[id];
+    const std::vector<Expr>& variables = writer.variables;
+    const auto depth = [&](size_t axis) {
+      const Expr& coordinate = store_to(writer, id).coordinates[axis];
+      return variables.rend() -
+             std::find_if(variables.rbegin(), variables.rend(),
+                          [&](const Expr& variable) { return depends_on(coordinate, variable); });
+    };
+    std::vector<size_t> order(buffer.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, depth);
+    const Coordinates old = axis_variables(buffer.shape);
+    Relabelling relabelling;
+    for (const size_t axis : order) relabelling.coordinates.push_back(old[axis]);
+    buffer.shape = extents_of(relabelling.coordinates);
+    return relabelling;
+  }
+
+  void lay_out(BufferId id) {
+    const std::vector<Stage*>& writers = writers_[id];
+    const bool is_updated = std::ranges::any_of(writers, &Stage::is_sequential);
+    if (plan_.buffers[id].storage == Storage::output || is_dense_[id] || is_updated) return;
+    // A contraction suffers most from storing against its grain.
+    const Stage& leader = **std::ranges::max_element(writers, {}, [](const Stage* writer) {
+      return typical_count(writer->variables) * (as_contraction(*writer) ? 4 : 1);
+    });
+    auto relabelling = writers.size() == 1 ? by_variables(leader, id) : std::nullopt;
+    if (!relabelling) relabelling = by_permutation(leader, id);
+    for (Stage* writer : writers) {
+      for (Store& store : writer->stores) {
+        if (store.buffer == id) store.coordinates = (*relabelling)(store.coordinates);
+      }
+    }
+    relabellings_.emplace(id, *std::move(relabelling));
+  }
+
+  Plan& plan_;
+  std::vector<int> unseen_writers_;
+  std::vector<bool> is_dense_;
+  std::map<BufferId, std::vector<Stage*>> writers_;
+  std::map<BufferId, Relabelling> relabellings_;
+};
+
+}  // namespace
+
+void choose_layouts(Plan& plan) { LayoutChooser(plan).run(); }
+
+void flatten_accesses(Plan& plan) {
+  for (Stage* stage : stages_of(plan)) {
+    rewrite(*stage, {}, [&](const Scalar& node) {
+      if (node->kind != ScalarKind::load) return node;
+      return make_load(node->type, node->buffer, {position_of(node, plan)});
+    });
+    for (Store& store : stage->stores) {
+      store.coordinates = {flatten(store.coordinates, plan.buffers[store.buffer].shape)};
+    }
+    merge_variables(*stage);
+  }
+}
+
+}  // namespace sessile::plan

@@ -1,0 +1,83 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+
+#include "plan/access.h"
+#include "plan/contraction.h"
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+void separate_preparation(Plan& plan) {
+  std::vector<Step> steps;
+  for (Step& step : plan.steps) {
+    if (auto* kernel = std::get_if<Kernel>(&step); kernel && is_preparation(*kernel, plan)) {
+      plan.preparation.push_back(std::move(*kernel));
+    } else {
+      steps.push_back(std::move(step));
+    }
+  }
+  plan.steps = std::move(steps);
+}
+
+int count_operations(const std::vector<Scalar>& roots) {
+  int count = 0;
+  plan::visit(roots,
+              [&](const Scalar& node) { count += node->kind == ScalarKind::operation ? 1 : 0; });
+  return count;
+}
+
+}  // namespace
+
+Plan make_plan(const graph::Graph& graph, const Options& options) {
+  Plan plan = inline_graph(graph, options);
+  fuse_consumers(plan);
+  choose_layouts(plan);
+  group_stages(plan, options);
+  flatten_accesses(plan);
+  separate_preparation(plan);
+  return plan;
+}
+
+Work work_of(const Kernel& kernel, const Plan& plan) {
+  Work work;
+  work.only_moves_data = true;
+  std::map<BufferId, Expr> touched;
+  const auto touch = [&](BufferId buffer, const Expr& position,
+                         const std::vector<Expr>& variables) {
+    Expr count = 1;
+    for (const Expr& variable : variables) {
+      if (depends_on(position, variable)) count = count * extent_of(variable);
+    }
+    touched[buffer] = touched[buffer] + count;
+  };
+  for (const Stage& stage : kernel.stages) {
+    std::vector<Expr> variables = all_variables(stage);
+    variables.insert(variables.end(), kernel.shared.begin(), kernel.shared.end());
+    const Expr outputs =
+        element_count(extents_of(kernel.shared)) * element_count(extents_of(stage.variables));
+    std::vector<Scalar> values;
+    for (const Store& store : stage.stores) {
+      values.push_back(store.value);
+      touch(store.buffer, store.coordinates[0], variables);
+    }
+    const std::vector<Scalar> loads = loads_of(roots_of(stage));
+    for (const Scalar& load : loads) touch(load->buffer, load->indices[0], variables);
+    work.flops = work.flops + outputs * count_operations(values);
+    if (stage.reduction && stage.reduction->term) {
+      const int each = factors_of(stage) ? 2 : 1 + count_operations({stage.reduction->term});
+      work.flops = work.flops + element_count(extents_of(variables)) * each;
+    }
+    work.only_moves_data = work.only_moves_data && !loads.empty();
+  }
+  work.only_moves_data = work.only_moves_data && work.flops == 0;
+  for (const auto& [id, count] : touched) {
+    const Buffer& buffer = plan.buffers[id];
+    if (buffer.storage == Storage::local) continue;
+    work.bytes = work.bytes + minimum(count, element_count(buffer.shape)) * size_of(buffer.type);
+  }
+  return work;
+}
+
+}  // namespace sessile::plan
