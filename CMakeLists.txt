@@ -10,6 +10,7 @@ option(SESSILE_SANITIZE "Check addresses and undefined behaviour at run time" OF
 include(cmake/require.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/generator_digest.cmake)
 
 file(GLOB_RECURSE runtime_sources CONFIGURE_DEPENDS
   src/base/*.cpp src/index/*.cpp src/runtime/*.cpp)

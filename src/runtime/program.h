@@ -15,6 +15,10 @@ namespace sessile::runtime {
 /// Of every slot but the inputs, which lie where the caller put them.
 inline constexpr int64_t kSlotAlignment = 256;
 
+constexpr int64_t aligned_size(int64_t bytes) {
+  return (bytes + kSlotAlignment - 1) / kSlotAlignment * kSlotAlignment;
+}
+
 enum class Storage : uint8_t {
   unused,
   input,

@@ -1,0 +1,40 @@
+#include "driver/model.h"
+
+#include "driver/pipeline.h"
+#include "driver/report.h"
+
+namespace sessile::driver {
+
+struct Model::State {
+  Compiled compiled;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+Model::Model(const graph::Graph& graph, const Options& options)
+    : state_(new State{compile(graph, options)}) {
+  for (graph::NodeId node : graph.parameters()) {
+    state_->inputs.push_back({graph[node].as<graph::Parameter>()->name, graph[node].type});
+  }
+  for (const graph::Output& output : graph.outputs()) {
+    state_->outputs.push_back({output.name, graph[output.node].type});
+  }
+}
+
+Model::~Model() = default;
+
+const std::vector<Port>& Model::inputs() const { return state_->inputs; }
+
+const std::vector<Port>& Model::outputs() const { return state_->outputs; }
+
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
+  return state_->compiled.executor->run(inputs);
+}
+
+std::vector<double> Model::profile(const std::vector<Tensor>& inputs) const {
+  return state_->compiled.executor->profile(inputs);
+}
+
+std::string Model::report() const { return make_report(state_->compiled); }
+
+}  // namespace sessile::driver

@@ -1,0 +1,136 @@
+#include "driver/pipeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "backend/cpu/codegen/compiler.h"
+#include "backend/cpu/codegen/generate.h"
+#include "backend/cpu/schedule.h"
+#include "base/error.h"
+#include "driver/lowering.h"
+#include "graph/printer.h"
+#include "plan/placement.h"
+#include "runtime/cores.h"
+
+namespace sessile::driver {
+namespace {
+
+/// Times the stages of one compilation, and shows their results to the observer.
+class Progress {
+ public:
+  Progress(const Options& options, Statistics& statistics)
+      : options_(options), statistics_(statistics) {}
+
+  void finish(std::string_view stage) {
+    const Clock::time_point begin = std::exchange(start_, Clock::now());
+    statistics_.seconds.emplace_back(stage, std::chrono::duration<double>(start_ - begin).count());
+  }
+
+  void show(std::string_view stage, const std::function<std::string()>& text) {
+    if (!options_.observer) return;
+    options_.observer(stage, text());
+    start_ = Clock::now();
+  }
+
+  void show_each(std::string_view stage, const std::vector<loop::Function>& functions,
+                 const std::function<std::string(const loop::Function&)>& text_of) {
+    show(stage, [&] {
+      std::string text;
+      for (size_t number = 0; number < functions.size(); ++number) {
+        text += fmt::format("; kernel {}\n{}\n", number, text_of(functions[number]));
+      }
+      return text;
+    });
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Options& options_;
+  Statistics& statistics_;
+  Clock::time_point start_ = Clock::now();
+};
+
+int thread_count(const Options& options) {
+  if (options.threads < 0 || options.threads > runtime::kLargestThreadCount) {
+    fail("threads: expected a count from 1 to {}, found {}", runtime::kLargestThreadCount,
+         options.threads);
+  }
+  if (options.threads != 0) return options.threads;
+  return std::min(runtime::available_cores(), runtime::kLargestThreadCount);
+}
+
+CpuTarget chosen_cpu(const Options& options) {
+  const std::vector<std::string> runnable = runnable_cpu_targets();
+  CpuTarget target = cpu_target(options.cpu_variant.empty() ? runnable[0] : options.cpu_variant);
+  if (std::ranges::count(runnable, target.name) == 0) {
+    fail("this machine cannot run the CPU variant '{}': it runs {}", target.name,
+         fmt::join(runnable, ", "));
+  }
+  return target;
+}
+
+/// What the caller calls the inputs and outputs, whatever the planner named their buffers.
+void name_ports(runtime::Program& program, const graph::Graph& graph) {
+  for (size_t position = 0; position < program.inputs.size(); ++position) {
+    program.slots[program.inputs[position]].name =
+        graph[graph.parameters()[position]].as<graph::Parameter>()->name;
+  }
+  for (size_t position = 0; position < program.outputs.size(); ++position) {
+    program.slots[program.outputs[position]].name = graph.outputs()[position].name;
+  }
+}
+
+Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
+  const cpu::Machine machine{chosen_cpu(options), thread_count(options)};
+  Statistics statistics{options.target, machine.target.name, machine.threads};
+  Progress progress(options, statistics);
+  progress.show("graph", [&] { return to_string(graph); });
+
+  plan::Options planner = cpu::planner_options(machine);
+  planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
+  plan::Plan plan = plan::make_plan(graph, planner);
+  cpu::pack_operands(plan, machine);
+  progress.finish("plan");
+  progress.show("plan", [&] { return to_string(plan); });
+  plan::verify(plan);
+
+  Lowered lowered = lower_plan(plan, [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+    return cpu::lower(kernel, owner, machine);
+  });
+  plan = {};  // It must not keep the weights alive while they are packed.
+  progress.finish("lower");
+  progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
+  progress.show_each("llvm", lowered.functions, [&](const loop::Function& code) {
+    return cpu::Compiler(machine.target).compile(code, "kernel", cpu::Compiler::Format::llvm);
+  });
+
+  const std::vector<cpu::Object> objects = cpu::generate(
+      lowered.functions, machine.target, DiskCache(options.cache_directory), machine.threads);
+  for (const cpu::Object& object : objects) {
+    ++(object.was_cached ? statistics.cached_kernels : statistics.compiled_kernels);
+  }
+  progress.finish("generate");
+
+  name_ports(lowered.program, graph);
+  plan::place(lowered.program);
+  progress.finish("place");
+
+  auto device =
+      runtime::make_host_device(cpu::link(objects), runtime::ThreadPool::shared(machine.threads));
+  progress.finish("link");
+  auto executor = std::make_unique<runtime::Executor>(std::move(lowered.program), device);
+  progress.finish("load");
+  return {std::move(executor), std::move(statistics)};
+}
+
+}  // namespace
+
+Compiled compile(const graph::Graph& graph, const Options& options) {
+  if (options.target == "cpu") return compile_for_cpu(graph, options);
+  fail("target: expected 'cpu', found '{}'", options.target);
+}
+
+}  // namespace sessile::driver

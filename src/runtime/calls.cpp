@@ -1,0 +1,31 @@
+#include "runtime/calls.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace sessile::runtime {
+
+Call make_call(const Launch& launch, int number, std::span<const int64_t> symbols) {
+  Call call;
+  call.kernel = launch.kernel;
+  call.launch = number;
+  call.tasks = std::max<int64_t>(0, evaluate(launch.tasks, symbols));
+  call.scratch_bytes = evaluate(launch.scratch_bytes, symbols);
+  call.buffers.resize(launch.slots.size());
+  call.scalars.reserve(launch.scalars.size());
+  for (const Expr& scalar : launch.scalars) call.scalars.push_back(evaluate(scalar, symbols));
+  return call;
+}
+
+void raise_fault(const Fault& fault, const Launch& launch) {
+  const Description& description = launch.description;
+  fail("{}: index {} is out of range for an axis of size {}",
+       description.origins.empty() ? description.name
+                                   : fmt::to_string(fmt::join(description.origins, ", ")),
+       fault.index, fault.extent);
+}
+
+}  // namespace sessile::runtime

@@ -1,0 +1,70 @@
+#include "runtime/executor.h"
+
+#include <mutex>
+
+#include "base/error.h"
+#include "runtime/frame.h"
+
+namespace sessile::runtime {
+
+struct Executor::State {
+  State(Program given, std::shared_ptr<Device> target)
+      : program(std::move(given)), device(std::move(target)), loaded(load(program, *device)) {}
+
+  std::unique_ptr<Frame> take_frame() {
+    const std::scoped_lock lock(mutex);
+    if (idle.empty()) return std::make_unique<Frame>(loaded, *device);
+    std::unique_ptr<Frame> frame = std::move(idle.back());
+    idle.pop_back();
+    return frame;
+  }
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
+                          std::vector<double>* seconds) {
+    if (inputs.size() != program.inputs.size()) {
+      fail("expected {} inputs, found {}", program.inputs.size(), inputs.size());
+    }
+    // A run that fails takes its frame with it, whatever state that is in.
+    std::unique_ptr<Frame> frame = take_frame();
+    std::vector<Tensor> outputs = frame->run(inputs, residence, seconds);
+    const std::scoped_lock lock(mutex);
+    latest_symbols = frame->symbols().values();
+    idle.push_back(std::move(frame));
+    return outputs;
+  }
+
+  Program program;
+  std::shared_ptr<Device> device;
+  LoadedProgram loaded;
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Frame>> idle;
+  std::vector<int64_t> latest_symbols;
+};
+
+Executor::Executor(Program program, std::shared_ptr<Device> device)
+    : state_(std::make_unique<State>(std::move(program), std::move(device))) {}
+
+Executor::~Executor() = default;
+
+std::vector<Tensor> Executor::run(const std::vector<Tensor>& inputs, Residence residence) const {
+  return state_->run(inputs, residence, nullptr);
+}
+
+std::vector<double> Executor::profile(const std::vector<Tensor>& inputs) const {
+  std::vector<double> seconds(state_->loaded.launches.size());
+  state_->run(inputs, Residence::host, &seconds);
+  return seconds;
+}
+
+const Program& Executor::program() const { return state_->program; }
+
+std::vector<std::optional<int64_t>> Executor::latest_symbols() const {
+  const std::scoped_lock lock(state_->mutex);
+  std::vector<std::optional<int64_t>> symbols;
+  for (int64_t value : state_->latest_symbols) {
+    symbols.push_back(value == Symbols::kUnknown ? std::nullopt : std::optional(value));
+  }
+  return symbols;
+}
+
+}  // namespace sessile::runtime

@@ -1,0 +1,309 @@
+#include "runtime/frame.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+
+#include "base/error.h"
+#include "runtime/calls.h"
+#include "runtime/host_device.h"
+
+namespace sessile::runtime {
+
+struct Frame::SegmentState {
+  struct Workspace {
+    Memory memory;
+    int64_t bytes = 0;
+  };
+
+  /// The symbols for which the rest was evaluated.
+  std::optional<std::vector<int64_t>> symbols;
+  std::vector<Workspace> workspaces;
+  std::vector<std::vector<int64_t>> output_shapes;
+  Sequence sequence;
+  std::vector<Activation> nested;
+};
+
+struct Frame::Activation {
+  explicit Activation(const Routine& loaded)
+      : routine(&loaded), program(loaded.program), addresses(loaded.weights.addresses) {
+    for (const Segment& segment : loaded.segments) {
+      SegmentState& state = states.emplace_back();
+      state.workspaces.resize(segment.arenas.size());
+      for (const Routine& nested : segment.nested) state.nested.emplace_back(nested);
+    }
+  }
+
+  const Routine* routine;
+  const Program* program;
+  std::vector<std::byte*> addresses;  ///< By slot.
+  std::vector<SegmentState> states;
+};
+
+Frame::Frame(const LoadedProgram& loaded, Device& device)
+    : loaded_(loaded),
+      device_(device),
+      queue_(device.make_queue()),
+      // Two of each, for a loop's trips or a caller who holds one result while asking for the next.
+      recycler_(std::make_shared<Recycler>(
+          device, 2 * (loaded.port_count -
+                       (device.is_host() ? loaded.root.program->inputs.size() : size_t{0})))),
+      symbols_(loaded.symbol_count),
+      root_(std::make_unique<Activation>(loaded.root)) {}
+
+Frame::~Frame() = default;
+
+std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence residence,
+                               std::vector<double>* seconds) {
+  seconds_ = seconds;
+  symbols_.forget_since(0);
+  symbols_.match(*root_->program, root_->program->inputs, inputs, "input");
+  const bool transfers = residence == Residence::host && !device_.is_host();
+  std::vector<Tensor> uploaded;
+  if (transfers) {
+    for (const Tensor& input : inputs) uploaded.push_back(upload(input));
+  }
+  std::vector<Tensor> outputs = execute(*root_, transfers ? uploaded : inputs);
+  wait();
+  if (transfers) {
+    for (Tensor& output : outputs) {
+      Memory host = allocate_on_host(output.bytes());
+      queue_->download(host.get(), output.data.get(), output.bytes());
+      output.data = std::move(host);
+    }
+  }
+  return outputs;
+}
+
+std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tensor> arguments) {
+  const Program& program = *activation.program;
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    activation.addresses[program.inputs[position]] = arguments[position].data.get();
+  }
+  std::vector<Tensor> outputs(program.outputs.size());
+  std::vector<Memory> held;
+  for (size_t number = 0; number < activation.states.size(); ++number) {
+    const Segment& segment = activation.routine->segments[number];
+    SegmentState& state = activation.states[number];
+    if (state.symbols != symbols_.values()) resize(activation, segment, state);
+    for (size_t output = 0; output < segment.outputs.size(); ++output) {
+      const int position = segment.outputs[output];
+      const SlotId slot = program.outputs[position];
+      outputs[position] = allocate(program.slots[slot].type, state.output_shapes[output]);
+      activation.addresses[slot] = outputs[position].data.get();
+    }
+    launch(activation, segment, state.sequence);
+
+    if (!segment.last) break;
+    if (const auto* extent = std::get_if<ReadExtent>(segment.last)) {
+      read_extent(activation, *extent);
+      continue;
+    }
+    const auto* choice = std::get_if<Branch>(segment.last);
+    const std::vector<Tensor> results =
+        choice ? branch(activation, *choice, state)
+               : repeat(activation, std::get<Repeat>(*segment.last), state);
+    const std::span<const SlotId> slots = results_of(*segment.last);
+    symbols_.match(program, slots, results, "result");
+    for (size_t position = 0; position < slots.size(); ++position) {
+      activation.addresses[slots[position]] = held.emplace_back(results[position].data).get();
+    }
+  }
+  return outputs;
+}
+
+std::vector<Tensor> Frame::call(Activation& activation, std::span<const Tensor> arguments) {
+  const size_t mark = symbols_.mark();
+  symbols_.match(*activation.program, activation.program->inputs, arguments, "argument");
+  std::vector<Tensor> results = execute(activation, arguments);
+  symbols_.forget_since(mark);
+  return results;
+}
+
+void Frame::resize(Activation& activation, const Segment& segment, SegmentState& state) {
+  const Program& program = *activation.program;
+  const std::vector<int64_t>& symbols = symbols_.values();
+  for (const Requirement& requirement : program.requirements) symbols_.check(requirement);
+
+  for (size_t number = 0; number < segment.arenas.size(); ++number) {
+    const Arena& arena = *segment.arenas[number];
+    const ArenaLayout layout =
+        lay_out(arena, [&](SlotId slot) { return bytes_of(program.slots[slot], symbols); });
+    SegmentState::Workspace& workspace = state.workspaces[number];
+    if (!workspace.memory || workspace.bytes < layout.bytes) {
+      workspace.bytes = workspace.memory ? with_headroom(layout.bytes) : layout.bytes;
+      workspace.memory.reset();
+      workspace.memory = device_.allocate(workspace.bytes);
+    }
+    for (size_t position = 0; position < arena.placements.size(); ++position) {
+      activation.addresses[arena.placements[position].slot] =
+          workspace.memory.get() + layout.offsets[position];
+    }
+  }
+
+  state.output_shapes.clear();
+  for (int position : segment.outputs) {
+    state.output_shapes.push_back(shape_of(program.slots[program.outputs[position]], symbols));
+  }
+  state.sequence.recording.reset();
+  state.sequence.calls.clear();
+  int number = segment.first_launch;
+  for (const Launch* launch : segment.launches) {
+    state.sequence.calls.push_back(make_call(*launch, number++, symbols));
+  }
+  state.symbols = symbols;
+}
+
+void Frame::launch(const Activation& activation, const Segment& segment, Sequence& sequence) {
+  for (size_t number = 0; number < sequence.calls.size(); ++number) {
+    std::byte** buffer = sequence.calls[number].buffers.data();
+    for (SlotId slot : segment.launches[number]->slots) {
+      // Writing only what changed also leaves the arguments in the other threads' caches.
+      if (*buffer != activation.addresses[slot]) {
+        *buffer = activation.addresses[slot];
+        sequence.recording.reset();
+      }
+      ++buffer;
+    }
+  }
+  if (seconds_) {
+    time_calls(sequence);
+  } else if (!sequence.calls.empty()) {
+    queue_->launch(sequence);
+  }
+}
+
+void Frame::time_calls(const Sequence& sequence) {
+  wait();
+  for (const Call& call : sequence.calls) {
+    Sequence single{{call}, nullptr};
+    const auto start = std::chrono::steady_clock::now();
+    queue_->launch(single);
+    wait();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    (*seconds_)[call.launch] += elapsed.count();
+  }
+}
+
+template <typename Scalar>
+Scalar Frame::read(const std::byte* address) {
+  wait();
+  Scalar value = 0;
+  queue_->download(reinterpret_cast<std::byte*>(&value), address, sizeof(value));
+  return value;
+}
+
+void Frame::read_extent(const Activation& activation, const ReadExtent& extent) {
+  const auto value = read<int64_t>(activation.addresses[extent.slot]);
+  const AtomNode* symbol = as_symbol(extent.symbol);
+  if (symbol ? symbols_.define(*symbol, value) : extent.symbol.constant() == value) return;
+  const Interval range = extent.symbol.interval();
+  fail("{}: expected a value from {} to {}, found {}", extent.origin, range.lower, range.upper,
+       value);
+}
+
+std::vector<Tensor> Frame::branch(const Activation& activation, const Branch& step,
+                                  SegmentState& state) {
+  const bool holds = read<uint8_t>(activation.addresses[step.inputs[0]]) != 0;
+  return call(state.nested[holds ? 0 : 1], borrow(activation, std::span(step.inputs).subspan(1)));
+}
+
+std::vector<Tensor> Frame::repeat(const Activation& activation, const Repeat& step,
+                                  SegmentState& state) {
+  const auto limit = read<int64_t>(activation.addresses[step.inputs[0]]);
+  bool goes_on = read<uint8_t>(activation.addresses[step.inputs[1]]) != 0;
+  // The body's first argument, the trip number, takes the place of the condition.
+  std::vector<Tensor> arguments = borrow(activation, std::span(step.inputs).subspan(1));
+  std::vector<Tensor> results(step.results.size());
+  const auto result_slot = [&](size_t position) -> const Slot& {
+    return activation.program->slots[step.results[position]];
+  };
+
+  int64_t trip = 0;
+  for (; trip < limit && goes_on; ++trip) {
+    arguments[0] = upload(Tensor::scalar(Literal::from_integer(ElementType::int64, trip)));
+    std::vector<Tensor> given = call(state.nested[0], arguments);
+    goes_on = read<uint8_t>(given[0].data.get()) != 0;
+    std::move(given.begin() + 1, given.begin() + 1 + step.carried, arguments.begin() + 1);
+    for (size_t position = step.carried; position < results.size(); ++position) {
+      push(results[position], given[position + 1], result_slot(position));
+    }
+  }
+
+  std::move(arguments.begin() + 1, arguments.begin() + 1 + step.carried, results.begin());
+  if (trip > 0) return results;
+  for (int position = 0; position < std::ssize(results); ++position) {
+    if (position >= step.carried) {
+      results[position] = empty_stack(result_slot(position));
+      continue;
+    }
+    // The initial value may lie in workspace that is reused after this step.
+    Tensor& result = results[position];
+    Memory copy = recycler_->allocate(result.bytes());
+    queue_->copy(copy.get(), result.data.get(), result.bytes());
+    result.data = std::move(copy);
+  }
+  return results;
+}
+
+Tensor Frame::empty_stack(const Slot& slot) {
+  std::vector<int64_t> shape = {0};
+  for (const Expr& dimension : std::span(slot.shape).subspan(1)) {
+    shape.push_back(symbols_.can_evaluate(dimension)
+                        ? evaluate(dimension, symbols_.values())
+                        : std::max<int64_t>(0, dimension.interval().lower));
+  }
+  return allocate(slot.type, std::move(shape));
+}
+
+void Frame::push(Tensor& stack, const Tensor& element, const Slot& slot) {
+  if (stack.shape.empty()) {
+    stack = {element.type, element.shape, nullptr};
+    stack.shape.insert(stack.shape.begin(), 0);
+  }
+  if (!std::ranges::equal(std::span(stack.shape).subspan(1), element.shape)) {
+    fail("result '{}': the loop stacks values of shape {}, but trip {} gave {}", slot.name,
+         to_string(Shape(stack.shape.begin() + 1, stack.shape.end())), stack.shape[0],
+         to_string(Shape(element.shape.begin(), element.shape.end())));
+  }
+  // The capacity is the next power of two.
+  const int64_t count = stack.shape[0];
+  if (std::popcount(static_cast<uint64_t>(count)) <= 1) {
+    Memory larger = recycler_->allocate(std::max<int64_t>(1, 2 * count) * element.bytes());
+    queue_->copy(larger.get(), stack.data.get(), stack.bytes());
+    stack.data = std::move(larger);
+  }
+  queue_->copy(stack.data.get() + stack.bytes(), element.data.get(), element.bytes());
+  ++stack.shape[0];
+}
+
+std::vector<Tensor> Frame::borrow(const Activation& activation,
+                                  std::span<const SlotId> slots) const {
+  std::vector<Tensor> tensors;
+  for (SlotId id : slots) {
+    const Slot& slot = activation.program->slots[id];
+    tensors.push_back(
+        {slot.type, shape_of(slot, symbols_.values()), Memory(Memory(), activation.addresses[id])});
+  }
+  return tensors;
+}
+
+Tensor Frame::allocate(ElementType type, std::vector<int64_t> shape) {
+  Tensor tensor{type, std::move(shape), nullptr};
+  tensor.data = recycler_->allocate(tensor.bytes());
+  return tensor;
+}
+
+Tensor Frame::upload(const Tensor& tensor) {
+  Tensor copy = allocate(tensor.type, tensor.shape);
+  queue_->upload(copy.data.get(), tensor.data.get(), tensor.bytes());
+  return copy;
+}
+
+void Frame::wait() {
+  if (const std::optional<Fault> fault = queue_->wait()) {
+    raise_fault(*fault, *loaded_.launches[fault->launch]);
+  }
+}
+
+}  // namespace sessile::runtime

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/executor.h"
+#include "runtime/loaded_program.h"
+#include "runtime/recycler.h"
+#include "runtime/symbols.h"
+
+namespace sessile::runtime {
+
+/// The state of one run at a time: a queue, workspace, and the sizes and arguments of the previous
+/// run, which serve again if its symbols do. After an exception it must not be used.
+class Frame {
+ public:
+  Frame(const LoadedProgram& loaded, Device& device);
+  ~Frame();
+
+  /// Adds the time of each launch to `seconds`, if that is given.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
+                          std::vector<double>* seconds);
+  /// As the previous run left them.
+  const Symbols& symbols() const { return symbols_; }
+
+ private:
+  struct Activation;
+  struct SegmentState;
+
+  /// The arguments must have been matched. They and the results lie on the device.
+  std::vector<Tensor> execute(Activation& activation, std::span<const Tensor> arguments);
+  std::vector<Tensor> call(Activation& activation, std::span<const Tensor> arguments);
+  void resize(Activation& activation, const Segment& segment, SegmentState& state);
+  void launch(const Activation& activation, const Segment& segment, Sequence& sequence);
+  void time_calls(const Sequence& sequence);
+
+  void read_extent(const Activation& activation, const ReadExtent& extent);
+  std::vector<Tensor> branch(const Activation& activation, const Branch& step, SegmentState& state);
+  std::vector<Tensor> repeat(const Activation& activation, const Repeat& step, SegmentState& state);
+  Tensor empty_stack(const Slot& slot);
+  void push(Tensor& stack, const Tensor& element, const Slot& slot);
+
+  /// The tensors in the slots, which do not own their elements.
+  std::vector<Tensor> borrow(const Activation& activation, std::span<const SlotId> slots) const;
+  Tensor allocate(ElementType type, std::vector<int64_t> shape);
+  Tensor upload(const Tensor& tensor);
+  template <typename Scalar>
+  Scalar read(const std::byte* address);
+  void wait();
+
+  const LoadedProgram& loaded_;
+  Device& device_;
+  std::unique_ptr<Queue> queue_;
+  std::shared_ptr<Recycler> recycler_;
+  Symbols symbols_;
+  std::unique_ptr<Activation> root_;
+  std::vector<double>* seconds_ = nullptr;
+};
+
+}  // namespace sessile::runtime

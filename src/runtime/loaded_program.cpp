@@ -1,0 +1,70 @@
+#include "runtime/loaded_program.h"
+
+#include <algorithm>
+
+namespace sessile::runtime {
+namespace {
+
+void count_symbols(const Program& program, int& count) {
+  const auto note = [&](const Expr& expression) {
+    visit_atoms(expression, [&](const Atom& atom) {
+      if (atom->kind == AtomKind::symbol) count = std::max(count, atom->number + 1);
+    });
+  };
+  for (const Slot& slot : program.slots) std::ranges::for_each(slot.shape, note);
+  for (const Requirement& requirement : program.requirements) note(requirement.condition);
+  for (const Step& step : program.steps) {
+    if (const auto* extent = std::get_if<ReadExtent>(&step)) note(extent->symbol);
+  }
+}
+
+Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgram& loaded) {
+  Routine routine{&program, load_weights(program, device, queue), {}};
+  count_symbols(program, loaded.symbol_count);
+  loaded.port_count += program.inputs.size() + program.outputs.size();
+
+  const auto start_segment = [&] {
+    routine.segments.emplace_back().first_launch = static_cast<int>(loaded.launches.size());
+  };
+  start_segment();
+  std::vector<size_t> segment_of_step;
+  std::vector<size_t> first_segment(program.slots.size(), program.steps.size());
+  for (const Step& step : program.steps) {
+    segment_of_step.push_back(routine.segments.size() - 1);
+    for (SlotId slot : slots_of(step)) {
+      first_segment[slot] = std::min(first_segment[slot], segment_of_step.back());
+    }
+    Segment& segment = routine.segments.back();
+    if (const auto* launch = std::get_if<Launch>(&step)) {
+      segment.launches.push_back(launch);
+      loaded.launches.push_back(launch);
+      continue;
+    }
+    segment.last = &step;
+    for (Program* nested : nested_programs(step)) {
+      segment.nested.push_back(load_routine(*nested, device, queue, loaded));
+    }
+    start_segment();
+  }
+
+  for (const Arena& arena : program.arenas) {
+    routine.segments[segment_of_step[arena.step]].arenas.push_back(&arena);
+  }
+  for (int position = 0; position < std::ssize(program.outputs); ++position) {
+    // No step mentions an output that is always empty.
+    const size_t segment =
+        std::min(first_segment[program.outputs[position]], routine.segments.size() - 1);
+    routine.segments[segment].outputs.push_back(position);
+  }
+  return routine;
+}
+
+}  // namespace
+
+LoadedProgram load(Program& program, Device& device) {
+  LoadedProgram loaded;
+  loaded.root = load_routine(program, device, *device.make_queue(), loaded);
+  return loaded;
+}
+
+}  // namespace sessile::runtime

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/weights.h"
+
+namespace sessile::runtime {
+
+struct Routine;
+
+/// Consecutive launches, and the step after them that needs the host.
+struct Segment {
+  std::vector<const Launch*> launches;
+  int first_launch = 0;         ///< In `LoadedProgram::launches`.
+  const Step* last = nullptr;   ///< Null in a routine's final segment alone.
+  std::vector<Routine> nested;  ///< As `nested_programs` of `last`.
+  /// What is allocated when the segment starts.
+  std::vector<const Arena*> arenas;
+  std::vector<int> outputs;  ///< Positions in `Program::outputs`.
+};
+
+/// One program, outermost or nested, with its weights on the device.
+struct Routine {
+  const Program* program = nullptr;
+  Weights weights;
+  std::vector<Segment> segments;
+};
+
+/// What all runs of a program share. It refers to the program, and never changes.
+struct LoadedProgram {
+  Routine root;
+  std::vector<const Launch*> launches;  ///< As `visit_launches` counts them.
+  int symbol_count = 0;
+  size_t port_count = 0;  ///< The inputs and outputs of all routines.
+};
+
+LoadedProgram load(Program& program, Device& device);
+
+}  // namespace sessile::runtime

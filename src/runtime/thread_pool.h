@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+namespace sessile::runtime {
+
+inline constexpr int kLargestThreadCount = 1024;
+
+/// Runs numbered tasks on the calling thread and on workers. Each thread goes through its own
+/// consecutive range in order, then steals from the ends of the others', so that a sleeping or
+/// descheduled worker holds nothing up. Workers start when first needed, in a forked child too.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  /// The process's pool of this size. Models share it, so that their workers do not compete.
+  static std::shared_ptr<ThreadPool> shared(int threads);
+
+  int threads() const { return threads_; }
+
+  /// Calls `body(begin, end, thread)`, which must not throw, on ranges that cover [0, tasks) once.
+  /// The caller is thread zero. It works alone while another caller has the workers.
+  template <typename Body>
+  void run(int64_t tasks, const Body& body) {
+    run(tasks, &body, [](const void* context, int64_t begin, int64_t end, int thread) {
+      (*static_cast<const Body*>(context))(begin, end, thread);
+    });
+  }
+
+ private:
+  using Function = void (*)(const void* context, int64_t begin, int64_t end, int thread);
+  class Crew;
+
+  void run(int64_t tasks, const void* context, Function function);
+  Crew& crew();
+
+  int threads_;
+  std::atomic<Crew*> crew_ = nullptr;
+};
+
+}  // namespace sessile::runtime

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/device.h"
+#include "runtime/program.h"
+
+namespace sessile::runtime {
+
+/// The constant and prepared slots that the steps of one program read, on the device.
+struct Weights {
+  Memory memory;
+  std::vector<std::byte*> addresses;  ///< By slot, and null for all others.
+};
+
+/// Runs the preparation, and takes the constants out of the program, but not out of those nested in
+/// it. Each is let go after its last use, so that a weight is never long in memory twice.
+Weights load_weights(Program& program, Device& device, Queue& queue);
+
+}  // namespace sessile::runtime
