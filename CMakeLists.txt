@@ -35,4 +35,8 @@ if(SESSILE_TESTS)
   # GoogleTest's macros take twice as long to compile at higher levels.
   target_compile_options(sessile_tests PRIVATE -O1)
   target_link_libraries(sessile_tests PRIVATE sessile_compiler GTest::gmock GTest::gtest_main)
+
+  add_executable(sessile_runtime_alone tests/link/runtime_alone.cpp)
+  target_link_libraries(sessile_runtime_alone PRIVATE
+    "$<LINK_LIBRARY:WHOLE_ARCHIVE,sessile_runtime>")
 endif()

@@ -10,6 +10,7 @@
 #include "driver/model.h"
 #include "frontend/onnx/importer.h"
 #include "graph/interpreter.h"
+#include "runtime/cores.h"
 
 namespace sessile::python {
 namespace {
@@ -152,7 +153,7 @@ void define(nb::module_& module) {
       .def("outputs", graph_outputs);
   module.def("import_file", import_file, "path"_a, "shapes"_a);
   module.def("import_bytes", import_bytes, "model"_a, "shapes"_a);
-  module.def("supported_operators", [] { return onnx::supported_operators(); });
+  module.def("supported_operators", onnx::supported_operators);
   module.def("interpret", interpret, "graph"_a, "arrays"_a);
 
   nb::class_<driver::Model>(module, "Model")
@@ -161,8 +162,9 @@ void define(nb::module_& module) {
       .def("run", run)
       .def("report", [](const driver::Model& model) { return to_text(model.report()); });
 
-  module.def("known_cpu_variants", [] { return known_cpu_targets(); });
-  module.def("runnable_cpu_variants", [] { return runnable_cpu_targets(); });
+  module.def("known_cpu_variants", known_cpu_targets);
+  module.def("runnable_cpu_variants", runnable_cpu_targets);
+  module.def("default_threads", runtime::available_cores);
   module.def("describe_cpu", describe_cpu, "variant"_a);
 }
 
