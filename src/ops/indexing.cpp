@@ -254,7 +254,7 @@ Value true_positions(const Value& flags) {
                                         : builder.extent(total.node(), {0, Expr::kLargestSymbol});
   // Each true position goes to its rank among them, from one on. The others go to slot zero.
   const Value slots = scan(Operation::add, ones, 0) * ones;
-  const Value positions = index_tensor(builder, flags.shape(), Expr::variable(0, flags.size(0)));
+  const Value positions = positions_along(builder, flags.size(0));
   const Value base = broadcast_to(index_scalar(builder, 0), {count + 1});
   return slice(scatter_elements(base, slots, positions, 0, std::nullopt), 0, 1, count);
 }

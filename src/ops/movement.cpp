@@ -184,6 +184,12 @@ Value along_axis(const Value& list, int axis, int rank) {
   return reshape(list, shape);
 }
 
+Value positions_along(Builder& builder, const Expr& count, int axis, int rank) {
+  Shape shape(rank - axis, 1);
+  shape[0] = count;
+  return index_tensor(builder, shape, Expr::variable(0, count));
+}
+
 Value as_scalar(const Value& input) {
   const Expr count = element_count(input.shape());
   if (count.constant() && count != 1) fail("expected one element, found {}", describe(input));

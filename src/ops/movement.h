@@ -24,6 +24,8 @@ Coordinates broadcast_coordinates(Builder& builder, const Shape& from, const Sha
 Value broadcast_to(const Value& input, const Shape& shape);
 /// A list with one element for each position of `axis`, made to broadcast at that rank.
 Value along_axis(const Value& list, int axis, int rank);
+/// The numbers below `count`, in the same way.
+Value positions_along(Builder& builder, const Expr& count, int axis = 0, int rank = 1);
 /// The only element, with rank zero.
 Value as_scalar(const Value& input);
 

@@ -12,10 +12,8 @@
 namespace sessile::ops {
 namespace {
 
-Value positions_along(const Value& input, int axis) {
-  Shape shape(input.rank() - axis, 1);
-  shape[0] = input.size(axis);
-  return index_tensor(input.builder(), shape, Expr::variable(0, shape[0]));
+Value coordinates_of(const Value& input, int axis) {
+  return positions_along(input.builder(), input.size(axis), axis, input.rank());
 }
 
 }  // namespace
@@ -72,7 +70,7 @@ Value position_of_extreme(Operation extreme, const Value& input, int axis, bool 
   if (is_float(input.element())) is_extreme = is_extreme | ~equal(input, input);
   const Value others = index_scalar(input.builder(), last ? 0 : input.size(axis));
   return reduce(last ? Operation::maximum : Operation::minimum,
-                select(is_extreme, positions_along(input, axis), others), {axis}, keep);
+                select(is_extreme, coordinates_of(input, axis), others), {axis}, keep);
 }
 
 Value scan(Operation operation, const Value& input, int axis) {
@@ -99,10 +97,10 @@ Value top_positions(const Value& input, int axis, const Expr& count, bool larges
     is_better = is_better | (equal(low, low) & ~equal(high, high));
     is_tie = is_tie | ~(equal(low, low) | equal(high, high));
   }
-  const Value is_earlier = less(positions_along(other, last + 1), positions_along(own, last));
+  const Value is_earlier = less(coordinates_of(other, last + 1), coordinates_of(own, last));
   const Value places =
       sum(cast(is_better | (is_tie & is_earlier), ElementType::int64), {last + 1}, false);
-  const Value positions = broadcast_to(positions_along(row, last), row.shape());
+  const Value positions = broadcast_to(coordinates_of(row, last), row.shape());
   const Value order = scatter_elements(positions, places, positions, last, std::nullopt);
   return move_axis(slice(order, last, 0, count), -1, axis);
 }

@@ -133,8 +133,12 @@ std::vector<int64_t> Call::integers(std::string_view name,
   return attribute(name, Attribute::Kind::integers).integers;
 }
 
-std::vector<float> Call::reals(std::string_view name) {
-  return attribute(name, Attribute::Kind::reals).reals;
+Tensor Call::float_list(std::string_view name) {
+  const std::vector<float>& values = attribute(name, Attribute::Kind::reals).reals;
+  Tensor list = Tensor::zeros(ElementType::float32, {std::ssize(values)});
+  int64_t position = 0;
+  for (const float value : values) list.set(position++, Literal::from_double(list.type, value));
+  return list;
 }
 
 std::vector<std::string_view> Call::texts(std::string_view name) {

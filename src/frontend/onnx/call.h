@@ -69,7 +69,7 @@ class Call {
   std::string_view text(std::string_view name, std::optional<std::string_view> otherwise = {});
   std::vector<int64_t> integers(std::string_view name,
                                 std::optional<std::vector<int64_t>> otherwise = {});
-  std::vector<float> reals(std::string_view name);
+  Tensor float_list(std::string_view name);
   std::vector<std::string_view> texts(std::string_view name);
   Tensor tensor(std::string_view name);
   const GraphMessage& graph(std::string_view name);

@@ -5,8 +5,10 @@ namespace sessile::onnx {
 const Registry& Registry::standard() {
   static const Registry kStandard = [] {
     Registry registry;
-    for (const auto add_family : {add_elementwise, add_generators, add_indexing, add_movement,
-                                  add_normalization, add_products, add_reductions, add_windows}) {
+    for (const auto add_family :
+         {add_attention, add_control_flow, add_elementwise, add_generators, add_indexing,
+          add_movement, add_normalization, add_products, add_quantization, add_recurrent,
+          add_reductions, add_resampling, add_sequences, add_windows}) {
       add_family(registry);
     }
     return registry;

@@ -23,14 +23,7 @@ Value constant(Call& call) {
     const std::vector<int64_t> values = call.integers("value_ints");
     return index_list(builder, {values.begin(), values.end()});
   }
-  if (call.has("value_floats")) {
-    const std::vector<float> values = call.reals("value_floats");
-    Tensor tensor = Tensor::zeros(ElementType::float32, {std::ssize(values)});
-    int64_t position = 0;
-    for (const float value : values)
-      tensor.set(position++, Literal::from_double(tensor.type, value));
-    return {builder, std::move(tensor)};
-  }
+  if (call.has("value_floats")) return {builder, call.float_list("value_floats")};
   if (!call.has("value")) call.refuse_unread();
   return {builder, call.tensor("value")};
 }
@@ -50,10 +43,6 @@ Value shape(Call& call) {
                                          bound(call.integer("end", rank))));
 }
 
-Value positions(Builder& builder, const Expr& count) {
-  return index_tensor(builder, {count}, Expr::variable(0, count));
-}
-
 Value range(Call& call) {
   call.ignore({"stash_type"});
   Builder& builder = call.builder();
@@ -71,7 +60,7 @@ Value range(Call& call) {
       const Expr formula = start.content(0) + Expr::variable(0, count) * step;
       return cast(index_tensor(builder, {count}, formula), start.element());
     }
-    return start + cast(positions(builder, count), start.element()) * delta;
+    return start + cast(positions_along(builder, count), start.element()) * delta;
   }
   // The count is rounded in the operands' own precision, as the specification's function does.
   const auto real = [](const Value& value) {
@@ -79,7 +68,8 @@ Value range(Call& call) {
   };
   const Value steps = map(Operation::ceiling, {(real(limit) - real(start)) / real(delta)});
   const Expr count = maximum(expressions_of(cast(steps, ElementType::int64))[0], 0);
-  const Value offsets = cast(positions(builder, count), widen(delta).element()) * widen(delta);
+  const Value offsets =
+      cast(positions_along(builder, count), widen(delta).element()) * widen(delta);
   return cast(widen(start) + offsets, start.element());
 }
 
@@ -114,9 +104,8 @@ Value one_hot(Call& call) {
   const int axis = call.axis(indices.rank() + 1, -1);
   const Value wrapped =
       select(less(indices, 0.0), indices + index_scalar(call.builder(), depth), indices);
-  const Value is_hot =
-      equal(unsqueeze(wrapped, {axis}),
-            along_axis(positions(call.builder(), depth), axis, indices.rank() + 1));
+  const Value is_hot = equal(unsqueeze(wrapped, {axis}),
+                             positions_along(call.builder(), depth, axis, indices.rank() + 1));
   return select(is_hot, take(values, 0, 1), take(values, 0, 0));
 }
 
@@ -124,7 +113,7 @@ Value one_hot(Call& call) {
 Value cosine_window(Call& call, double a, double b, double c) {
   const Expr size = sizes_of(as_scalar(call.input(0)))[0];
   const Value period = index_scalar(call.builder(), call.flag("periodic", true) ? size : size - 1);
-  const Value angle = cast(positions(call.builder(), size), ElementType::float64) *
+  const Value angle = cast(positions_along(call.builder(), size), ElementType::float64) *
                       (2 * std::numbers::pi) / cast(period, ElementType::float64);
   return cast(a - map(Operation::cosine, {angle}) * b + map(Operation::cosine, {angle * 2.0}) * c,
               call.type("output_datatype", ElementType::float32));
@@ -138,7 +127,9 @@ void add_generators(Registry& registry) {
   registry.add("ConstantOfShape", constant_of_shape);
   registry.add("EyeLike", eye_like);
   registry.add("HammingWindow", [](Call& call) {
-    return cosine_window(call, call.real("alpha", 25.0F / 46), call.real("beta", 21.0F / 46), 0);
+    const bool is_old = call.opset() < 29;
+    return cosine_window(call, call.real("alpha", is_old ? 25.0F / 46 : 0.54F),
+                         call.real("beta", is_old ? 21.0F / 46 : 0.46F), 0);
   });
   registry.add("HannWindow", [](Call& call) { return cosine_window(call, 0.5, 0.5, 0); });
   registry.add("OneHot", one_hot);

@@ -55,10 +55,6 @@ Value non_zero(Call& call) {
   return concatenate(rows, 0);
 }
 
-Value positions_along(Builder& builder, const Expr& count, int axis, int rank) {
-  return along_axis(index_tensor(builder, {count}, Expr::variable(0, count)), axis, rank);
-}
-
 Value reverse_sequence(Call& call) {
   const Value input = call.input(0);
   const std::vector<int> axes =

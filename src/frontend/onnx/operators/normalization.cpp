@@ -39,9 +39,8 @@ Value hardmax(Call& call) {
   const Expr count = element_count(part(input.shape(), axis, axes.back() + 1));
   const Value merged = reshape(input, join(join(part(input.shape(), 0, axis), {count}),
                                            part(input.shape(), axes.back() + 1)));
-  const Value positions = index_tensor(call.builder(), {count}, Expr::variable(0, count));
   const Value is_first = equal(position_of_extreme(Operation::maximum, merged, axis, false, true),
-                               along_axis(positions, axis, merged.rank()));
+                               positions_along(call.builder(), count, axis, merged.rank()));
   return reshape(cast(is_first, input.element()), input.shape());
 }
 

@@ -1,0 +1,184 @@
+#include <cmath>
+#include <limits>
+
+#include "frontend/onnx/registry.h"
+#include "ops/contraction.h"
+#include "ops/elementwise.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/reduction.h"
+
+namespace sessile::onnx {
+namespace {
+
+using namespace ops;
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+/// The input as [batch, heads, length, size]. One of rank 3 is [batch, length, heads * size].
+Value split_heads(Call& call, int position, std::string_view heads_name) {
+  const Value input = call.input(position);
+  expect_float(input);
+  if (input.rank() == 4) {
+    call.ignore({heads_name});
+    return input;
+  }
+  if (input.rank() != 3) fail("expected a tensor of rank 3 or 4, found {}", describe(input));
+  const int64_t heads = call.integer(heads_name);
+  if (heads < 1) fail("expected a positive {}, found {}", heads_name, heads);
+  return move_axis(reshape(input, {input.size(0), input.size(1), heads, input.size(2) / heads}), 2,
+                   1);
+}
+
+/// The reverse, if input 0 has rank 3.
+Value merge_heads(Call& call, const Value& result) {
+  if (call.input(0).rank() == 4) return result;
+  return reshape(move_axis(result, 1, 2),
+                 {result.size(0), result.size(2), result.size(1) * result.size(3)});
+}
+
+/// Repeats each head of keys or values for its group of query heads.
+Value share_heads(const Value& input, const Expr& heads) {
+  if (input.size(1) == heads) return input;
+  const Expr group = maximum(heads / maximum(input.size(1), 1), 1);
+  input.builder().unify(heads, group * input.size(1),
+                        "the query heads and a multiple of the key heads");
+  Shape shape = input.shape();
+  shape[1] = heads;
+  Coordinates coordinates = axis_variables(shape);
+  coordinates[1] = coordinates[1] / group;
+  return view(input, shape, std::move(coordinates));
+}
+
+Value scale_scores(Call& call, const Value& scores, const Expr& head_size) {
+  if (call.has("scale")) return scores * call.real("scale");
+  return scores *
+         (1.0 / square_root(cast(index_scalar(call.builder(), head_size), scores.element())));
+}
+
+/// The scores with the mask, causality, the window and the valid lengths applied.
+Value mask_scores(Call& call, Value scores) {
+  Builder& builder = call.builder();
+  const Shape shape = scores.shape();
+  const auto hide_unless = [&](const Value& is_visible) {
+    scores = select(broadcast_to(is_visible, shape), scores, kHidden);
+  };
+  if (Value mask = call.optional_input(3)) {
+    const bool is_boolean = mask.element() == ElementType::boolean;
+    if (mask.rank() > 0 && call.opset() >= 24) {
+      Shape missing(mask.rank());
+      missing.back() = shape[3] - mask.size(-1);
+      builder.require(missing.back(), "the mask is longer than the keys");
+      mask = pad(mask, Shape(mask.rank()), missing, PadMode::constant,
+                 scalar_like(mask, is_boolean ? 0 : kHidden));
+    }
+    if (is_boolean) {
+      hide_unless(mask);
+    } else {
+      scores = scores + broadcast_to(cast(mask, scores.element()), shape);
+    }
+  }
+  const Value keys = positions_along(builder, shape[3]);
+  Value queries = positions_along(builder, shape[2], 0, 2);
+  if (const Value past = call.optional_input(4)) {
+    queries = queries + index_scalar(builder, past.size(2));
+  } else if (const Value valid = call.optional_input(6)) {
+    const Value lengths = along_axis(valid, 0, 4);
+    queries = queries + (lengths - index_scalar(builder, shape[2]));
+    hide_unless(less(keys, lengths));
+  }
+  const int64_t behind = call.integer("left_window_size", -1);
+  int64_t ahead = call.integer("right_window_size", -1);
+  if (call.flag("is_causal")) ahead = 0;
+  const auto limit_distance = [&](const Value& from, const Value& to, int64_t largest) {
+    if (largest < 0) return;
+    hide_unless(map(Operation::less_or_equal,
+                    {to, from + index_scalar(builder, std::min(largest, kLargestTensorElements))}));
+  };
+  limit_distance(queries, keys, ahead);
+  limit_distance(keys, queries, behind);
+  return scores;
+}
+
+/// A softmax that gives zeros for a row with nothing visible.
+Value guarded_softmax(const Value& scores) {
+  const double lowest = scores.element() == ElementType::float64
+                            ? std::numeric_limits<double>::lowest()
+                            : std::numeric_limits<float>::lowest();
+  const Value weights =
+      exponential(scores - maximum(reduce(Operation::maximum, scores, {3}, true), lowest));
+  // In any other row, the largest score alone gives one.
+  return weights * (1.0 / maximum(sum(weights, {3}, true), 1.0));
+}
+
+Operands attention(Call& call) {
+  const Value queries = split_heads(call, 0, "q_num_heads");
+  Value keys = split_heads(call, 1, "kv_num_heads");
+  Value values = split_heads(call, 2, "kv_num_heads");
+  if (call.optional_input(4)) {
+    keys = concatenate({call.input(4), keys}, normalize_axis(2, call.input(4).rank()));
+    values = concatenate({call.input(5), values}, normalize_axis(2, call.input(5).rank()));
+  }
+  const Expr& heads = queries.size(1);
+  const Value product = matrix_product(queries, move_axis(share_heads(keys, heads), 3, 2));
+  std::vector<Value> stages = {scale_scores(call, product, queries.size(3))};
+  const double cap = call.real("softcap", 0);
+  stages.push_back(cap > 0 ? hyperbolic_tangent(stages.back() / cap) * cap : stages.back());
+  stages.push_back(mask_scores(call, stages.back()));
+  Value scores = stages.back();
+  // Less precision than float32 is never used.
+  if (call.type("softmax_precision", ElementType::float32) == ElementType::float64) {
+    scores = cast(scores, ElementType::float64);
+  }
+  const bool may_hide_rows =
+      call.optional_input(3) || call.optional_input(6) || call.integer("left_window_size", -1) >= 0;
+  stages.push_back(may_hide_rows ? guarded_softmax(scores) : softmax(scores, {3}));
+
+  const Value wide_values = share_heads(widen(values), heads);
+  const Value result = matrix_product(cast(stages.back(), wide_values.element()), wide_values);
+  const int64_t stage = call.integer("qk_matmul_output_mode", 0);
+  if (stage < 0 || stage >= std::ssize(stages))
+    fail("qk_matmul_output_mode {} is not supported", stage);
+  return {merge_heads(call, cast(result, queries.element())), keys, values,
+          cast(stages[stage], queries.element())};
+}
+
+Value rotary_embedding(Call& call) {
+  const Value input = widen(split_heads(call, 0, "num_heads"));
+  const int64_t stated = call.integer("rotary_embedding_dim", 0);
+  const Expr rotated = stated > 0 ? stated : input.size(3);
+  const Expr half = rotated / 2;
+  call.builder().require(minimum(input.size(3) - rotated, -(rotated % 2)),
+                         fmt::format("cannot rotate {} of a head's {} elements", to_string(rotated),
+                                     to_string(input.size(3))));
+  const auto table = [&](int position) {
+    Value rows = widen(call.input(position));
+    if (const Value ids = call.optional_input(3))
+      rows = gather(rows, ids, normalize_axis(0, rows.rank()));
+    if (rows.rank() != 3) fail("expected angles of rank 3, found {}", describe(rows));
+    return broadcast_to(unsqueeze(rows, {1}), join(part(input.shape(), 0, 3), {half}));
+  };
+  const Value cosine = table(1);
+  const Value sine = table(2);
+  const bool is_interleaved = call.flag("interleaved");
+  const int64_t step = is_interleaved ? 2 : 1;
+  const Value first = slice(input, 3, 0, half, step);
+  const Value second = slice(input, 3, is_interleaved ? 1 : half, half, step);
+  const Value real = first * cosine - second * sine;
+  const Value imaginary = first * sine + second * cosine;
+  const Value turned =
+      is_interleaved ? reshape(concatenate({unsqueeze(real, {4}), unsqueeze(imaginary, {4})}, 4),
+                               join(part(input.shape(), 0, 3), {2 * half}))
+                     : concatenate({real, imaginary}, 3);
+  const Value whole = concatenate({turned, slice(input, 3, rotated, input.size(3) - rotated)}, 3);
+  return merge_heads(call, cast(whole, call.input(0).element()));
+}
+
+}  // namespace
+
+void add_attention(Registry& registry) {
+  registry.add_general("Attention", attention);
+  registry.add("RotaryEmbedding", rotary_embedding);
+}
+
+}  // namespace sessile::onnx

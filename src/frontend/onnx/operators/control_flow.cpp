@@ -1,0 +1,203 @@
+#include "ops/control_flow.h"
+
+#include <algorithm>
+
+#include "frontend/onnx/registry.h"
+#include "frontend/onnx/scope.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+
+namespace sessile::onnx {
+namespace {
+
+using namespace ops;
+
+Value boolean(Builder& builder, bool value) {
+  return scalar(builder, Literal::from_integer(ElementType::boolean, value ? 1 : 0));
+}
+
+std::vector<Value> tensors_of(const Operands& operands) {
+  std::vector<Value> values;
+  for (const Operand& operand : operands) {
+    if (!operand.tensor) fail("a sequence whose length only a run knows is not supported");
+    values.push_back(operand.tensor);
+  }
+  return values;
+}
+
+Operands operands_of(const std::vector<Value>& values) { return {values.begin(), values.end()}; }
+
+Operands translate_with(Scope& scope, const GraphMessage& graph, const Operands& inputs) {
+  if (graph.inputs.size() != inputs.size()) {
+    fail("expected a graph with {} inputs, found one with {}", inputs.size(), graph.inputs.size());
+  }
+  for (size_t position = 0; position < inputs.size(); ++position) {
+    scope.define(graph.inputs[position].name, inputs[position]);
+  }
+  return scope.translate(graph);
+}
+
+/// Translates a graph as part of the node's own.
+Operands inline_graph(Call& call, const GraphMessage& graph, const Operands& inputs) {
+  Scope scope(call.scope(), call.builder());
+  return translate_with(scope, graph, inputs);
+}
+
+/// The tensors that the node's graphs read from outside, sequences laid end to end.
+std::vector<Value> captured_values(Call& call) {
+  std::vector<Value> values;
+  for (const std::string_view name : call.node().captures) {
+    const Operand operand = call.scope().find(name);
+    if (operand.tensor) values.push_back(operand.tensor);
+    if (operand.sequence)
+      values.insert(values.end(), operand.sequence->begin(), operand.sequence->end());
+  }
+  return values;
+}
+
+/// Translates a graph with its own builder, whose last `arguments` stand for the captured values.
+std::vector<Value> nest_graph(Call& call, Builder& builder, const GraphMessage& graph,
+                              const Operands& inputs, const std::vector<Value>& arguments) {
+  Scope captures(call.scope(), builder);
+  auto next = arguments.end() - std::ssize(captured_values(call));
+  for (const std::string_view name : call.node().captures) {
+    const Operand outer = call.scope().find(name);
+    if (outer.tensor) captures.define(name, *next++);
+    if (outer.sequence) {
+      captures.define(name, Operand::of_sequence({next, next + std::ssize(*outer.sequence)}));
+      next += std::ssize(*outer.sequence);
+    }
+  }
+  return tensors_of(translate_with(captures, graph, inputs));
+}
+
+Operands if_operator(Call& call) {
+  const GraphMessage& then_graph = call.graph("then_branch");
+  const GraphMessage& else_graph = call.graph("else_branch");
+  if (const auto decided = decide(call.input(0))) {
+    return inline_graph(call, *decided ? then_graph : else_graph, {});
+  }
+  const auto body_of = [&](const GraphMessage& graph) {
+    return [&](Builder& builder, const std::vector<Value>& arguments) {
+      return nest_graph(call, builder, graph, {}, arguments);
+    };
+  };
+  return operands_of(
+      branch(call.input(0), captured_values(call), body_of(then_graph), body_of(else_graph)));
+}
+
+/// The trip number and the condition, with the ranks that the body declares for them.
+Operands loop_inputs(const GraphMessage& body, const Value& trip) {
+  Operands inputs = {trip, boolean(trip.builder(), true)};
+  for (size_t position = 0; position < std::min(inputs.size(), body.inputs.size()); ++position) {
+    const auto& shape = body.inputs[position].shape;
+    if (shape) inputs[position] = reshape(inputs[position].tensor, Shape(shape->size(), 1));
+  }
+  return inputs;
+}
+
+/// A sequence has no place in the graph, so a loop that carries one must be spelled out.
+Operands unroll(Call& call, const GraphMessage& body, Operands carried) {
+  const int64_t trips = call.constant_integer(0, "the trip count of a loop over sequences");
+  Value condition = call.optional_input(1);
+  std::vector<std::vector<Value>> stacks(body.outputs.size() - 1 - carried.size());
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    const std::optional<bool> goes_on = condition ? decide(condition) : true;
+    if (!goes_on) fail("a sequence whose length only a run knows is not supported");
+    if (!*goes_on) break;
+    Operands inputs = loop_inputs(body, index_scalar(call.builder(), trip));
+    inputs.insert(inputs.end(), carried.begin(), carried.end());
+    const Operands outputs = inline_graph(call, body, inputs);
+    auto next = outputs.begin();
+    condition = tensors_of({*next++})[0];
+    for (Operand& operand : carried) operand = *next++;
+    for (std::vector<Value>& stack : stacks)
+      stack.push_back(unsqueeze(tensors_of({*next++})[0], {0}));
+  }
+  for (const std::vector<Value>& stack : stacks) {
+    carried.emplace_back(stack.empty() ? Value() : concatenate(stack, 0));
+  }
+  return carried;
+}
+
+Operands loop(Call& call) {
+  const GraphMessage& body = call.graph("body");
+  Operands carried;
+  for (int position = 2; position < call.input_count(); ++position) {
+    carried.push_back(call.operand(position));
+  }
+  if (body.outputs.size() <= carried.size()) {
+    fail("expected at least {} outputs of the body, found {}", carried.size() + 1,
+         body.outputs.size());
+  }
+  if (std::ranges::any_of(carried, [](const Operand& each) { return each.sequence != nullptr; })) {
+    return unroll(call, body, carried);
+  }
+  const auto trip = [&](Builder& builder, const std::vector<Value>& arguments) {
+    Operands inputs = loop_inputs(body, arguments[0]);
+    inputs.insert(inputs.end(), arguments.begin() + 1, arguments.begin() + 1 + std::ssize(carried));
+    return nest_graph(call, builder, body, inputs, arguments);
+  };
+  return operands_of(repeat(call.optional_input(0), call.optional_input(1), tensors_of(carried),
+                            captured_values(call), trip));
+}
+
+/// An attribute with a number for each scanned input or output.
+std::vector<int64_t> scan_settings(Call& call, std::string_view name, size_t count) {
+  std::vector<int64_t> values = call.integers(name, std::vector<int64_t>(count));
+  if (values.size() != count) fail("expected {} {}, found {}", count, name, values.size());
+  return values;
+}
+
+Operands scan_operator(Call& call) {
+  if (call.opset() < 9) fail("the batched form of opset 8 is not supported");
+  const GraphMessage& body = call.graph("body");
+  std::vector<Value> states = call.all_inputs();
+  const int64_t scanned = call.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > call.input_count()) {
+    fail("expected num_scan_inputs in [1, {}], found {}", call.input_count(), scanned);
+  }
+  std::vector<Value> invariants(states.end() - scanned, states.end());
+  states.resize(states.size() - scanned);
+  const std::vector<int64_t> axes = scan_settings(call, "scan_input_axes", scanned);
+  const std::vector<int64_t> directions = scan_settings(call, "scan_input_directions", scanned);
+  for (int64_t position = 0; position < scanned; ++position) {
+    Value& input = invariants[position];
+    input = move_axis(input, normalize_axis(axes[position], input.rank()), 0);
+    if (directions[position] != 0) input = reverse(input, 0);
+    call.builder().unify(invariants[0].size(0), input.size(0), "the lengths of the scanned inputs");
+  }
+  const Value trips = index_scalar(call.builder(), invariants[0].size(0));
+  for (const Value& value : captured_values(call)) invariants.push_back(value);
+
+  const auto trip = [&](Builder& builder, const std::vector<Value>& arguments) {
+    Operands inputs(arguments.begin() + 1, arguments.begin() + 1 + call.input_count());
+    for (size_t position = states.size(); position < inputs.size(); ++position) {
+      inputs[position] = gather(inputs[position].tensor, arguments[0], 0);
+    }
+    std::vector<Value> outputs = nest_graph(call, builder, body, inputs, arguments);
+    outputs.insert(outputs.begin(), boolean(builder, true));
+    return outputs;
+  };
+  std::vector<Value> results = repeat(trips, {}, states, invariants, trip);
+  const size_t stacks = results.size() - states.size();
+  const std::vector<int64_t> stack_axes = scan_settings(call, "scan_output_axes", stacks);
+  const std::vector<int64_t> stack_directions =
+      scan_settings(call, "scan_output_directions", stacks);
+  for (size_t position = 0; position < stacks; ++position) {
+    Value& stack = results[states.size() + position];
+    if (stack_directions[position] != 0) stack = reverse(stack, 0);
+    stack = move_axis(stack, 0, normalize_axis(stack_axes[position], stack.rank()));
+  }
+  return operands_of(results);
+}
+
+}  // namespace
+
+void add_control_flow(Registry& registry) {
+  registry.add_general("If", if_operator);
+  registry.add_general("Loop", loop);
+  registry.add_general("Scan", scan_operator);
+}
+
+}  // namespace sessile::onnx

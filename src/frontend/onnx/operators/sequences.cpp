@@ -1,0 +1,97 @@
+// Sequences exist only while importing, so their lengths and positions must be constants.
+
+#include "frontend/onnx/registry.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+
+namespace sessile::onnx {
+namespace {
+
+using namespace ops;
+
+Operands sequence(std::vector<Value> elements) {
+  return {Operand::of_sequence(std::move(elements))};
+}
+
+/// The position in input `input`, or else `highest`, which is also its upper limit.
+int64_t position_in(Call& call, int input, int64_t length, int64_t highest) {
+  const int64_t position =
+      call.optional_input(input) ? call.constant_integer(input, "the position") : highest;
+  if (position < -length || position > highest || highest < 0) {
+    fail("position {} is out of range for a sequence of length {}", position, length);
+  }
+  return position < 0 ? position + length : position;
+}
+
+Operands split_to_sequence(Call& call) {
+  constexpr int64_t kLongest = 1 << 16;
+  const Value input = call.input(0);
+  const int axis = call.axis(input.rank(), 0);
+  const Value split = call.optional_input(1);
+  const bool keeps = call.flag("keepdims", true) || split;
+  Shape sizes;
+  if (split && split.rank() > 0) {
+    sizes = sizes_of(split);
+  } else {
+    const int64_t chunk = split ? call.constant_integer(1, "the size of the parts") : 1;
+    const auto total = input.size(axis).constant();
+    if (chunk < 1) fail("expected a positive size of the parts, found {}", chunk);
+    if (!total || *total / chunk > kLongest) {
+      fail("a sequence whose length is open or above {} is not supported", kLongest);
+    }
+    for (int64_t rest = *total; rest > 0; rest -= chunk) sizes.emplace_back(std::min(rest, chunk));
+  }
+  Expr end = 0;
+  for (const Expr& size : sizes) end = end + size;
+  call.builder().unify(input.size(axis), end, "the size of the axis and the sum of its parts");
+  std::vector<Value> parts;
+  Expr start = 0;
+  for (const Expr& size : sizes) {
+    parts.push_back(keeps ? slice(input, axis, start, size) : take(input, axis, start));
+    start = start + size;
+  }
+  return sequence(std::move(parts));
+}
+
+Value concat_from_sequence(Call& call) {
+  std::vector<Value> elements = call.sequence_input(0);
+  if (elements.empty()) fail("the sequence is empty");
+  if (call.flag("new_axis")) {
+    for (Value& element : elements) element = unsqueeze(element, {call.axis(element.rank() + 1)});
+  }
+  return concatenate(elements, call.axis(elements[0].rank()));
+}
+
+}  // namespace
+
+void add_sequences(Registry& registry) {
+  registry.add("ConcatFromSequence", concat_from_sequence);
+  registry.add("SequenceAt", [](Call& call) {
+    const std::vector<Value>& elements = call.sequence_input(0);
+    return elements[position_in(call, 1, std::ssize(elements), std::ssize(elements) - 1)];
+  });
+  registry.add_general("SequenceConstruct", [](Call& call) { return sequence(call.all_inputs()); });
+  registry.add_general("SequenceEmpty", [](Call& call) {
+    call.ignore({"dtype"});
+    return sequence({});
+  });
+  registry.add_general("SequenceErase", [](Call& call) {
+    std::vector<Value> elements = call.sequence_input(0);
+    elements.erase(elements.begin() +
+                   position_in(call, 1, std::ssize(elements), std::ssize(elements) - 1));
+    return sequence(std::move(elements));
+  });
+  registry.add_general("SequenceInsert", [](Call& call) {
+    std::vector<Value> elements = call.sequence_input(0);
+    elements.insert(
+        elements.begin() + position_in(call, 2, std::ssize(elements), std::ssize(elements)),
+        call.input(1));
+    return sequence(std::move(elements));
+  });
+  registry.add("SequenceLength", [](Call& call) {
+    return index_scalar(call.builder(), std::ssize(call.sequence_input(0)));
+  });
+  registry.add_general("SplitToSequence", split_to_sequence);
+}
+
+}  // namespace sessile::onnx

@@ -1,0 +1,84 @@
+"""The onnx package's node tests. Each one passes or is refused: none gives a wrong answer."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+from support import ROOT, assert_same
+
+import sessile
+from sessile import _native
+
+# Raise this when an operator is added.
+LEAST_PASSING = 1000
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def compile_case(case, feeds):
+    """Turn the inputs that must be constants into initializers, as exporters write them."""
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
+    while True:
+        try:
+            return sessile.compile(model, threads=1)
+        except sessile.Error as error:
+            wanted = re.search(r'\("([^"]*)"\) must be a constant', str(error))
+            if not wanted or wanted[1] not in feeds:
+                raise
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(feeds.pop(wanted[1]), wanted[1])
+            )
+
+
+def check(case):
+    inputs, expected = case.data_sets[0]
+    names = [port.name for port in case.model.graph.input]
+    feeds = dict(zip(names, map(as_array, inputs), strict=True))
+    outputs = compile_case(case, feeds).run(feeds)
+    for output, wanted in zip(outputs, map(as_array, expected), strict=True):
+        # The expected narrow floats were rounded after every step, and ours only once.
+        narrow = {"float16": 2**-9, "bfloat16": 2**-6}.get(output.dtype.name, 0)
+        assert_same([output], [wanted], max(case.rtol, narrow), max(case.atol, 1e-6))
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    passed, refused, wrong = [], {}, {}
+    for case in cases:
+        try:
+            check(case)
+            passed.append(case.name)
+        except sessile.Error as error:
+            refused[case.name] = str(error)
+        except (AssertionError, RuntimeError) as error:
+            wrong[case.name] = str(error)
+    return passed, refused, wrong
+
+
+def test_no_answer_is_wrong(outcomes):
+    assert outcomes[2] == {}
+
+
+def test_refusals_say_what_is_not_supported(outcomes):
+    assert {name: why for name, why in outcomes[1].items() if "not supported" not in why} == {}
+
+
+def test_enough_cases_pass(outcomes):
+    assert len(outcomes[0]) >= LEAST_PASSING
+
+
+def test_the_documented_operators_are_the_supported_ones():
+    rows = re.findall(r"^\| [^|]+ \| (`.*) \|$", (ROOT / "docs/operators.md").read_text(), re.M)
+    documented = [name for row in rows for name in re.findall(r"`(\w+)`", row)]
+    assert sorted(documented) == _native.supported_operators()
