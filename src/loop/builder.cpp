@@ -276,14 +276,15 @@ Block Builder::nested(const std::function<void()>& body) {
   return block;
 }
 
-void Builder::loop(Value begin, Value end, const std::function<void(Value)>& body) {
+void Builder::loop(Value begin, Value end, const std::function<void(Value)>& body, int unrolled) {
   const auto first = constant_of(begin);
   const auto last = constant_of(end);
   if (first && last && *last - *first <= 1) {
     if (*last > *first) body(begin);
     return;
   }
-  const Value loop = create(make(Opcode::loop, {}, {begin, end}), static_cast<int>(scopes_.size()));
+  const Value loop =
+      create(make(Opcode::loop, {}, {begin, end}, unrolled), static_cast<int>(scopes_.size()));
   Block block = nested([&] { body(loop); });
   function_.instructions[loop].body = std::move(block);
   scopes_.back().block.push_back(loop);

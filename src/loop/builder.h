@@ -52,7 +52,7 @@ class Builder {
   Value variable(Value initial);
   Value read(Value variable);
   void write(Value variable, Value value);
-  void loop(Value begin, Value end, const std::function<void(Value)>& body);
+  void loop(Value begin, Value end, const std::function<void(Value)>& body, int unrolled = 0);
   void branch(Value condition, const std::function<void()>& body,
               const std::function<void()>& alternative = {});
   void fault(Value index, Value extent);

@@ -54,6 +54,28 @@ OpcodeTraits traits_of(Opcode opcode) {
       return {"branch", true};
     case Opcode::fault:
       return {"fault", true};
+    case Opcode::thread:
+      return {"thread"};
+    case Opcode::shared:
+      return {"shared"};
+    case Opcode::barrier:
+      return {"barrier", true};
+    case Opcode::exchange:
+      return {"exchange"};
+    case Opcode::copy:
+      return {"copy", true};
+    case Opcode::commit_copies:
+      return {"commit_copies", true};
+    case Opcode::await_copies:
+      return {"await_copies", true};
+    case Opcode::load_matrices:
+      return {"load_matrices"};
+    case Opcode::warp_product:
+      return {"warp_product", true};
+    case Opcode::group_product:
+      return {"group_product", true};
+    case Opcode::await_products:
+      return {"await_products", true};
   }
   return {};
 }
@@ -127,6 +149,8 @@ Function without_dead_code(const Function& function) {
   Function result;
   result.buffer_count = function.buffer_count;
   result.scalar_count = function.scalar_count;
+  result.threads = function.threads;
+  result.shared_bytes = function.shared_bytes;
   result.body = copy_needed(function, function.body, needed, renamed, result);
   return result;
 }
@@ -134,6 +158,10 @@ Function without_dead_code(const Function& function) {
 std::string to_string(const Function& function) {
   std::string text = fmt::format("function of {} buffers and {} scalars\n", function.buffer_count,
                                  function.scalar_count);
+  if (function.threads > 1) {
+    text += fmt::format("  on {} threads that share {} bytes\n", function.threads,
+                        function.shared_bytes);
+  }
   print(function, function.body, 1, text);
   return text;
 }

@@ -42,9 +42,28 @@ enum class Opcode : uint8_t {
   variable,    ///< A mutable value of `type`, visible to the rest of its block.
   read,        ///< [variable]
   write,       ///< [variable, value]
-  loop,        ///< [begin, end] Runs `body` for each int64 in the range, which is its own value.
-  branch,      ///< [boolean scalar] Runs `body` or `alternative`.
-  fault,       ///< [index, extent] Reports an index out of range. The task goes on.
+  /// [begin, end] Runs `body` for each int64 in the range, which is its own value. If `number` is
+  /// not zero, a GPU unrolls it so many times.
+  loop,
+  branch,  ///< [boolean scalar] Runs `body` or `alternative`.
+  fault,   ///< [index, extent] Reports an index out of range. The task goes on.
+
+  // The rest are for GPUs, where a task is a block of threads that all run the function.
+  thread,    ///< Which of the block's threads this is, an int64.
+  shared,    ///< The address `number` bytes into the block's shared memory.
+  barrier,   ///< Waits for the block. If `number` is one, `group_product` sees what was written.
+  exchange,  ///< [value] That of the warp's thread whose position differs in the bits of `number`.
+  /// [shared pointer, global pointer, boolean] Starts to copy `number` aligned bytes, or zeros
+  /// where the boolean is false.
+  copy,
+  commit_copies,  ///< Closes a group of copies, which may be empty.
+  await_copies,   ///< Waits until at most `number` of this thread's groups are unfinished.
+  load_matrices,  ///< [shared pointer] `ldmatrix` of four, transposed if `number` is one.
+  warp_product,   ///< [variable, a, b] `mma.sync` of 16 by 8 by 16, of the element type `number`.
+  /// [variable, a, b] Starts to add the product of two swizzled tiles of depth 64, by `wgmma`.
+  /// Bits 0 and 1 of `number` say that a or b is contiguous along its side.
+  group_product,
+  await_products,  ///< [variable] Waits until at most `number` of those are unfinished.
 };
 
 struct Instruction {
@@ -67,6 +86,9 @@ struct Function {
   Block body;
   int buffer_count = 0;
   int scalar_count = 0;
+  /// Of a GPU's block.
+  int threads = 1;
+  int64_t shared_bytes = 0;
 };
 
 /// Drops what no effect depends on, and numbers the rest in order.
