@@ -8,11 +8,15 @@
 #include "backend/cpu/codegen/compiler.h"
 #include "backend/cpu/codegen/generate.h"
 #include "backend/cpu/schedule.h"
+#include "backend/gpu/cuda_printer.h"
+#include "backend/gpu/generate.h"
+#include "backend/gpu/schedule.h"
 #include "base/error.h"
 #include "driver/lowering.h"
 #include "graph/printer.h"
 #include "plan/placement.h"
 #include "runtime/cores.h"
+#include "runtime/cuda/gpu.h"
 
 namespace sessile::driver {
 namespace {
@@ -126,11 +130,72 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   return {std::move(executor), std::move(statistics)};
 }
 
+CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
+                              const gpu::Target& target, Progress& progress) {
+  if (target.architecture < gpu::kOldestArchitecture) {
+    fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
+         target.architecture);
+  }
+  progress.show("graph", [&] { return to_string(graph); });
+  plan::Options planner = gpu::planner_options(target);
+  planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
+  plan::Plan plan = plan::make_plan(graph, planner);
+  gpu::prepare(plan, target);
+  progress.finish("plan");
+  progress.show("plan", [&] { return to_string(plan); });
+  plan::verify(plan);
+
+  Lowered lowered = lower_plan(plan, [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+    return gpu::lower(kernel, owner, target);
+  });
+  CudaProgram result{std::move(lowered.program)};
+  for (const loop::Function& function : lowered.functions)
+    result.kernels.push_back(gpu::print_cuda(function));
+  progress.finish("lower");
+  progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
+  progress.show_each("cuda", lowered.functions,
+                     [](const auto& code) { return gpu::print_cuda(code).code; });
+
+  name_ports(result.program, graph);
+  plan::place(result.program);
+  progress.finish("place");
+  return result;
+}
+
+Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
+  const runtime::cuda::DriverApi& driver = runtime::cuda::installed_driver();
+  const std::vector<runtime::cuda::GpuDescription> gpus = describe_gpus(driver);
+  if (gpus.empty()) fail("cuda: the NVIDIA driver finds no GPU");
+  const gpu::Target target{gpus[0].architecture, gpus[0].processors, gpus[0].shared_bytes};
+  Statistics statistics{options.target, fmt::format("sm_{}", target.architecture),
+                        thread_count(options)};
+  Progress progress(options, statistics);
+  auto [program, kernels] = translate_to_cuda(graph, options, target, progress);
+
+  statistics.cached_kernels = gpu::generate_cubins(
+      kernels, target.architecture, DiskCache(options.cache_directory), statistics.threads);
+  statistics.compiled_kernels = static_cast<int>(kernels.size()) - statistics.cached_kernels;
+  progress.finish("generate");
+  auto device = open_gpu(driver, kernels);
+  progress.finish("link");
+  auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
+  progress.finish("load");
+  return {std::move(executor), std::move(statistics)};
+}
+
 }  // namespace
+
+CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
+                              const gpu::Target& target) {
+  Statistics statistics;
+  Progress progress(options, statistics);
+  return translate_to_cuda(graph, options, target, progress);
+}
 
 Compiled compile(const graph::Graph& graph, const Options& options) {
   if (options.target == "cpu") return compile_for_cpu(graph, options);
-  fail("target: expected 'cpu', found '{}'", options.target);
+  if (options.target == "cuda") return compile_for_cuda(graph, options);
+  fail("target: expected 'cpu' or 'cuda', found '{}'", options.target);
 }
 
 }  // namespace sessile::driver

@@ -5,7 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "backend/gpu/target.h"
 #include "driver/model.h"
+#include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
 
 namespace sessile::driver {
@@ -26,5 +28,14 @@ struct Compiled {
 };
 
 Compiled compile(const graph::Graph& graph, const Options& options);
+
+struct CudaProgram {
+  runtime::Program program;
+  std::vector<runtime::cuda::Kernel> kernels;
+};
+
+/// The stages for CUDA that need neither a GPU nor NVRTC. The kernels are source.
+CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
+                              const gpu::Target& target);
 
 }  // namespace sessile::driver

@@ -27,7 +27,7 @@ enum class Opcode : uint8_t {
   literal,     ///< `literal` in every lane.
   buffer,      ///< The address of buffer argument `number`.
   scalar,      ///< Scalar argument `number`, an int64.
-  task,        ///< Which of the launch's tasks this is, an int64.
+  task,        ///< Which of the launch's tasks this is, an int64. A GPU's has `number` bits.
   scratch,     ///< [bytes] An address in the task's private memory, which is 64-byte aligned.
   lane_index,  ///< 0, 1, 2 and so on.
   broadcast,   ///< [scalar]

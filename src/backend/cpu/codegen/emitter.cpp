@@ -138,8 +138,9 @@ class Emitter {
       case Opcode::fault:
         emit_fault(first, second);
         return nullptr;
+      default:
+        throw InternalError("a CPU kernel has an instruction for GPUs");
     }
-    throw InternalError("an opcode has no code");
   }
 
   LLVMValueRef operation(const Instruction& instruction) {

@@ -1,0 +1,88 @@
+#include "backend/gpu/block_builder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/gpu/target.h"
+
+namespace sessile::gpu {
+
+using loop::Opcode;
+
+BlockBuilder::BlockBuilder(const plan::Plan& plan, int threads, const Expr& blocks)
+    : KernelBuilder(plan), threads_(threads), blocks_(blocks) {
+  thread_ = variable_for(add_pure({.opcode = Opcode::thread}), threads);
+  const auto most =
+      static_cast<uint32_t>(std::clamp<int64_t>(blocks.interval().upper, 1, INT32_MAX));
+  block_ = variable_for(
+      add_pure({.opcode = Opcode::task, .number = static_cast<int>(std::bit_width(most - 1))}),
+      blocks);
+}
+
+Expr BlockBuilder::variable_for(Value value, const Expr& extent) {
+  Expr variable = plan::fresh_variable(extent);
+  bind(variable, value);
+  return variable;
+}
+
+void BlockBuilder::where(const Guard& guard, const std::function<void()>& body) {
+  if (const auto open = simplify(guard)) branch(holds(*open), body);
+}
+
+Value BlockBuilder::take_shared(ElementType element, int64_t count, int alignment) {
+  const int64_t start = (shared_top_ + alignment - 1) / alignment * alignment;
+  shared_top_ = start + count * size_of(element);
+  shared_bytes_ = std::max(shared_bytes_, shared_top_);
+  return add_pure(
+      {.opcode = Opcode::shared, .type = {element, 1, true}, .number = static_cast<int>(start)});
+}
+
+Value BlockBuilder::emit(Opcode opcode, std::vector<Value> operands, int number, loop::Type type,
+                         std::vector<int> selection) {
+  return append({.opcode = opcode,
+                 .type = type,
+                 .number = number,
+                 .operands = std::move(operands),
+                 .selection = std::move(selection)});
+}
+
+Value BlockBuilder::combine(Operation operation, Value value, int count, int stride) {
+  const int first_stride = stride;
+  for (; count > 1 && stride < kWarpSize; count /= 2, stride *= 2) {
+    value = apply(operation, {value, emit(Opcode::exchange, {value}, stride, type_of(value))});
+  }
+  return count == 1 ? value : combine_warps(operation, value, count, stride, first_stride);
+}
+
+Value BlockBuilder::combine_warps(Operation operation, Value value, int count, int stride,
+                                  int first_stride) {
+  // Threads that already hold the same value share a slot.
+  const loop::Type type = type_of(value);
+  const int repeats = stride / first_stride;
+  const Expr slot = thread_ / stride * first_stride + thread_ % first_stride;
+  const int64_t top = shared_top();
+  const Value slots =
+      take_shared(type.element, int64_t{threads_} / repeats * type.lanes, kVectorBytes);
+  const Value own = offset(slots, index(slot * type.lanes));
+  where({-(thread_ / first_stride % repeats)}, [&] { store(own, value); });
+  barrier();
+  const Value total = variable(value);
+  where({-(thread_ / first_stride % (count * repeats))}, [&] {
+    loop(integer(1), integer(count), [&](Value other) {
+      const Value distance = multiply(other, integer(int64_t{first_stride} * type.lanes));
+      write(total, apply(operation, {read(total), load(offset(own, distance), type.lanes)}));
+    });
+  });
+  barrier();
+  release(top);
+  return read(total);
+}
+
+loop::Launch BlockBuilder::finish() && {
+  loop::Launch launch = static_cast<KernelBuilder&&>(*this).finish(blocks_);
+  launch.function.threads = threads_;
+  launch.function.shared_bytes = shared_bytes_;
+  return launch;
+}
+
+}  // namespace sessile::gpu

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "loop/kernel_builder.h"
+
+namespace sessile::gpu {
+
+using loop::kNoValue;
+using loop::Value;
+
+/// Builds the code of one thread of a block.
+class BlockBuilder : public loop::KernelBuilder {
+ public:
+  BlockBuilder(const plan::Plan& plan, int threads, const Expr& blocks);
+
+  int threads() const { return threads_; }
+  /// Variables for this thread's position in its block, and the block's in the launch.
+  const Expr& thread() const { return thread_; }
+  const Expr& block() const { return block_; }
+  /// A new variable with this value, which must lie in [0, extent) wherever it is used.
+  Expr variable_for(Value value, const Expr& extent);
+  /// Runs the body where the guard holds.
+  void where(const Guard& guard, const std::function<void()>& body);
+
+  /// Shared memory is a stack: `release` gives back all that was taken since `shared_top`.
+  Value take_shared(ElementType element, int64_t count, int alignment);
+  int64_t shared_top() const { return shared_top_; }
+  void release(int64_t top) { shared_top_ = top; }
+
+  /// Adds an instruction that has an effect, or that all threads of a warp must reach together.
+  Value emit(loop::Opcode opcode, std::vector<Value> operands = {}, int number = 0,
+             loop::Type type = {}, std::vector<int> selection = {});
+  void barrier() { emit(loop::Opcode::barrier); }
+  /// Reduces the values of `count` threads that lie `stride` apart. The first of them gets the
+  /// result. Both are powers of two, and every thread of the block must take part.
+  Value combine(Operation operation, Value value, int count, int stride);
+
+  loop::Launch finish() &&;
+
+ private:
+  Value combine_warps(Operation operation, Value value, int count, int stride, int first_stride);
+
+  int threads_;
+  Expr blocks_;
+  Expr thread_;
+  Expr block_;
+  int64_t shared_top_ = 0;
+  int64_t shared_bytes_ = 0;
+};
+
+}  // namespace sessile::gpu

@@ -1,0 +1,161 @@
+#include "backend/gpu/rewrites.h"
+
+#include <algorithm>
+
+#include "backend/gpu/accesses.h"
+#include "backend/gpu/product.h"
+#include "backend/gpu/teams.h"
+
+namespace sessile::gpu {
+namespace {
+
+using plan::Scalar;
+
+/// Parts of a reduction start at multiples of the widest vector.
+constexpr int64_t kPartMultiple = 8;
+
+std::vector<Expr> joined(std::initializer_list<std::vector<Expr>> lists) {
+  std::vector<Expr> all;
+  for (const std::vector<Expr>& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+/// A stage that stores the value at every value of the variables that it depends on.
+plan::Stage copy_of(const Scalar& value, std::vector<Expr> variables) {
+  std::erase_if(variables, [&](const Expr& variable) { return !depends_on(value, variable); });
+  const Expr position = flatten(variables, extents_of(variables));
+  return {.variables = variables, .stores = {{-1, {position}, value}}};
+}
+
+/// Whether the copy can be made before the first run, and is no larger than its sources.
+bool is_weight(const plan::Stage& copy, const plan::Plan& plan) {
+  bool is_fixed = count_of(copy.variables).constant().has_value();
+  visit_indices(copy, [&](const Expr& index) {
+    visit_atoms(index,
+                [&](const Atom& atom) { is_fixed = is_fixed && atom->kind != AtomKind::symbol; });
+  });
+  plan::visit(roots_of(copy), [&](const Scalar& node) {
+    is_fixed = is_fixed && node->operation != Operation::checked_index;
+  });
+  int64_t sources = 0;
+  for (const plan::BufferId id : reads_of(copy)) {
+    const plan::Buffer& buffer = plan.buffers[id];
+    is_fixed = is_fixed && (buffer.storage == plan::Storage::constant ||
+                            buffer.storage == plan::Storage::prepared);
+    sources += estimate(element_count(buffer.shape));
+  }
+  return is_fixed && estimate(count_of(copy.variables)) <= sources;
+}
+
+/// A load of the weight, which has its variables in this order.
+Scalar packed(const Scalar& weight, const std::vector<Expr>& variables, const plan::Stage& user,
+              plan::Plan& plan) {
+  plan::Stage copy = copy_of(weight, variables);
+  const plan::BufferId buffer = plan.add(
+      {weight->type, extents_of(copy.variables), plan::Storage::prepared, "packed weights"});
+  copy.stores[0].buffer = buffer;
+  copy.origins = user.origins;
+  Scalar load = plan::make_load(weight->type, buffer, copy.stores[0].coordinates);
+  plan.preparation.push_back({{}, {std::move(copy)}});
+  return load;
+}
+
+/// Whether the value is a load that finds the variables' values in one aligned run.
+bool is_contiguous(const Scalar& value, const std::vector<Expr>& variables) {
+  if (value->kind != plan::ScalarKind::load) return false;
+  const Expr rest = value->indices[0] - flatten(variables, extents_of(variables));
+  return std::ranges::none_of(variables,
+                              [&](const Expr& variable) { return depends_on(rest, variable); }) &&
+         exact_quotient(rest, kVectorBytes / size_of(value->type));
+}
+
+void pack_product(Product product, plan::Stage& stage, plan::Plan& plan) {
+  const std::vector<Expr> all = joined({stage.variables, product.depths});
+  const bool is_left = !is_weight(copy_of(product.right, all), plan);
+  Scalar& weight = is_left ? product.left : product.right;
+  if (is_left && !is_weight(copy_of(weight, all), plan)) return;
+  if (is_left) put_adjacent_last(product.depths, accesses_of({product.right}));
+  const std::vector<Expr>& sides = is_left ? product.rows : product.columns;
+  if (is_contiguous(weight, product.depths) || is_contiguous(weight, sides)) return;
+
+  const int lanes = kVectorBytes / size_of(weight->type);
+  const bool follows_side = exact_quotient(count_of(sides), lanes).has_value();
+  weight = packed(weight,
+                  follows_side ? joined({product.batches, product.depths, sides})
+                               : joined({product.batches, sides, product.depths}),
+                  stage, plan);
+  const auto widened = [&](const Scalar& operand) {
+    return operand->type == product.sum_type
+               ? operand
+               : plan::make_operation(Operation::cast, product.sum_type, {operand});
+  };
+  stage.reduction->variables = product.depths;
+  stage.reduction->term = plan::make_operation(Operation::multiply, product.sum_type,
+                                               {widened(product.left), widened(product.right)});
+}
+
+/// Small weights, such as a depthwise convolution's, follow the data that they multiply.
+void pack_factors(std::array<Scalar, 2> factors, plan::Stage& stage, plan::Plan& plan) {
+  const std::vector<Expr> order = joined({stage.reduction->variables, stage.variables});
+  const Expr& last = order.back();
+  for (int side = 0; side < 2; ++side) {
+    Scalar& weight = factors[side];
+    if (!depends_on(weight, last) || adjacent_bytes(accesses_of({weight}), last) > 0 ||
+        adjacent_bytes(accesses_of({factors[1 - side]}), last) == 0 ||
+        !is_weight(copy_of(weight, order), plan)) {
+      continue;
+    }
+    weight = packed(weight, order, stage, plan);
+    stage.reduction->term =
+        plan::make_operation(Operation::multiply, weight->type, {factors[0], factors[1]});
+  }
+}
+
+}  // namespace
+
+void pack_weights(plan::Stage& stage, plan::Plan& plan) {
+  if (const auto product = as_product(stage)) {
+    pack_product(*product, stage, plan);
+  } else if (const auto factors = factors_of(stage); factors && !stage.variables.empty()) {
+    pack_factors(*factors, stage, plan);
+  }
+}
+
+std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
+                                         const Target& target) {
+  if (!stage.reduction || stage.is_sequential) return {stage};
+  const auto product = as_product(stage);
+  int64_t parts = product ? parts_for_product(*product, target) : parts_for_teams(stage, target);
+  if (parts < 2) return {stage};
+  plan::Reduction& reduction = *stage.reduction;
+  put_adjacent_last(reduction.variables, accesses_of({product ? product->left : reduction.term}));
+  const Expr terms = count_of(reduction.variables);
+  for (int64_t fewer = parts; fewer > 1 && 2 * fewer > parts; --fewer) {
+    if (exact_quotient(terms, fewer * kPartMultiple)) {
+      parts = fewer;
+      break;
+    }
+  }
+
+  const Expr length = ceiling_divide(terms, parts * kPartMultiple) * kPartMultiple;
+  const Expr part = plan::fresh_variable(parts);
+  const Expr within = plan::fresh_variable(length);
+  const Expr position = part * length + within;
+  const ElementType type = reduction.term->type;
+  const Scalar term = plan::make_choice(
+      {terms - 1 - position}, substitute(reduction.term, digits_of(reduction.variables, position)),
+      plan::make_literal(identity_of(reduction.operation, type)));
+  const std::vector<Expr> variables = joined({{part}, stage.variables});
+  const plan::BufferId partial =
+      plan.add({type, extents_of(variables), plan::Storage::workspace, "partial results"});
+  const Coordinates place{flatten(variables, extents_of(variables))};
+  plan::Stage first{.variables = variables,
+                    .reduction = plan::Reduction{reduction.operation, {within}, term},
+                    .stores = {{partial, place, plan::make_reduced(type)}},
+                    .origins = stage.origins};
+  reduction.variables = {part};
+  reduction.term = plan::make_load(type, partial, place);
+  return {std::move(first), std::move(stage)};
+}
+
+}  // namespace sessile::gpu

@@ -1,0 +1,324 @@
+#include "backend/gpu/teams.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "backend/gpu/accesses.h"
+#include "backend/gpu/block_builder.h"
+
+namespace sessile::gpu {
+namespace {
+
+constexpr int kUsualThreads = 256;
+constexpr int kMostThreads = 512;
+/// Enough threads on each processor to hide the latency of memory.
+constexpr int64_t kThreadsPerProcessor = 1024;
+/// Interleaved teams reach whole cache lines only if a block has this many.
+constexpr int kFewestInterleavedTeams = 8;
+constexpr int kLoadsInFlight = 4;
+
+/// A stage whose last variable, or that of its reduction, counts vectors.
+struct Walk {
+  plan::Stage stage;
+  loop::Lanes lanes;
+  /// Whether memory is contiguous along the reduction, so that the lanes are terms.
+  bool follows_terms = false;
+
+  int64_t results() const { return estimate(count_of(stage.variables)); }
+  /// How many threads could share the work of one result.
+  int64_t terms() const {
+    return stage.reduction && !stage.is_sequential ? estimate(count_of(stage.reduction->variables))
+                                                   : 1;
+  }
+};
+
+struct Teams {
+  int size = 1;
+  int per_block = kUsualThreads;
+  /// Whether neighbouring threads belong to neighbouring teams, rather than to one.
+  bool are_interleaved = false;
+};
+
+Walk walk_of(plan::Stage stage, int most_lanes) {
+  Walk walk{std::move(stage)};
+  std::vector<Expr>* list = &walk.stage.variables;
+  std::vector<Access> accesses = accesses_of(walk.stage);
+  if (auto& reduction = walk.stage.reduction; walk.terms() > 1) {
+    const std::vector<Access> terms = accesses_of({reduction->term});
+    put_adjacent_last(reduction->variables, terms);
+    const Expr& last = reduction->variables.back();
+    walk.follows_terms =
+        list->empty() || (estimate(extent_of(last)) >= 8 &&
+                          adjacent_bytes(terms, last) > adjacent_bytes(terms, list->back()));
+    if (walk.follows_terms) {
+      list = &reduction->variables;
+      accesses = terms;
+    }
+  }
+  if (list->empty()) return walk;
+  walk.lanes = split_lanes(walk.stage, list->back(),
+                           std::min(most_lanes, widest_lanes(accesses, list->back())));
+  *list = plan::without_constants(*list);
+  return walk;
+}
+
+/// Teams for `count` pieces of work, each of which has `steps` independent steps.
+Teams choose_teams(int64_t count, int64_t steps, bool are_interleaved, const Target& target) {
+  const int largest = are_interleaved ? kMostThreads / kFewestInterleavedTeams : kMostThreads;
+  int size = 1;
+  const auto should_grow = [&] {
+    if (size >= largest || size >= steps) return false;
+    const int64_t each = steps / size;
+    if (count * size < target.processors * kThreadsPerProcessor &&
+        each >= (are_interleaved ? 8 : 2))
+      return true;
+    if (are_interleaved) return false;
+    return size < 4 || each > (size < kWarpSize ? kLoadsInFlight : 4 * kLoadsInFlight);
+  };
+  while (should_grow()) size *= 2;
+  // Smaller blocks spread a small kernel over more processors.
+  const int usual =
+      count * size < int64_t{target.processors} * kUsualThreads ? kUsualThreads / 2 : kUsualThreads;
+  return {size, std::max(usual / size, are_interleaved ? kFewestInterleavedTeams : 1),
+          are_interleaved};
+}
+
+/// Orders a copy's variables so that a warp covers a patch, in which the reads are as compact as
+/// the writes. Transposes need it.
+void tile_for_transposes(Walk& walk) {
+  std::vector<Expr>& variables = walk.stage.variables;
+  if (walk.stage.reduction || variables.size() < 2) return;
+  const std::vector<Access> loads = accesses_of(roots_of(walk.stage));
+  std::vector<Expr> others(variables.begin(), variables.end() - 1);
+  put_adjacent_last(others, loads);
+  const Expr written = variables.back();
+  const Expr read = others.back();
+  const Expr& innermost = walk.lanes.count > 1 ? walk.lanes.variable : written;
+  if (2 * adjacent_bytes(loads, read) <= adjacent_bytes(loads, innermost)) return;
+  others.pop_back();
+  std::vector<Expr> inner;
+  for (const auto& [variable, widest] :
+       {std::pair(read, 32), std::pair(written, std::max(2, 16 / walk.lanes.count))}) {
+    int width = widest;
+    while (!exact_quotient(extent_of(variable), width)) --width;
+    others.push_back(plan::fresh_variable(extent_of(variable) / width));
+    inner.push_back(plan::fresh_variable(width));
+    substitute(walk.stage, {{number_of(variable), others.back() * width + inner.back()}});
+  }
+  others.insert(others.end(), inner.begin(), inner.end());
+  variables = plan::without_constants(others);
+}
+
+std::pair<Walk, Teams> schedule_alone(const plan::Stage& stage, const Target& target) {
+  // Vectors would leave a small kernel with too few threads.
+  const int64_t terms =
+      stage.reduction && !stage.is_sequential ? estimate(count_of(stage.reduction->variables)) : 1;
+  const int64_t work = estimate(count_of(stage.variables)) * std::max<int64_t>(terms / 16, 1);
+  const auto most_lanes = std::bit_floor(
+      static_cast<uint64_t>(std::clamp<int64_t>(work / (int64_t{target.processors} * 64), 1, 8)));
+  Walk walk = walk_of(stage, static_cast<int>(most_lanes));
+  tile_for_transposes(walk);
+  const Teams teams = choose_teams(walk.results(), walk.terms(), !walk.follows_terms, target);
+  return {std::move(walk), teams};
+}
+
+int64_t padded_count(const plan::Buffer& local) {
+  const int64_t step = kVectorBytes / size_of(local.type);
+  return (estimate(element_count(local.shape)) + step - 1) / step * step;
+}
+
+class TeamEmitter {
+ public:
+  TeamEmitter(const plan::Plan& plan, const std::vector<Expr>& shared, const Teams& teams)
+      : builder_(plan, teams.size * teams.per_block,
+                 ceiling_divide(count_of(shared), teams.per_block)),
+        teams_(teams) {
+    const Expr& thread = builder_.thread();
+    member_ = teams.are_interleaved ? thread / teams.per_block : thread % teams.size;
+    team_ = teams.are_interleaved ? thread % teams.per_block : thread / teams.size;
+    const Expr piece = builder_.block() * teams.per_block + team_;
+    // A spare team still meets the barriers, and touches no memory.
+    has_work_ = {count_of(shared) - 1 - piece};
+    builder_.bind_digits(shared, builder_.index(piece));
+  }
+
+  void place(plan::BufferId id) {
+    const plan::Buffer& local = builder_.plan().buffers[id];
+    const int64_t count = padded_count(local);
+    const Value all = builder_.take_shared(local.type, count * teams_.per_block, kVectorBytes);
+    builder_.place(id, builder_.offset(all, builder_.index(team_ * count)));
+  }
+
+  void run(const Walk& walk) {
+    if (!is_first_) builder_.barrier();
+    is_first_ = false;
+    builder_.bind(walk.lanes.variable, builder_.integer(0));
+    const bool shares_terms =
+        teams_.size > 1 && walk.terms() > 1 &&
+        (walk.results() == 1 || (walk.results() < teams_.size && walk.terms() > walk.results()));
+    if (shares_terms) {
+      builder_.loops(walk.stage.variables, [&] { reduce_together(walk); });
+    } else {
+      builder_.where(has_work_, [&] { share_out(walk.stage.variables, [&] { run_alone(walk); }); });
+    }
+  }
+
+  loop::Launch finish() && { return std::move(builder_).finish(); }
+
+ private:
+  /// Runs the body for each value of the variables, on one member.
+  void share_out(const std::vector<Expr>& variables, const std::function<void()>& body) {
+    if (teams_.size == 1) {
+      builder_.loops(variables, body);
+      return;
+    }
+    const Expr count = count_of(variables);
+    const Expr whole_rounds = count / teams_.size;
+    const auto run_round = [&](const Expr& round) {
+      builder_.bind_digits(variables, builder_.index(round * teams_.size + member_));
+      body();
+    };
+    builder_.loop(
+        builder_.integer(0), builder_.index(whole_rounds),
+        [&](Value round) { run_round(builder_.variable_for(round, whole_rounds)); },
+        kLoadsInFlight);
+    builder_.where({count % teams_.size - 1 - member_}, [&] { run_round(whole_rounds); });
+  }
+
+  Value start_total(const Walk& walk) {
+    const plan::Reduction& reduction = *walk.stage.reduction;
+    return builder_.variable(
+        builder_.literal(identity_of(reduction.operation, reduction.term->type), walk.lanes.count));
+  }
+
+  void add_term(const Walk& walk, Value total) {
+    const plan::Reduction& reduction = *walk.stage.reduction;
+    const Value term = builder_.evaluate({reduction.term}, walk.lanes)[0];
+    builder_.write(total, builder_.apply(reduction.operation, {builder_.read(total), term}));
+  }
+
+  Value finish_total(const Walk& walk, Value total) {
+    Value value = builder_.read(total);
+    if (!walk.follows_terms || walk.lanes.count == 1) return value;
+    Value result = builder_.shuffle(value, value, {0});
+    for (int lane = 1; lane < walk.lanes.count; ++lane) {
+      result = builder_.apply(walk.stage.reduction->operation,
+                              {result, builder_.shuffle(value, value, {lane})});
+    }
+    return result;
+  }
+
+  void store(const Walk& walk, Value reduced) {
+    builder_.run_stores(walk.stage.stores, walk.follows_terms ? loop::Lanes{} : walk.lanes,
+                        reduced);
+  }
+
+  void run_alone(const Walk& walk) {
+    const plan::Stage& stage = walk.stage;
+    if (!stage.reduction) {
+      store(walk, kNoValue);
+    } else if (!stage.reduction->term) {
+      builder_.loops(stage.reduction->variables, [&] { store(walk, kNoValue); });
+    } else {
+      const Value total = start_total(walk);
+      builder_.loops(stage.reduction->variables, [&] {
+        add_term(walk, total);
+        if (stage.is_sequential) store(walk, builder_.read(total));
+      });
+      if (!stage.is_sequential) store(walk, finish_total(walk, total));
+    }
+  }
+
+  void reduce_together(const Walk& walk) {
+    const plan::Reduction& reduction = *walk.stage.reduction;
+    const Value total = start_total(walk);
+    builder_.where(has_work_,
+                   [&] { share_out(reduction.variables, [&] { add_term(walk, total); }); });
+    const Value reduced =
+        builder_.combine(reduction.operation, finish_total(walk, total), teams_.size,
+                         teams_.are_interleaved ? teams_.per_block : 1);
+    builder_.where({has_work_[0], -member_}, [&] { store(walk, reduced); });
+  }
+
+  BlockBuilder builder_;
+  Teams teams_;
+  Expr member_;
+  Expr team_;
+  Guard has_work_;
+  bool is_first_ = true;
+};
+
+loop::Launch lower_group(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+  std::vector<Walk> walks;
+  std::vector<Access> global;
+  int64_t steps = 1;
+  double adjacent_within = 0;
+  for (const plan::Stage& stage : kernel.stages) {
+    std::vector<Access> accesses = accesses_of(stage);
+    std::erase_if(accesses, [&](const Access& access) {
+      return plan.buffers[access.buffer].storage == plan::Storage::local;
+    });
+    for (const Expr& variable : stage.variables)
+      adjacent_within += adjacent_bytes(accesses, variable);
+    if (stage.reduction) {
+      for (const Expr& variable : stage.reduction->variables)
+        adjacent_within += adjacent_bytes(accesses, variable);
+    }
+    global.insert(global.end(), accesses.begin(), accesses.end());
+    const Walk& walk = walks.emplace_back(walk_of(stage, kVectorBytes));
+    steps = std::max({steps, walk.results(), walk.terms()});
+  }
+  std::vector<Expr> shared = kernel.shared;
+  put_adjacent_last(shared, global);
+  const bool interleaves =
+      !shared.empty() && adjacent_bytes(global, shared.back()) > adjacent_within;
+  Teams teams = choose_teams(estimate(count_of(shared)), steps, interleaves, target);
+
+  const std::vector<plan::BufferId> locals = locals_of(kernel, plan);
+  int64_t bytes = 0;
+  for (const plan::BufferId id : locals)
+    bytes += padded_count(plan.buffers[id]) * size_of(plan.buffers[id].type);
+  for (; teams.per_block > 1 && teams.per_block * bytes > kLocalBytes; teams.per_block /= 2)
+    teams.size *= 2;
+
+  TeamEmitter emitter(plan, shared, teams);
+  for (const plan::BufferId id : locals) emitter.place(id);
+  for (const Walk& walk : walks) emitter.run(walk);
+  return std::move(emitter).finish();
+}
+
+}  // namespace
+
+std::vector<plan::BufferId> locals_of(const plan::Kernel& kernel, const plan::Plan& plan) {
+  std::vector<plan::BufferId> locals;
+  for (const plan::Stage& stage : kernel.stages) {
+    for (const plan::Store& store : stage.stores) {
+      if (plan.buffers[store.buffer].storage == plan::Storage::local &&
+          std::ranges::find(locals, store.buffer) == locals.end()) {
+        locals.push_back(store.buffer);
+      }
+    }
+  }
+  return locals;
+}
+
+int64_t parts_for_teams(const plan::Stage& stage, const Target& target) {
+  const auto [walk, teams] = schedule_alone(stage, target);
+  const int64_t threads = std::max<int64_t>(walk.results(), 1) * teams.size;
+  const int64_t wanted = target.processors * kThreadsPerProcessor / threads;
+  const int64_t steps = walk.terms() / teams.size;
+  // A second kernel costs about as much as a few rounds of loads.
+  return wanted < 2 || steps < 8 * kLoadsInFlight ? 1
+                                                  : std::min(wanted, steps / (2 * kLoadsInFlight));
+}
+
+loop::Launch lower_teams(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+  if (kernel.stages.size() != 1 || !kernel.shared.empty()) return lower_group(kernel, plan, target);
+  auto [walk, teams] = schedule_alone(kernel.stages[0], target);
+  TeamEmitter emitter(plan, std::exchange(walk.stage.variables, {}), teams);
+  emitter.run(walk);
+  return std::move(emitter).finish();
+}
+
+}  // namespace sessile::gpu

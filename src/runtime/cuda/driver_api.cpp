@@ -1,0 +1,64 @@
+#include "runtime/cuda/driver_api.h"
+
+#include "runtime/cuda/library.h"
+
+namespace sessile::runtime::cuda {
+namespace {
+
+constexpr int kNoDevice = 100;
+
+DriverApi load_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) fail("cuda: no NVIDIA driver is installed (libcuda.so.1 was not found)");
+  const DriverApi api{
+      .describe = Symbol{library, "cuGetErrorString"},
+      .count_devices = Symbol{library, "cuDeviceGetCount"},
+      .get_device = Symbol{library, "cuDeviceGet"},
+      .get_name = Symbol{library, "cuDeviceGetName"},
+      .get_attribute = Symbol{library, "cuDeviceGetAttribute"},
+      .get_memory = Symbol{library, "cuDeviceTotalMem_v2"},
+      .retain_context = Symbol{library, "cuDevicePrimaryCtxRetain"},
+      .push_context = Symbol{library, "cuCtxPushCurrent_v2"},
+      .pop_context = Symbol{library, "cuCtxPopCurrent_v2"},
+      .load_module = Symbol{library, "cuModuleLoadData"},
+      .unload_module = Symbol{library, "cuModuleUnload"},
+      .get_function = Symbol{library, "cuModuleGetFunction"},
+      .set_function_attribute = Symbol{library, "cuFuncSetAttribute"},
+      .allocate = Symbol{library, "cuMemAlloc_v2"},
+      .free = Symbol{library, "cuMemFree_v2"},
+      .upload = Symbol{library, "cuMemcpyHtoDAsync_v2"},
+      .download = Symbol{library, "cuMemcpyDtoHAsync_v2"},
+      .copy = Symbol{library, "cuMemcpyDtoDAsync_v2"},
+      .create_stream = Symbol{library, "cuStreamCreate"},
+      .destroy_stream = Symbol{library, "cuStreamDestroy_v2"},
+      .synchronize_stream = Symbol{library, "cuStreamSynchronize"},
+      .launch = Symbol{library, "cuLaunchKernel"},
+      .create_graph = Symbol{library, "cuGraphCreate"},
+      .destroy_graph = Symbol{library, "cuGraphDestroy"},
+      .add_kernel_node = Symbol{library, "cuGraphAddKernelNode"},
+      .instantiate_graph = Symbol{library, "cuGraphInstantiateWithFlags"},
+      .destroy_executable = Symbol{library, "cuGraphExecDestroy"},
+      .launch_graph = Symbol{library, "cuGraphLaunch"},
+  };
+  int (*const initialise)(unsigned) = Symbol{library, "cuInit"};
+  const int status = initialise(0);
+  if (status == kNoDevice) fail("cuda: the NVIDIA driver finds no GPU");
+  api.check(status, "start the NVIDIA driver");
+  return api;
+}
+
+}  // namespace
+
+void DriverApi::check(int status, const char* action) const {
+  if (status == 0) return;
+  const char* text = nullptr;
+  if (describe(status, &text) != 0) text = "unknown error";
+  fail("cuda: cannot {}: {} (status {})", action, text, status);
+}
+
+const DriverApi& installed_driver() {
+  static const DriverApi kDriver = load_driver();
+  return kDriver;
+}
+
+}  // namespace sessile::runtime::cuda
