@@ -315,12 +315,11 @@ std::vector<Value> KernelBuilder::evaluate(const std::vector<plan::Scalar>& root
   return values;
 }
 
-void KernelBuilder::run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes,
-                               Value reduced) {
+void KernelBuilder::run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes, Value reduced, Known known) {
   std::vector<plan::Scalar> roots;
   roots.reserve(stores.size());
   for (const plan::Store& store : stores) roots.push_back(store.value);
-  const std::vector<Value> values = evaluate(roots, lanes, reduced);
+  const std::vector<Value> values = evaluate(roots, lanes, reduced, std::move(known));
   for (size_t position = 0; position < stores.size(); ++position) {
     store_to(stores[position].buffer, stores[position].coordinates[0], values[position], lanes);
   }

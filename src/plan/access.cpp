@@ -43,6 +43,12 @@ std::vector<Expr> all_variables(const Stage& stage) {
   return variables;
 }
 
+int64_t source_size(const Scalar& scalar, const Plan& plan) {
+  int64_t size = 0;
+  for (const Scalar& load : loads_of({scalar})) size += estimate(element_count(plan.buffers[load->buffer].shape));
+  return size;
+}
+
 bool is_known_before_running(const Scalar& scalar, const Plan& plan) {
   const auto is_fixed = [&](BufferId buffer) {
     const Storage storage = plan.buffers[buffer].storage;

@@ -20,6 +20,9 @@ std::vector<Expr> variables_in(const Scalar& scalar, const std::vector<Expr>& va
 /// The stage's variables, then those of its reduction.
 std::vector<Expr> all_variables(const Stage& stage);
 
+/// The typical number of elements in the buffers that it loads from.
+int64_t source_size(const Scalar& scalar, const Plan& plan);
+
 /// Whether it loads from nothing but constants and prepared buffers, and uses no symbols.
 bool is_known_before_running(const Scalar& scalar, const Plan& plan);
 

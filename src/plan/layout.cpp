@@ -130,10 +130,7 @@ class LayoutChooser {
   }
 
   bool has_window(const Scalar& operand, const Stage& stage) const {
-    return std::ranges::any_of(loads_of({operand}), [&](const Scalar& load) {
-      return typical_count(variables_in(load, all_variables(stage))) >
-             estimate(element_count(plan_.buffers[load->buffer].shape));
-    });
+    return typical_count(variables_in(operand, all_variables(stage))) > source_size(operand, plan_);
   }
 
   void order_variables(Stage& stage) const {

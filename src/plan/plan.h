@@ -27,6 +27,8 @@ struct Buffer {
   Storage storage = Storage::workspace;
   std::string name;
   Tensor constant;
+  /// Whether a back end filled it out to whole vectors, which may then be loaded without a mask.
+  bool is_padded = false;
 };
 
 /// Stages that run in order for each value of `shared`, which are free in all of them. A stage

@@ -1,0 +1,147 @@
+// Puts operands in the order in which the schedules read them. Packing is an ordinary stage that
+// copies through a map: once, at load, for constants, and in every run for the rest.
+
+#include <algorithm>
+
+#include "backend/cpu/elementwise.h"
+#include "backend/cpu/tiling.h"
+#include "plan/access.h"
+
+namespace sessile::cpu {
+namespace {
+
+using plan::Kernel;
+using plan::Scalar;
+using plan::ScalarKind;
+using plan::Stage;
+
+void replace_node(Stage& stage, const Scalar& old, const Scalar& replacement) {
+  rewrite(stage, {}, [&](const Scalar& node) { return node == old ? replacement : node; });
+}
+
+class Packer {
+ public:
+  Packer(plan::Plan& plan, const Machine& machine) : plan_(plan), machine_(machine) {}
+
+  void run() {
+    for (Kernel& kernel : std::exchange(plan_.preparation, {})) {
+      pack(kernel, true);
+      plan_.preparation.push_back(std::move(kernel));
+    }
+    for (plan::Step& step : std::exchange(plan_.steps, {})) {
+      if (auto* kernel = std::get_if<Kernel>(&step)) pack(*kernel, false);
+      for (plan::Plan* nested : plan::nested_plans(step)) pack_operands(*nested, machine_);
+      plan_.steps.push_back(std::move(step));
+    }
+  }
+
+ private:
+  void pack(Kernel& kernel, bool is_preparation) {
+    for (Stage& stage : kernel.stages) {
+      const auto product = as_product(kernel, stage, plan_, machine_.target);
+      if (product) {
+        choose_inner_variable(stage, product->contraction.left);
+        if (needs_packing(*product, stage)) pack_panels(kernel, stage, *product);
+      }
+      if (!is_preparation) rearrange_constants(kernel, stage, product.has_value());
+    }
+  }
+
+  /// The longest reduction variable along which rows are plain pointers goes innermost.
+  static void choose_inner_variable(Stage& stage, const Scalar& left) {
+    std::vector<Expr>& variables = stage.reduction->variables;
+    const auto merit = [&](const Expr& variable) -> int64_t {
+      const auto stride = pointer_stride(left, variable);
+      return stride ? plan::typical_count({variable}) * (*stride == 1 ? 8 : 1) : 0;
+    };
+    const auto best = std::max_element(variables.rbegin(), variables.rend(),
+                                       [&](const Expr& a, const Expr& b) { return merit(a) < merit(b); });
+    std::rotate(best.base() - 1, best.base(), variables.end());
+  }
+
+  bool needs_packing(const Product& product, const Stage& stage) const {
+    constexpr int64_t kFewRows = 32;
+    const Scalar& right = product.contraction.right;
+    if (is_known_before_running(right, plan_) || right->kind != ScalarKind::load ||
+        product.contraction.columns.size() > 1 || stride_of(right->indices[0], stage.variables.back()) != 1) {
+      return true;
+    }
+    // Rows of a panel that lie far apart crowd into a few sets of the cache.
+    const int64_t spread = plan::typical_stride(right->indices[0], stage.reduction->variables.back());
+    return estimate(product.rows) > kFewRows && spread > product.tile.columns() &&
+           estimate(product.depth) * product.tile.columns() * size_of(right->type) > 2 * machine_.target.level1_bytes;
+  }
+
+  /// Adds a kernel that stores `value` densely, in the order of `variables`.
+  plan::BufferId add_copy(const Stage& reader, Scalar value, const std::vector<Expr>& variables) {
+    const bool is_fixed = is_known_before_running(value, plan_) && element_count(extents_of(variables)).constant();
+    const std::vector<Scalar> loads = plan::loads_of({value});
+    const plan::BufferId buffer =
+        plan_.add({value->type, extents_of(variables), is_fixed ? plan::Storage::prepared : plan::Storage::workspace,
+                   loads.empty() ? "" : plan_.buffers[loads[0]->buffer].name, {}});
+    Stage copy;
+    copy.variables = plan::without_constants(variables);
+    copy.stores = {{buffer, {flatten(variables, extents_of(variables))}, std::move(value)}};
+    copy.origins = {reader.origins.empty() ? "packing" : "packing for " + reader.origins.front()};
+    split_divided_variables(copy);
+    merge_variables(copy);
+    Kernel kernel{{}, {std::move(copy)}};
+    if (is_fixed) {
+      plan_.preparation.push_back(std::move(kernel));
+    } else {
+      plan_.steps.emplace_back(std::move(kernel));
+    }
+    return buffer;
+  }
+
+  void pack_panels(const Kernel& kernel, Stage& stage, const Product& product) {
+    const Expr column = flatten_variables(stage, product.contraction.columns);
+    const plan::Contraction contraction = plan::as_contraction(stage).value_or(product.contraction);
+    const int64_t width = product.tile.columns();
+    const Expr panel = plan::fresh_variable(ceiling_divide(extent_of(column), width));
+    const Expr lane = plan::fresh_variable(width);
+    std::vector<Expr> order = plan::variables_in(contraction.right, kernel.shared);
+    std::ranges::copy(contraction.batches, std::back_inserter(order));
+    order.push_back(panel);
+    std::ranges::copy(stage.reduction->variables, std::back_inserter(order));
+    order.push_back(lane);
+    const Expr source = panel * width + lane;
+    const Scalar padded = plan::make_choice({extent_of(column) - 1 - source},
+                                            substitute(contraction.right, {{number_of(column), source}}),
+                                            plan::make_literal({contraction.right->type, 0}));
+    const plan::BufferId buffer = add_copy(stage, padded, order);
+    plan_.buffers[buffer].is_padded = true;
+    Coordinates place = order;
+    place[place.size() - 2 - stage.reduction->variables.size()] = column / width;
+    place.back() = column % width;
+    const Scalar packed = plan::make_load(padded->type, buffer, {flatten(place, extents_of(order))});
+    stage.reduction->term = plan::make_operation(Operation::multiply, padded->type, {contraction.left, packed});
+  }
+
+  /// Gives constants the stage's own order, where they would be gathered: depthwise weights, say.
+  void rearrange_constants(const Kernel& kernel, Stage& stage, bool is_product) {
+    if (stage.variables.empty() && !stage.reduction) return;
+    const bool is_row = !is_product && reduces_along_memory(stage, plan_);
+    if (stage.variables.empty() && !is_row) return;
+    const Expr along = is_row ? stage.reduction->variables.back() : stage.variables.back();
+    std::vector<Expr> order = kernel.shared;
+    std::ranges::copy(all_variables(stage), std::back_inserter(order));
+    std::ranges::stable_partition(order, [&](const Expr& variable) { return variable != along; });
+    for (const Scalar& leaf : unguarded_leaves(is_product ? stored_values(stage) : roots_of(stage))) {
+      if (is_contiguous(leaf, along) || !is_known_before_running(leaf, plan_)) continue;
+      const std::vector<Expr> variables = plan::variables_in(leaf, order);
+      if (plan::typical_count(variables) > 4 * source_size(leaf, plan_)) continue;
+      const plan::BufferId buffer = add_copy(stage, leaf, variables);
+      replace_node(stage, leaf, plan::make_load(leaf->type, buffer, {flatten(variables, extents_of(variables))}));
+    }
+  }
+
+  plan::Plan& plan_;
+  const Machine& machine_;
+};
+
+}  // namespace
+
+void pack_operands(plan::Plan& plan, const Machine& machine) { Packer(plan, machine).run(); }
+
+}  // namespace sessile::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backend/cpu/vectors.h"
+#include "plan/contraction.h"
+
+// Contractions, as register tiles: the left operand is broadcast element by element, and the right
+// one is read in panels, a few vectors wide.
+namespace sessile::cpu {
+
+struct RegisterTile {
+  int rows = 1;
+  int vectors = 1;
+  int lanes = 1;
+
+  int64_t columns() const { return int64_t{vectors} * lanes; }
+};
+
+struct Product {
+  plan::Contraction contraction;
+  RegisterTile tile;
+  /// Over the stage's variables and the kernel's shared ones.
+  Expr rows;
+  Expr columns;
+  Expr depth;
+};
+
+/// The stage as a product, if register tiles suit it. Packing does not change the answer.
+std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage& stage,
+                                  const plan::Plan& plan, const CpuTarget& target);
+
+/// The best tile of a given width for so many rows.
+RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target);
+
+/// The step of the left operand along a reduction variable, if within it each row is a pointer into
+/// a tensor or into padding.
+std::optional<Expr> pointer_stride(const plan::Scalar& left, const Expr& variable);
+
+/// The stage has been cut to one task, and its right operand packed where that was needed.
+void emit_product(KernelBuilder& builder, plan::Stage stage, const Product& product,
+                  const CpuTarget& target);
+
+}  // namespace sessile::cpu

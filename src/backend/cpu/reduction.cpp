@@ -1,0 +1,251 @@
+#include "backend/cpu/reduction.h"
+
+#include <algorithm>
+
+#include "plan/access.h"
+#include "plan/regions.h"
+
+namespace sessile::cpu {
+namespace {
+
+using plan::Reduction;
+using plan::Scalar;
+using plan::ScalarKind;
+using plan::Stage;
+
+/// Enough independent sums to hide the latency of adding.
+constexpr int kAccumulators = 4;
+/// Reduction variables up to this extent are unrolled, so that neighbouring outputs share loads.
+constexpr int64_t kLongestUnrolledWindow = 7;
+
+Value new_accumulator(KernelBuilder& builder, const Reduction& reduction, int lanes) {
+  return builder.variable(builder.literal(identity_of(reduction.operation, reduction.term->type), lanes));
+}
+
+std::span<const Expr> all_but_last(const std::vector<Expr>& variables, size_t count = 1) {
+  return std::span(variables).first(variables.size() - std::min(count, variables.size()));
+}
+
+/// Reduces one row to a vector of partial results.
+Value partial_results(KernelBuilder& builder, const Reduction& reduction, int lanes) {
+  const Expr& inner = reduction.variables.back();
+  const int64_t vectors = plan::typical_count({inner}) / lanes;
+  const int unroll = vectors >= kAccumulators && cost_of({reduction.term}) < 8 ? kAccumulators : 1;
+  std::vector<Value> sums(unroll);
+  for (Value& sum : sums) sum = new_accumulator(builder, reduction, lanes);
+  const auto step = [&](Value sum, const Lanes& where) {
+    const Value before = builder.read(sum);
+    const Value after = accumulate(builder, reduction, before, where);
+    builder.write(sum, where.mask == kNoValue ? after : builder.select(where.mask, after, before));
+  };
+  builder.loops(all_but_last(reduction.variables), [&] {
+    const Value groups = unroll == 1 ? builder.integer(0) : builder.index(extent_of(inner) / (int64_t{lanes} * unroll));
+    builder.loop(builder.integer(0), groups, [&](Value group) {
+      const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
+      for (int part = 0; part < unroll; ++part) {
+        builder.bind(inner, builder.add(start, builder.integer(int64_t{part} * lanes)));
+        step(sums[part], {inner, lanes});
+      }
+    });
+    vector_loop(builder, inner, lanes, false, [&](const Lanes& where) { step(sums.back(), where); },
+                builder.multiply(groups, builder.integer(unroll)));
+  });
+  for (Value& sum : sums) sum = builder.read(sum);
+  for (int half = unroll / 2; half >= 1; half /= 2) {
+    for (int part = 0; part < half; ++part) sums[part] = builder.apply(reduction.operation, {sums[part], sums[part + half]});
+  }
+  return sums[0];
+}
+
+/// A term's single guard, split into what is tested once for a whole tile and the rest.
+struct Unswitched {
+  Guard guard;
+  Reduction inside;
+  Reduction outside;
+};
+
+std::vector<Scalar> choices_in(const Scalar& term) {
+  std::vector<Scalar> choices;
+  plan::visit({term}, [&](const Scalar& node) {
+    if (node->kind == ScalarKind::choice) choices.push_back(node);
+  });
+  return choices;
+}
+
+Unswitched unswitch(const Reduction& reduction, const std::vector<Expr>& tile_variables) {
+  Unswitched result{{}, reduction, reduction};
+  const std::vector<Scalar> choices = choices_in(reduction.term);
+  if (choices.size() != 1) return result;
+  Guard rest;
+  for (const Expr& condition : choices[0]->indices) {
+    const bool varies = std::ranges::any_of(tile_variables, [&](const Expr& variable) { return depends_on(condition, variable); });
+    (varies ? rest : result.guard).push_back(condition);
+  }
+  const auto with = [&](const std::function<Scalar(const Scalar&)>& replacement) {
+    return plan::rewrite({reduction.term}, {}, [&](const Scalar& node) {
+      return node->kind == ScalarKind::choice ? replacement(node) : node;
+    })[0];
+  };
+  result.inside.term = with([&](const Scalar& node) { return plan::make_choice(rest, node->operands[0], node->operands[1]); });
+  result.outside.term = with([&](const Scalar& node) { return node->operands[1]; });
+  return result;
+}
+
+/// Reduces several vectors at once, at `places`, which bind their variables and give their lanes.
+void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& reduction,
+                 std::vector<Expr> tile_variables, int lanes, int count, const std::function<Lanes(int)>& place) {
+  const Expr& inner = reduction.variables.back();
+  const int64_t window = extent_of(inner).constant().value_or(INT64_MAX);
+  const bool is_unrolled = window <= kLongestUnrolledWindow && window * count * cost_of({reduction.term}) <= 512;
+  if (is_unrolled) tile_variables.push_back(inner);
+  const Unswitched cases = unswitch(reduction, tile_variables);
+  std::vector<Value> sums(count);
+  for (Value& sum : sums) sum = new_accumulator(builder, reduction, lanes);
+  const auto steps = [&](const Reduction& version) {
+    for (int part = 0; part < count; ++part) {
+      const Lanes where = place(part);
+      Value sum = builder.read(sums[part]);
+      for (int64_t tap = 0; tap < (is_unrolled ? window : 1); ++tap) {
+        if (is_unrolled) builder.bind(inner, builder.integer(tap));
+        sum = accumulate(builder, version, sum, where);
+      }
+      builder.write(sums[part], sum);
+    }
+  };
+  builder.loops(all_but_last(reduction.variables, is_unrolled ? 1 : 0), [&] {
+    builder.branch(builder.holds(cases.guard), [&] { steps(cases.inside); }, [&] { steps(cases.outside); });
+  });
+  for (int part = 0; part < count; ++part) {
+    const Lanes where = place(part);
+    builder.run_stores(stage.stores, where, builder.read(sums[part]));
+  }
+}
+
+bool is_guarded_along(const Stage& stage, const Expr& variable) {
+  return std::ranges::any_of(choices_in(stage.reduction->term), [&](const Scalar& choice) {
+    return std::ranges::any_of(choice->indices, [&](const Expr& condition) { return depends_on(condition, variable); });
+  });
+}
+
+/// Tiles of the variable before the last. Those at a border are emitted apart, with constant
+/// positions, so that no guard along that variable is left to test.
+void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const CpuTarget& target) {
+  const Expr& along = stage.variables.back();
+  const Expr& stepped = stage.variables[stage.variables.size() - 2];
+  const int64_t extent = extent_of(stepped).constant().value_or(0);
+  const int64_t most = std::clamp(192 / (cost_of(roots_of(stage)) + 1), 2, target.vector_registers >= 32 ? 8 : 6);
+  int64_t width = (extent + ((extent + most - 1) / most) - 1) / ((extent + most - 1) / most);
+  for (int64_t exact = most; exact > most / 2 + 1 && extent % width != 0; --exact) {
+    if (extent % exact == 0) width = exact;
+  }
+  const auto tiles = [&](int64_t begin, int64_t end) {
+    if (begin >= end) return;
+    const int64_t count = std::min(width, end - begin);
+    const Expr tile = plan::fresh_variable((end - begin) / count);
+    const Expr member = plan::fresh_variable(count);
+    Stage part = stage;
+    substitute(part, {{number_of(stepped), begin + tile * count + member}});
+    builder.loops(std::array{tile}, [&] {
+      vector_loop(builder, along, lanes, target.has_cheap_masks, [&](const Lanes& where) {
+        reduce_tile(builder, part, *part.reduction, {along, member}, lanes, static_cast<int>(count), [&](int position) {
+          builder.bind(member, builder.integer(position));
+          return where;
+        });
+      });
+    });
+  };
+  const bool has_borders = is_guarded_along(stage, stepped);
+  const int64_t first = has_borders ? std::min(width, extent) : 0;
+  const int64_t last = std::max(first, (extent - (has_borders ? 1 : 0)) / width * width);
+  builder.loops(all_but_last(stage.variables, 2), [&] {
+    tiles(0, first);
+    tiles(first, last);
+    tiles(last, extent);
+  });
+}
+
+}  // namespace
+
+void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
+  const Reduction& reduction = *stage.reduction;
+  const int lanes = narrowed(lanes_for(stage, target), reduction.variables.back());
+  const bool has_many_rows = !stage.variables.empty() && lanes > 1 && reduction.term->type != ElementType::boolean &&
+                             2 * plan::typical_count({stage.variables.back()}) >= lanes;
+  if (!has_many_rows) {
+    builder.loops(stage.variables, [&] {
+      const Value partial = partial_results(builder, reduction, lanes);
+      builder.run_stores(stage.stores, {}, reduce_lanes(builder, reduction.operation, partial));
+    });
+    return;
+  }
+  // A vector of rows shares the shuffles that finish the reduction, and its stores are vectors.
+  const Expr& row = stage.variables.back();
+  const Value partials = builder.reserve(reduction.term->type, int64_t{lanes} * lanes);
+  const auto partial_at = [&](Value position) {
+    return builder.offset(partials, builder.multiply(position, builder.integer(lanes)));
+  };
+  builder.loops(all_but_last(stage.variables), [&] {
+    vector_loop(builder, row, lanes, true, [&](const Lanes& rows) {
+      const Value start = builder.index(row);
+      const Value left = builder.subtract(builder.index(extent_of(row)), start);
+      builder.loop(builder.integer(0), builder.apply(Operation::minimum, {left, builder.integer(lanes)}), [&](Value position) {
+        builder.bind(row, builder.add(start, position));
+        const Value partial = partial_results(builder, reduction, lanes);
+        builder.store(partial_at(position), partial);
+      });
+      std::vector<Value> vectors(lanes);
+      for (int position = 0; position < lanes; ++position) vectors[position] = builder.load(partial_at(builder.integer(position)), lanes);
+      builder.bind(row, start);
+      builder.run_stores(stage.stores, rows, reduce_each(builder, reduction.operation, vectors));
+    });
+  });
+}
+
+void emit_column_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
+  const Expr& along = stage.variables.back();
+  const int lanes = narrowed(lanes_for(stage, target), along);
+  if (stage.variables.size() >= 2 && extent_of(stage.variables[stage.variables.size() - 2]).constant()) {
+    emit_windows(builder, stage, lanes, target);
+    return;
+  }
+  const int unroll = cost_of(roots_of(stage)) > 48 ? 1 : kAccumulators;
+  builder.loops(all_but_last(stage.variables), [&] {
+    const Value groups = unroll == 1 ? builder.integer(0) : builder.index(extent_of(along) / (int64_t{lanes} * unroll));
+    builder.loop(builder.integer(0), groups, [&](Value group) {
+      const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
+      reduce_tile(builder, stage, *stage.reduction, {along}, lanes, unroll, [&](int part) {
+        builder.bind(along, builder.add(start, builder.integer(int64_t{part} * lanes)));
+        return Lanes{along, lanes};
+      });
+    });
+    vector_loop(
+        builder, along, lanes, target.has_cheap_masks,
+        [&](const Lanes& where) { reduce_tile(builder, stage, *stage.reduction, {along}, lanes, 1, [&](int) { return where; }); },
+        builder.multiply(groups, builder.integer(unroll)));
+  });
+}
+
+void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
+  const Reduction& reduction = *stage.reduction;
+  const bool is_vector = !stage.variables.empty() && stride_of(stage.stores[0].coordinates[0], stage.variables.back()) == 1;
+  const auto innermost = [&](const std::function<void(const Lanes&)>& body) {
+    if (!is_vector) return body({});
+    const Expr& along = stage.variables.back();
+    vector_loop(builder, along, narrowed(lanes_for(stage, target), along), target.has_cheap_masks, body);
+  };
+  builder.loops(all_but_last(stage.variables, is_vector ? 1 : 0), [&] {
+    if (!reduction.term) {
+      builder.loops(reduction.variables, [&] { innermost([&](const Lanes& where) { builder.run_stores(stage.stores, where); }); });
+      return;
+    }
+    innermost([&](const Lanes& where) {
+      const Value sum = new_accumulator(builder, reduction, where.count);
+      builder.loops(reduction.variables, [&] {
+        builder.write(sum, accumulate(builder, reduction, builder.read(sum), where));
+        builder.run_stores(stage.stores, where, builder.read(sum));
+      });
+    });
+  });
+}
+
+}  // namespace sessile::cpu

@@ -1,0 +1,109 @@
+// Which stages become register tiles, and the shape of the tile.
+
+#include <algorithm>
+
+#include "backend/cpu/product.h"
+#include "plan/access.h"
+
+namespace sessile::cpu {
+namespace {
+
+using plan::Scalar;
+using plan::ScalarKind;
+
+/// Each row needs a general register for its pointer.
+constexpr int kMostRows = 12;
+constexpr int kMostVectors = 6;
+
+/// Cycles for one step of the reduction, on a core with two multiply-add and two load units.
+double step_cycles(const RegisterTile& tile) {
+  constexpr double kLatency = 4;
+  constexpr double kCyclesPerVectorFromLevel2 = 2.5;
+  const double loads = tile.rows + tile.vectors;
+  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, kLatency, tile.vectors * kCyclesPerVectorFromLevel2}) +
+         (0.06 * loads) + 0.2;
+}
+
+/// For an open size, what is left over is half a tile on average.
+double count_tiles(const Expr& extent, int64_t tile) {
+  if (const auto size = ceiling_divide(extent, tile).constant()) return static_cast<double>(*size);
+  return (static_cast<double>(2 * estimate(extent)) / static_cast<double>(tile)) + 0.5;
+}
+
+RegisterTile best_tile(const Expr& rows, const Expr& columns, int lanes, const CpuTarget& target) {
+  std::optional<RegisterTile> best;
+  const auto cycles = [&](const RegisterTile& tile) {
+    return count_tiles(rows, tile.rows) * count_tiles(columns, tile.columns()) * step_cycles(tile);
+  };
+  for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
+    const RegisterTile tile = with_rows({1, vectors, lanes}, rows, target);
+    if (!best || cycles(tile) < cycles(*best)) best = tile;
+  }
+  return best.value_or(RegisterTile());
+}
+
+bool has_lookups(const Expr& expression) {
+  bool found = false;
+  visit_atoms(expression, [&](const Atom& atom) { found = found || atom->kind == AtomKind::lookup; });
+  return found;
+}
+
+}  // namespace
+
+RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target) {
+  const int most = std::clamp((target.vector_registers - tile.vectors - 1) / tile.vectors, 1, kMostRows);
+  const auto cycles = [&](const RegisterTile& of) { return count_tiles(rows, of.rows) * step_cycles(of); };
+  tile.rows = 1;
+  for (RegisterTile other = tile; other.rows <= most; ++other.rows) {
+    if (cycles(other) < cycles(tile)) tile = other;
+  }
+  return tile;
+}
+
+std::optional<Expr> pointer_stride(const Scalar& left, const Expr& variable) {
+  std::optional<Expr> common;
+  bool fits = true;
+  plan::visit({left}, [&](const Scalar& node) {
+    if (node->kind == ScalarKind::load) {
+      const auto stride = stride_of(node->indices[0], variable);
+      fits = fits && stride && !stride->has_variables() && is_nonnegative(*stride) &&
+             common.value_or(*stride) == *stride && (node == left || !has_lookups(node->indices[0]));
+      common = stride;
+    } else if (node->kind == ScalarKind::choice) {
+      fits = fits && std::ranges::none_of(node->indices, [&](const Expr& condition) {
+               return depends_on(condition, variable) || has_lookups(condition);
+             });
+    } else {
+      fits = fits && node->kind == ScalarKind::literal;
+    }
+  });
+  return fits ? common : std::nullopt;
+}
+
+std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage& stage,
+                                  const plan::Plan& plan, const CpuTarget& target) {
+  const auto contraction = plan::as_contraction(stage);
+  if (!contraction || contraction->right->type == ElementType::boolean) return std::nullopt;
+  const Scalar& right = contraction->right;
+  Product product{*contraction, {}, element_count(extents_of(contraction->rows)),
+                  element_count(extents_of(contraction->columns)),
+                  element_count(extents_of(stage.reduction->variables))};
+  for (const Expr& variable : kernel.shared) {
+    if (!depends_on(right, variable)) product.rows = product.rows * extent_of(variable);
+  }
+  if (product.depth == 0) return std::nullopt;
+  constexpr int64_t kRowsThatRepayPacking = 8;
+  const bool is_direct = right->kind == ScalarKind::load && contraction->columns.size() == 1 &&
+                         stride_of(right->indices[0], stage.variables.back()) == 1;
+  if (!is_direct) {
+    std::vector<Expr> variables = all_variables(stage);
+    variables.insert(variables.end(), kernel.shared.begin(), kernel.shared.end());
+    if (plan::typical_count(plan::variables_in(right, variables)) > 2 * source_size(right, plan)) return std::nullopt;
+    if (!is_known_before_running(right, plan) && estimate(product.rows) < kRowsThatRepayPacking) return std::nullopt;
+  }
+  const int lanes = target.vector_bytes / std::max(size_of(right->type), 4);
+  product.tile = best_tile(product.rows, product.columns, narrowed(lanes, plan::fresh_variable(product.columns)), target);
+  return product;
+}
+
+}  // namespace sessile::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+
+#include "backend/cpu/product.h"
+
+namespace sessile::cpu {
+
+/// value == outer * size + inner. The last tile's inner variable is shorter.
+struct Tile {
+  Expr outer;
+  Expr inner;
+  Expr value;
+};
+Tile cut_variable(const Expr& variable, int64_t size);
+
+/// A size of at most `most` that cuts `extent` into tiles of nearly the same size.
+int64_t even_size(int64_t extent, int64_t most);
+
+/// A bound without variables on the extent of a tile.
+Expr upper_bound(const Expr& extent);
+
+/// Replaces the variables by one, in the place of the last of them.
+Expr flatten_variables(plan::Stage& stage, const std::vector<Expr>& variables);
+
+/// The last of the variables that can count as one, while stores that run along them stay linear.
+std::vector<Expr> flattenable_suffix(std::span<const plan::Stage> stages, std::vector<Expr> variables);
+
+/// A kernel cut into tasks. The stages are one task's, with the task's variables free.
+struct Tasks {
+  std::vector<Expr> variables;
+  std::vector<plan::Stage> stages;
+  /// How many values of the kernel's shared variables a task covers.
+  int64_t shared_count = 1;
+};
+
+/// `products` has an entry for each stage.
+Tasks cut_into_tasks(const plan::Kernel& kernel, const std::vector<std::optional<Product>>& products,
+                     const plan::Plan& plan, const Machine& machine);
+
+}  // namespace sessile::cpu
