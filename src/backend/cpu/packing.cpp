@@ -2,6 +2,7 @@
 // copies through a map: once, at load, for constants, and in every run for the rest.
 
 #include <algorithm>
+#include <utility>
 
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/tiling.h"
@@ -54,8 +55,9 @@ class Packer {
       const auto stride = pointer_stride(left, variable);
       return stride ? plan::typical_count({variable}) * (*stride == 1 ? 8 : 1) : 0;
     };
-    const auto best = std::max_element(variables.rbegin(), variables.rend(),
-                                       [&](const Expr& a, const Expr& b) { return merit(a) < merit(b); });
+    const auto best =
+        std::max_element(variables.rbegin(), variables.rend(),
+                         [&](const Expr& a, const Expr& b) { return merit(a) < merit(b); });
     std::rotate(best.base() - 1, best.base(), variables.end());
   }
 
@@ -63,22 +65,29 @@ class Packer {
     constexpr int64_t kFewRows = 32;
     const Scalar& right = product.contraction.right;
     if (is_known_before_running(right, plan_) || right->kind != ScalarKind::load ||
-        product.contraction.columns.size() > 1 || stride_of(right->indices[0], stage.variables.back()) != 1) {
+        product.contraction.columns.size() > 1 ||
+        stride_of(right->indices[0], stage.variables.back()) != 1) {
       return true;
     }
     // Rows of a panel that lie far apart crowd into a few sets of the cache.
-    const int64_t spread = plan::typical_stride(right->indices[0], stage.reduction->variables.back());
+    const int64_t spread =
+        plan::typical_stride(right->indices[0], stage.reduction->variables.back());
     return estimate(product.rows) > kFewRows && spread > product.tile.columns() &&
-           estimate(product.depth) * product.tile.columns() * size_of(right->type) > 2 * machine_.target.level1_bytes;
+           estimate(product.depth) * product.tile.columns() * size_of(right->type) >
+               2 * machine_.target.level1_bytes;
   }
 
   /// Adds a kernel that stores `value` densely, in the order of `variables`.
   plan::BufferId add_copy(const Stage& reader, Scalar value, const std::vector<Expr>& variables) {
-    const bool is_fixed = is_known_before_running(value, plan_) && element_count(extents_of(variables)).constant();
+    const bool is_fixed =
+        is_known_before_running(value, plan_) && element_count(extents_of(variables)).constant();
     const std::vector<Scalar> loads = plan::loads_of({value});
     const plan::BufferId buffer =
-        plan_.add({value->type, extents_of(variables), is_fixed ? plan::Storage::prepared : plan::Storage::workspace,
-                   loads.empty() ? "" : plan_.buffers[loads[0]->buffer].name, {}});
+        plan_.add({value->type,
+                   extents_of(variables),
+                   is_fixed ? plan::Storage::prepared : plan::Storage::workspace,
+                   loads.empty() ? "" : plan_.buffers[loads[0]->buffer].name,
+                   {}});
     Stage copy;
     copy.variables = plan::without_constants(variables);
     copy.stores = {{buffer, {flatten(variables, extents_of(variables))}, std::move(value)}};
@@ -106,16 +115,19 @@ class Packer {
     std::ranges::copy(stage.reduction->variables, std::back_inserter(order));
     order.push_back(lane);
     const Expr source = panel * width + lane;
-    const Scalar padded = plan::make_choice({extent_of(column) - 1 - source},
-                                            substitute(contraction.right, {{number_of(column), source}}),
-                                            plan::make_literal({contraction.right->type, 0}));
+    const Scalar padded =
+        plan::make_choice({extent_of(column) - 1 - source},
+                          substitute(contraction.right, {{number_of(column), source}}),
+                          plan::make_literal({contraction.right->type, 0}));
     const plan::BufferId buffer = add_copy(stage, padded, order);
     plan_.buffers[buffer].is_padded = true;
     Coordinates place = order;
     place[place.size() - 2 - stage.reduction->variables.size()] = column / width;
     place.back() = column % width;
-    const Scalar packed = plan::make_load(padded->type, buffer, {flatten(place, extents_of(order))});
-    stage.reduction->term = plan::make_operation(Operation::multiply, padded->type, {contraction.left, packed});
+    const Scalar packed =
+        plan::make_load(padded->type, buffer, {flatten(place, extents_of(order))});
+    stage.reduction->term =
+        plan::make_operation(Operation::multiply, padded->type, {contraction.left, packed});
   }
 
   /// Gives constants the stage's own order, where they would be gathered: depthwise weights, say.
@@ -127,12 +139,15 @@ class Packer {
     std::vector<Expr> order = kernel.shared;
     std::ranges::copy(all_variables(stage), std::back_inserter(order));
     std::ranges::stable_partition(order, [&](const Expr& variable) { return variable != along; });
-    for (const Scalar& leaf : unguarded_leaves(is_product ? stored_values(stage) : roots_of(stage))) {
+    for (const Scalar& leaf :
+         unguarded_leaves(is_product ? stored_values(stage) : roots_of(stage))) {
       if (is_contiguous(leaf, along) || !is_known_before_running(leaf, plan_)) continue;
       const std::vector<Expr> variables = plan::variables_in(leaf, order);
       if (plan::typical_count(variables) > 4 * source_size(leaf, plan_)) continue;
       const plan::BufferId buffer = add_copy(stage, leaf, variables);
-      replace_node(stage, leaf, plan::make_load(leaf->type, buffer, {flatten(variables, extents_of(variables))}));
+      replace_node(
+          stage, leaf,
+          plan::make_load(leaf->type, buffer, {flatten(variables, extents_of(variables))}));
     }
   }
 
