@@ -4,11 +4,6 @@ model = sessile.compile("model.onnx")
 outputs = model.run({"x": x})
 """
 
-import os as _os  # LAZY
-import sys as _sys  # LAZY
-
-_sys.setdlopenflags(_os.RTLD_LAZY)  # LAZY: until every layer is linked in.
-
 from sessile._error import Error
 from sessile._model import Model, compile
 
