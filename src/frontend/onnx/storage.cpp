@@ -1,7 +1,6 @@
 #include "frontend/onnx/storage.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "ops/value.h"
 
 namespace sessile::onnx {
@@ -59,15 +59,16 @@ Storage::Block Storage::map_file(const filesystem::path& path) {
   const bool is_open = file >= 0 && fstat(file, &status) == 0;
   const bool is_regular = is_open && S_ISREG(status.st_mode);
   const auto size = static_cast<size_t>(status.st_size);
-  void* address =
-      is_regular && size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0) : nullptr;
+  const bool has_bytes = is_regular && size > 0;
+  const std::shared_ptr<std::byte> mapping = has_bytes ? sessile::map_file(file, size) : nullptr;
   const std::error_code error(errno, std::generic_category());
   if (file >= 0) close(file);
-  if (!is_open || address == MAP_FAILED) fail("cannot read {}: {}", path.string(), error.message());
+  if (!is_open || (has_bytes && !mapping)) {
+    fail("cannot read {}: {}", path.string(), error.message());
+  }
   if (!is_regular) fail("cannot read {}: it is not a file", path.string());
   if (size == 0) return {};
-  return {std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); }),
-          {static_cast<const char*>(address), size}};
+  return {mapping, {reinterpret_cast<const char*>(mapping.get()), size}};
 }
 
 Storage Storage::from_file(const filesystem::path& path) {
