@@ -131,6 +131,12 @@ nb::list run(const driver::Model& model, const nb::list& arrays) {
   return to_arrays(std::move(outputs));
 }
 
+std::vector<double> profile(const driver::Model& model, const nb::list& arrays) {
+  const BorrowedArrays inputs(arrays);
+  const nb::gil_scoped_release unlocked;
+  return model.profile(inputs.tensors());
+}
+
 nb::dict describe_cpu(const std::string& variant) {
   const CpuTarget target = cpu_target(variant);
   nb::dict description;
@@ -160,6 +166,7 @@ void define(nb::module_& module) {
       .def("__init__", compile, "graph"_a, "observer"_a.none(), "target"_a, "cpu_variant"_a,
            "threads"_a, "fuse_contractions"_a, "cache_directory"_a, nb::keep_alive<1, 3>())
       .def("run", run)
+      .def("profile", profile)
       .def("report", [](const driver::Model& model) { return to_text(model.report()); });
 
   module.def("known_cpu_variants", known_cpu_targets);

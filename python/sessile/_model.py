@@ -47,6 +47,10 @@ class Model:
         report: dict[str, Any] = json.loads(self._compiled.report())
         return report
 
+    def _profile(self, inputs: Inputs) -> list[float]:
+        """Run once, and return the seconds spent in each of the report's kernels."""
+        return self._compiled.profile(self._signature.arrange(inputs))
+
 
 def compile(
     source: Source,

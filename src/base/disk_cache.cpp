@@ -10,8 +10,8 @@
 namespace sessile {
 namespace {
 
-constexpr size_t kDigestLength = 32;
-constexpr uintmax_t kLargestEntry = 256 << 20;
+constexpr std::streamoff kDigestLength = 32;
+constexpr std::streamoff kLargestEntry = 256 << 20;
 
 /// It covers the name, so that one entry cannot pass for another.
 std::string checksum_of(const std::string& name, std::string_view bytes) {
@@ -28,11 +28,12 @@ std::string digest_of(std::string_view bytes) {
 std::optional<std::string> DiskCache::find(std::string_view key) const {
   if (directory_.empty()) return std::nullopt;
   const std::string name = digest_of(key);
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(directory_ / name, error);
-  if (error || size < kDigestLength || size > kLargestEntry) return std::nullopt;
+  // The size comes from the open file, because another process may replace the entry at any time.
+  std::ifstream file(directory_ / name, std::ios::binary | std::ios::ate);
+  const std::streamoff size = file.tellg();
+  if (size < kDigestLength || size > kLargestEntry) return std::nullopt;
   std::string entry(size, '\0');
-  std::ifstream(directory_ / name, std::ios::binary).read(entry.data(), std::ssize(entry));
+  file.seekg(0).read(entry.data(), size);
   std::string bytes = entry.substr(kDigestLength);
   if (!entry.starts_with(checksum_of(name, bytes))) return std::nullopt;
   return bytes;

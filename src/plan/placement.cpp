@@ -27,16 +27,31 @@ class Runs {
     begins_.emplace_hint(run, end, begin);
   }
 
-  /// The start of the first gap of that size, from `offset` on.
-  int64_t first_gap(int64_t offset, int64_t bytes) const {
-    auto run = begins_.upper_bound(offset);
-    for (; run != begins_.end() && run->second < offset + bytes; ++run) offset = run->first;
-    return offset;
+  /// The end of the first run that overlaps the range, or else the range's start.
+  int64_t skip(int64_t begin, int64_t end) const {
+    const auto run = begins_.upper_bound(begin);
+    return run != begins_.end() && run->second < end ? run->first : begin;
   }
+
+  int64_t top() const { return begins_.empty() ? 0 : begins_.rbegin()->first; }
 
  private:
   std::map<int64_t, int64_t> begins_;  ///< By end.
 };
+
+/// The start of the lowest gap of that size. A search among very many scattered runs gives up and
+/// answers with the top, which keeps the time linear.
+int64_t first_gap(const std::vector<const Runs*>& obstacles, int64_t bytes) {
+  constexpr int kLargestRoundCount = 32;
+  int64_t offset = 0;
+  for (int round = 0; round < kLargestRoundCount; ++round) {
+    const int64_t previous = offset;
+    for (const Runs* runs : obstacles) offset = runs->skip(offset, offset + bytes);
+    if (offset == previous) return offset;
+  }
+  for (const Runs* runs : obstacles) offset = std::max(offset, runs->top());
+  return offset;
+}
 
 /// Which addresses are taken during which steps: a segment tree over the steps. Neighbours merge
 /// into one run, so that a search does not visit every tenant that is alive.
@@ -44,18 +59,13 @@ class Occupancy {
  public:
   explicit Occupancy(int steps) : steps_(steps), nodes_(4 * static_cast<size_t>(steps)) {}
 
-  /// Gives the tenant the lowest offset that is free throughout its life.
+  /// Gives the tenant a low offset that is free throughout its life.
   void admit(Tenant& tenant) {
     std::vector<const Runs*> obstacles;
     visit(tenant, [&](const Node& node, bool is_inside) {
       obstacles.push_back(is_inside ? &node.at_any_step : &node.at_every_step);
     });
-    for (int64_t previous = -1; previous != tenant.offset;) {
-      previous = tenant.offset;
-      for (const Runs* runs : obstacles) {
-        tenant.offset = runs->first_gap(tenant.offset, tenant.bytes);
-      }
-    }
+    tenant.offset = first_gap(obstacles, tenant.bytes);
     visit(tenant, [&](Node& node, bool is_inside) {
       node.at_any_step.add(tenant.offset, tenant.offset + tenant.bytes);
       if (is_inside) node.at_every_step.add(tenant.offset, tenant.offset + tenant.bytes);

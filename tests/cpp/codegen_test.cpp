@@ -88,10 +88,17 @@ bool is_allowed(Use use, std::span<const Literal> operands, Literal found) {
     return expected.as_double() == found.as_double();
   }
   if (use.operation == Operation::multiply_add) {
-    const ElementType wide = use.result == float64 ? float64 : float32;
-    const double product =
-        Literal::from_double(wide, operands[0].as_double() * operands[1].as_double()).as_double();
-    return is_same(Literal::from_double(use.result, product + operands[2].as_double()), found);
+    const auto either_rounding = [&]<typename Wide>(Wide) {
+      const auto operand = [&](int position) {
+        return static_cast<Wide>(operands[position].as_double());
+      };
+      const auto gives = [&](Wide value) {
+        return is_same(Literal::from_double(use.result, value), found);
+      };
+      return gives(operand(0) * operand(1) + operand(2)) ||
+             gives(std::fma(operand(0), operand(1), operand(2)));
+    };
+    return use.result == float64 ? either_rounding(0.0) : either_rounding(0.0F);
   }
   // The tests of vector math hold each function to its own bound.
   const int64_t steps = use.result == float32 ? 8 : 1;
@@ -133,6 +140,29 @@ TEST_P(Codegen, EveryOperationOnEveryTypeIsAsDefined) {
       const std::vector<Tensor> results = run_elementwise(GetParam(), lanes, uses, operands);
       for (size_t number = 0; number < uses.size(); ++number) {
         expect_as_defined(uses[number], operands, results[number]);
+      }
+    }
+  }
+}
+
+TEST_P(Codegen, ExtremesWithLiteralsPropagateNotANumber) {
+  const std::vector<Tensor> operands = awkward_operands(float32);
+  for (Operation operation : {Operation::minimum, Operation::maximum}) {
+    for (double bound : {0.0, -2.0, std::nan("")}) {
+      for (int lanes : {1, 4, 8, 16}) {
+        loop::Builder builder;
+        const loop::Value first = builder.multiply(builder.task(), builder.integer(lanes));
+        const loop::Value value =
+            builder.load(builder.offset(builder.buffer(0, float32), first), lanes);
+        builder.store(builder.offset(builder.buffer(1, float32), first),
+                      builder.apply(operation, {value, builder.like(value, bound)}));
+        const Tensor result = Tensor::zeros(float32, {64});
+        run_function(std::move(builder).finish(), GetParam(), {operands[0], result}, {},
+                     64 / lanes);
+        Tensor bounds = Tensor::zeros(float32, {64});
+        for (int position = 0; position < 64; ++position)
+          bounds.set(position, Literal::from_double(float32, bound));
+        expect_as_defined({operation, float32}, {operands[0], bounds}, result);
       }
     }
   }
@@ -276,13 +306,18 @@ TEST(MachineCode, EveryTargetCompilesEverythingAndCallsOnlyForFloat64) {
 }
 
 TEST(MachineCode, AMaximumWithALiteralIsOneInstruction) {
-  loop::Builder builder;
-  const loop::Value address = builder.buffer(0, float32);
-  const loop::Value value = builder.load(address, 8);
-  builder.store(address, builder.apply(Operation::maximum, {value, builder.like(value, 0)}));
-  const std::string code = assembly_of(std::move(builder).finish(), "avx2");
-  EXPECT_THAT(code, HasSubstr("vmaxps"));
-  EXPECT_THAT(code, Not(HasSubstr("vcmp")));
+  for (const char* variant : {"avx512", "avx2", "sse2"}) {
+    for (double bound : {0.0, 6.0}) {
+      loop::Builder builder;
+      const loop::Value address = builder.buffer(0, float32);
+      const loop::Value value = builder.load(address, cpu_target(variant).vector_bytes / 4);
+      builder.store(address,
+                    builder.apply(Operation::maximum, {value, builder.like(value, bound)}));
+      const std::string code = assembly_of(std::move(builder).finish(), variant);
+      EXPECT_THAT(code, HasSubstr("maxps"));
+      EXPECT_THAT(code, Not(HasSubstr("cmp")));
+    }
+  }
 }
 
 TEST(MachineCode, AccumulatorsStayInRegisters) {

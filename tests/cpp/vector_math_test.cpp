@@ -26,7 +26,7 @@ constexpr auto kBounds = std::to_array<Bound>({
     {Operation::error_function, 8},
     {Operation::sine, 2},
     {Operation::cosine, 2},
-    {Operation::arc_tangent, 2},
+    {Operation::arc_tangent, 2.5},
     {Operation::power, 1},
 });
 

@@ -7,7 +7,8 @@ namespace sessile::cpu {
 /// Which operations a target has instructions for, of those that not all targets have.
 struct InstructionSet {
   explicit InstructionSet(const CpuTarget& target)
-      : is_arm(target.triple.starts_with("aarch64")),
+      : vector_bytes(target.vector_bytes),
+        is_arm(target.triple.starts_with("aarch64")),
         has_rounding(is_arm || target.features.find("+avx") != std::string::npos),
         has_float16_casts(is_arm || target.features.find("+f16c") != std::string::npos),
         has_scaling(target.features.find("+avx512f") != std::string::npos) {}
@@ -15,6 +16,7 @@ struct InstructionSet {
   /// Whether `shift_left` may take float32, to multiply by two to the power of a whole number.
   bool can_scale(int lanes) const { return has_scaling && lanes == 16; }
 
+  int vector_bytes;
   bool is_arm;
   bool has_rounding;
   bool has_float16_casts;

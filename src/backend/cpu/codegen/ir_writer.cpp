@@ -8,6 +8,9 @@
 namespace sessile::cpu {
 namespace {
 
+/// For the intrinsics of AVX-512, which may override the rounding mode.
+constexpr int kCurrentRounding = 4;
+
 LLVMTypeRef with_lanes(LLVMTypeRef element, int lanes) {
   return lanes == 1 ? element : LLVMVectorType(element, lanes);
 }
@@ -118,7 +121,7 @@ LLVMValueRef IrWriter::apply_to_floats(Operation operation, loop::Type result,
       return LLVMBuildFDiv(builder(), first, second, "");
     case Operation::minimum:
     case Operation::maximum:
-      return float_extreme(operation == Operation::maximum, first, second);
+      return float_extreme(operation == Operation::maximum, result, first, second);
     case Operation::multiply_add:
       return call_on_like("llvm.fmuladd", operands);
     case Operation::negate:
@@ -133,29 +136,43 @@ LLVMValueRef IrWriter::apply_to_floats(Operation operation, loop::Type result,
       return call_on_like("llvm.roundeven", operands);
     case Operation::square_root:
       return call_on_like("llvm.sqrt", operands);
-    case Operation::shift_left: {
-      constexpr int kCurrentRounding = 4;
+    case Operation::shift_left:
       return call(declare("llvm.x86.avx512.mask.scalef.ps.512", {}),
                   {first, second, first, integer(ElementType::int16, -1),
                    integer(ElementType::int32, kCurrentRounding)});
-    }
     default:
       return call_library(operation, result, operands);
   }
 }
 
-LLVMValueRef IrWriter::float_extreme(bool is_maximum, LLVMValueRef first,
+LLVMValueRef IrWriter::float_extreme(bool is_maximum, loop::Type result, LLVMValueRef first,
                                      LLVMValueRef second) const {
   if (instructions_.is_arm) {
     return call_on_like(is_maximum ? "llvm.maximum" : "llvm.minimum", {first, second});
   }
-  // This is x86's instruction, which gives its second operand if either is NaN. Only the first
-  // needs a test, and that folds away for a constant.
+  // Only the first operand needs a test for NaN, and that folds away for a constant.
   if (LLVMIsConstant(second)) std::swap(first, second);
-  LLVMValueRef wins =
-      LLVMBuildFCmp(builder(), is_maximum ? LLVMRealOGT : LLVMRealOLT, first, second, "");
   return select(LLVMBuildFCmp(builder(), LLVMRealORD, first, first, ""),
-                select(wins, first, second), first);
+                x86_extreme(is_maximum, result, first, second), first);
+}
+
+LLVMValueRef IrWriter::x86_extreme(bool is_maximum, loop::Type result, LLVMValueRef first,
+                                   LLVMValueRef second) const {
+  // LLVM finds the instruction in a selection, except that it prefers two where one side is zero.
+  const int bytes = result.lanes * size_of(result.element);
+  if (LLVMIsNull(first) && result.element == ElementType::float32 && bytes >= 16 &&
+      bytes <= instructions_.vector_bytes) {
+    const auto named = [&](std::string_view family, std::string_view width) {
+      return declare(fmt::format("llvm.x86.{}.{}.ps{}", family, is_maximum ? "max" : "min", width),
+                     {});
+    };
+    if (bytes == 16) return call(named("sse", ""), {first, second});
+    if (bytes == 32) return call(named("avx", ".256"), {first, second});
+    return call(named("avx512", ".512"),
+                {first, second, integer(ElementType::int32, kCurrentRounding)});
+  }
+  return select(LLVMBuildFCmp(builder(), is_maximum ? LLVMRealOGT : LLVMRealOLT, first, second, ""),
+                first, second);
 }
 
 LLVMValueRef IrWriter::call_library(Operation operation, loop::Type result,

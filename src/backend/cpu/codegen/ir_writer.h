@@ -43,7 +43,11 @@ class IrWriter {
   LLVMValueRef compare(Operation comparison, ElementType element, const Operands& operands) const;
   LLVMValueRef apply_to_floats(Operation operation, loop::Type result,
                                const Operands& operands) const;
-  LLVMValueRef float_extreme(bool is_maximum, LLVMValueRef first, LLVMValueRef second) const;
+  LLVMValueRef float_extreme(bool is_maximum, loop::Type result, LLVMValueRef first,
+                             LLVMValueRef second) const;
+  /// Gives the second operand if either is NaN.
+  LLVMValueRef x86_extreme(bool is_maximum, loop::Type result, LLVMValueRef first,
+                           LLVMValueRef second) const;
   LLVMValueRef call_library(Operation operation, loop::Type result, const Operands& operands) const;
   LLVMValueRef apply_to_integers(Operation operation, loop::Type result,
                                  const Operands& operands) const;
