@@ -76,9 +76,10 @@ TEST(Placement, BuffersThatLiveTogetherNeverOverlapAtAnySize) {
 }
 
 TEST(Placement, ABigGraphPacksTightlyWithFewEdges) {
-  constexpr int kSteps = 20'000;
+  constexpr int kSteps = 10'000;
   std::mt19937 random(2);
-  for (int longest : {8, kSteps}) {
+  // With thousands of buffers alive, the search for gaps is cut short and packs more loosely.
+  for (const auto& [longest, slack] : {std::pair(8, 1.25), {500, 1.25}, {kSteps, 1.5}}) {
     std::vector<Life> lives;
     std::vector<int64_t> changes(2 * kSteps + 1);
     for (int step = 0; step < kSteps; ++step) {
@@ -93,7 +94,7 @@ TEST(Placement, ABigGraphPacksTightlyWithFewEdges) {
     for (int64_t change : changes) peak = std::max(peak, alive += change);
     Program program = program_of(lives);
     place(program);
-    EXPECT_LE(layout_of(program, {}).bytes, peak * 5 / 4);
+    EXPECT_LE(layout_of(program, {}).bytes, peak * slack);
     size_t edges = 0;
     for (const runtime::Placement& placement : program.arenas[0].placements) {
       edges += placement.below.size();

@@ -158,9 +158,9 @@ LLVMValueRef IrWriter::float_extreme(bool is_maximum, loop::Type result, LLVMVal
 
 LLVMValueRef IrWriter::x86_extreme(bool is_maximum, loop::Type result, LLVMValueRef first,
                                    LLVMValueRef second) const {
-  // LLVM finds the instruction in a selection, except that it prefers two where one side is zero.
+  // LLVM often fails to find the instruction in a selection with a constant.
   const int bytes = result.lanes * size_of(result.element);
-  if (LLVMIsNull(first) && result.element == ElementType::float32 && bytes >= 16 &&
+  if (result.element == ElementType::float32 && bytes >= 16 &&
       bytes <= instructions_.vector_bytes) {
     const auto named = [&](std::string_view family, std::string_view width) {
       return declare(fmt::format("llvm.x86.{}.{}.ps{}", family, is_maximum ? "max" : "min", width),
