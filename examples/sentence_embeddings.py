@@ -1,6 +1,6 @@
 """Ranks sentences by how near they are in meaning to the first, with all-MiniLM-L6-v2.
 
-    pip install huggingface_hub tokenizers
+    pip install huggingface_hub 'tokenizers<1'
     python examples/sentence_embeddings.py "A query" "One sentence" "Another"
 
 The model, 90 MB, is downloaded from huggingface.co on first use.

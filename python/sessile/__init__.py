@@ -1,7 +1,8 @@
 """Sessile compiles tensor programs to native code.
 
-model = sessile.compile("model.onnx")
-outputs = model.run({"x": x})
+Example:
+    model = sessile.compile("model.onnx")
+    outputs = model.run({"x": x})
 """
 
 from sessile._error import Error

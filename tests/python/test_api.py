@@ -265,7 +265,7 @@ def test_index_out_of_range():
         *(({"threads": threads}, "threads") for threads in (0, -1, 1.5, "2", 2**40)),
         ({"shapes": [(4, 3)]}, "shapes must be a dict"),
         *(({"shapes": {"x": shape}}, "'x'") for shape in (4, (-1, 3), (2**70, 3), ("n", 3))),
-        ({"shapes": {"x": (4, 5)}}, "'x'"),
+        ({"shapes": {"x": (4, 5)}}, "x.*3.*5"),
         ({"shapes": {"nobody": (4, 3)}}, "nobody"),
     ],
 )

@@ -91,7 +91,7 @@ def test_devices(capsys):
     [
         (["run", "absent.onnx"], "absent.onnx"),
         (["run", "text"], "text"),
-        (["run", "."], "'.'"),
+        (["run", "."], "not a file"),
         (["bench", "absent.onnx"], "absent.onnx"),
         (["run", MODEL, "--input", "absent.npz"], "cannot read absent.npz"),
         (["run", MODEL, "--input", "text"], "not a .npz file"),
