@@ -153,7 +153,7 @@ std::vector<Value> repeat(const Value& trips, const Value& start, const std::vec
   const Value limit = trips ? typed_scalar(trips, ElementType::int64, "the trip count")
                             : index_scalar(builder, std::numeric_limits<int64_t>::max());
   const Value begins = start ? typed_scalar(start, ElementType::boolean, "the condition")
-                             : scalar(builder, Literal::from_integer(ElementType::boolean, 1));
+                             : boolean_scalar(builder, true);
   const int first_local = builder.symbol_count();
   Changes changes;
   for (const Value& value : carried) changes.emplace_back(value.rank());

@@ -6,17 +6,9 @@
 #include "base/error.h"
 #include "ops/elementwise.h"
 #include "ops/folding.h"
-#include "ops/indexing.h"
 #include "ops/movement.h"
 
 namespace sessile::ops {
-namespace {
-
-Value coordinates_of(const Value& input, int axis) {
-  return positions_along(input.builder(), input.size(axis), axis, input.rank());
-}
-
-}  // namespace
 
 Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep) {
   if (axes.empty()) return input;
@@ -68,9 +60,10 @@ Value position_of_extreme(Operation extreme, const Value& input, int axis, bool 
   input.builder().require(input.size(axis) - 1, fmt::format("axis {} is empty", axis));
   Value is_extreme = equal(input, reduce(extreme, input, {axis}, true));
   if (is_float(input.element())) is_extreme = is_extreme | ~equal(input, input);
+  const Value positions = positions_along(input.builder(), input.size(axis), axis, input.rank());
   const Value others = index_scalar(input.builder(), last ? 0 : input.size(axis));
   return reduce(last ? Operation::maximum : Operation::minimum,
-                select(is_extreme, coordinates_of(input, axis), others), {axis}, keep);
+                select(is_extreme, positions, others), {axis}, keep);
 }
 
 Value scan(Operation operation, const Value& input, int axis) {
@@ -78,31 +71,6 @@ Value scan(Operation operation, const Value& input, int axis) {
   const Value arranged = move_axis(widen(input), axis, -1);
   const Value result(input.builder(), input.builder().graph().scan(operation, arranged.node()));
   return cast(move_axis(result, -1, axis), input.element());
-}
-
-Value top_positions(const Value& input, int axis, const Expr& count, bool largest) {
-  input.builder().require(
-      input.size(axis) - count,
-      fmt::format("cannot take {} elements of {}", to_string(count), to_string(input.size(axis))));
-  // An element's place in the order is the number of elements that come before it.
-  const Value row = move_axis(input, axis, -1);
-  const int last = row.rank() - 1;
-  const Value own = unsqueeze(row, {last + 1});
-  const Value other = unsqueeze(row, {last});
-  const Value& low = largest ? own : other;
-  const Value& high = largest ? other : own;
-  Value is_better = less(low, high);
-  Value is_tie = equal(low, high);
-  if (is_float(input.element())) {
-    is_better = is_better | (equal(low, low) & ~equal(high, high));
-    is_tie = is_tie | ~(equal(low, low) | equal(high, high));
-  }
-  const Value is_earlier = less(coordinates_of(other, last + 1), coordinates_of(own, last));
-  const Value places =
-      sum(cast(is_better | (is_tie & is_earlier), ElementType::int64), {last + 1}, false);
-  const Value positions = broadcast_to(coordinates_of(row, last), row.shape());
-  const Value order = scatter_elements(positions, places, positions, last, std::nullopt);
-  return move_axis(slice(order, last, 0, count), -1, axis);
 }
 
 Value softmax(const Value& input, const std::vector<int>& axes) {

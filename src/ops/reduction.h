@@ -15,8 +15,6 @@ Value log_sum_exp(const Value& input, const std::vector<int>& axes, bool keep);
 Value position_of_extreme(Operation extreme, const Value& input, int axis, bool last, bool keep);
 /// The inclusive running reduction.
 Value scan(Operation operation, const Value& input, int axis);
-/// The positions of the `count` largest or smallest elements, in order. Ties go to the first.
-Value top_positions(const Value& input, int axis, const Expr& count, bool largest);
 
 Value softmax(const Value& input, const std::vector<int>& axes);
 Value log_softmax(const Value& input, const std::vector<int>& axes);

@@ -166,6 +166,10 @@ Value scalar_like(const Value& like, double value) {
 
 Value scalar(Builder& builder, Literal value) { return {builder, Tensor::scalar(value)}; }
 
+Value boolean_scalar(Builder& builder, bool value) {
+  return scalar(builder, Literal::from_integer(ElementType::boolean, value ? 1 : 0));
+}
+
 Value index_scalar(Builder& builder, const Expr& value) {
   return {builder, {ElementType::int64, {}}, {value}};
 }

@@ -68,6 +68,7 @@ std::string describe(const Value& value);
 /// A constant of rank zero, with the element type of `like`.
 Value scalar_like(const Value& like, double value);
 Value scalar(Builder& builder, Literal value);
+Value boolean_scalar(Builder& builder, bool value);
 /// These three give int64 values. `formula` is in terms of the shape's axis variables.
 Value index_scalar(Builder& builder, const Expr& value);
 Value index_list(Builder& builder, std::vector<Expr> values);

@@ -39,8 +39,9 @@ Shape positions_of(const Value& input, const Window& window) {
       }
     }
     input.builder().require(
-        count - 1, fmt::format("a window of {} does not fit in the padded size {}",
-                               to_string(axis.span()), to_string(size + axis.before + axis.after)));
+        count - minimum(size, 1),
+        fmt::format("a window of {} does not fit in the padded size {}", to_string(axis.span()),
+                    to_string(size + axis.before + axis.after)));
     positions.push_back(maximum(count, 0));
   }
   return positions;

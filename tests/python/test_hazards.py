@@ -1,8 +1,8 @@
 import pytest
-from hazards import CASES
-from support import assert_same
 
 import sessile
+from hazards import CASES
+from support import assert_same
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -7,13 +7,20 @@ import numpy as np
 import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
-from support import ROOT, assert_same
 
 import sessile
 from sessile import _native
+from support import ROOT, assert_same
 
 # Raise this when an operator is added.
-LEAST_PASSING = 1000
+LEAST_PASSING = 1800
+
+DISPUTED = re.compile(
+    # It counts what overhangs the padding, unlike PyTorch, ONNX Runtime and the 2D cases.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    # They expect log(1.0001) from a graph that first rounds 1.0001 to float16.
+    "|test_logsoftmax_small_log_probability_float16_.*_expanded"
+)
 
 
 def as_array(value):
@@ -53,7 +60,7 @@ def check(case):
 def outcomes():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
+        cases = [case for case in collect_testcases(None) if not DISPUTED.match(case.name)]
     passed, refused, wrong = [], {}, {}
     for case in cases:
         try:

@@ -12,10 +12,6 @@ namespace {
 
 using namespace ops;
 
-Value boolean(Builder& builder, bool value) {
-  return scalar(builder, Literal::from_integer(ElementType::boolean, value ? 1 : 0));
-}
-
 std::vector<Value> tensors_of(const Operands& operands) {
   std::vector<Value> values;
   for (const Operand& operand : operands) {
@@ -88,7 +84,7 @@ Operands if_operator(Call& call) {
 
 /// The trip number and the condition, with the ranks that the body declares for them.
 Operands loop_inputs(const GraphMessage& body, const Value& trip) {
-  Operands inputs = {trip, boolean(trip.builder(), true)};
+  Operands inputs = {trip, boolean_scalar(trip.builder(), true)};
   for (size_t position = 0; position < std::min(inputs.size(), body.inputs.size()); ++position) {
     const auto& shape = body.inputs[position].shape;
     if (shape) inputs[position] = reshape(inputs[position].tensor, Shape(shape->size(), 1));
@@ -176,7 +172,7 @@ Operands scan_operator(Call& call) {
       inputs[position] = gather(inputs[position].tensor, arguments[0], 0);
     }
     std::vector<Value> outputs = nest_graph(call, builder, body, inputs, arguments);
-    outputs.insert(outputs.begin(), boolean(builder, true));
+    outputs.insert(outputs.begin(), boolean_scalar(builder, true));
     return outputs;
   };
   std::vector<Value> results = repeat(trips, {}, states, invariants, trip);

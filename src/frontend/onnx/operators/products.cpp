@@ -14,14 +14,14 @@ Value scaled(const Value& input, double factor) {
 }
 
 Value gemm(Call& call) {
-  const auto matrix = [&](int position, std::string_view flag) {
-    const Value input = call.input(position);
-    if (input.rank() != 2)
-      fail("expected a matrix as input {}, found {}", position, describe(input));
-    return call.flag(flag) ? transpose(input, {1, 0}) : input;
-  };
-  const Value left = matrix(0, "transA");
-  Value result = scaled(matrix_product(left, matrix(1, "transB")), call.real("alpha", 1));
+  Value left = call.input(0);
+  Value right = call.input(1);
+  if (right.rank() != 2 || (left.rank() != 2 && call.opset() < 29)) {
+    fail("expected two matrices, found {} and {}", describe(left), describe(right));
+  }
+  if (call.flag("transA") && left.rank() > 1) left = move_axis(left, -1, -2);
+  if (call.flag("transB")) right = move_axis(right, -1, -2);
+  Value result = scaled(matrix_product(left, right), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   if (const Value bias = call.optional_input(2); bias && beta != 0) {
     result = result + broadcast_to(scaled(to_accumulator(bias), beta), result.shape());

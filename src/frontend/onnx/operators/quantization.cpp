@@ -87,7 +87,7 @@ Operands dynamic_quantize_linear(Call& call) {
   const std::vector<int> all = axis_range(0, input.rank());
   const Value lowest = minimum(reduce(Operation::minimum, input, all, false), 0.0);
   const Value range = maximum(reduce(Operation::maximum, input, all, false), 0.0) - lowest;
-  const Value scale = select(less(0.0, range), range, 1.0) / 255.0;
+  const Value scale = select(less(0.0, range), range / 255.0, 1.0);
   const Value zero_point = quantize(-lowest / scale, {}, ElementType::uint8);
   return {quantize(input / scale, zero_point, ElementType::uint8), scale, zero_point};
 }

@@ -99,8 +99,7 @@ std::vector<Value> run_layer(const Layer& layer, const Step& step,
       }
       outputs.back() = select(is_live, outputs.back(), 0.0);
     }
-    outputs.insert(outputs.begin(),
-                   scalar(builder, Literal::from_integer(ElementType::boolean, 1)));
+    outputs.insert(outputs.begin(), boolean_scalar(builder, true));
     return outputs;
   };
   std::vector<Value> results =

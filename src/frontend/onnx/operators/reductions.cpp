@@ -3,6 +3,7 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
+#include "ops/sorting.h"
 
 namespace sessile::onnx {
 namespace {
