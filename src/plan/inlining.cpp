@@ -241,7 +241,7 @@ class Inliner {
     } else if (node.as<graph::Scatter>()) {
       add_stage(elementwise(buffers_[id], axes, value(node.inputs[0], axes, 0), node.origin),
                 steps);
-      if (size_of(graph_[node.inputs[1]]) != 0) add_stage(scatter(id), steps);
+      if (element_count(graph_[node.inputs[1]].type.shape) != 0) add_stage(scatter(id), steps);
     } else {
       Stage stage = elementwise(buffers_[id], axes, compute(id, axes, 0), node.origin);
       if (!node.as<graph::View>()) {

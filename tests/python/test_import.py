@@ -241,7 +241,7 @@ def test_nested_control_flow_reads_the_outermost_graph():
         """
         shape = Shape(x)
         n = Gather(shape, zero)
-        y = Loop(n, , x) <body = body (int64 i, bool live, float[] old) => (bool more, float[] new) {
+        y = Loop(n, , x) <body = b (int64 i, bool live, float[] old) => (bool more, float[] new) {
             more = Identity(live)
             parity = Mod(i, two)
             is_even = Equal(parity, zero)

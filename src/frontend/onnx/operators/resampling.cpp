@@ -108,7 +108,7 @@ Value source_positions(Mapping mapping, const ResizedAxis& resized, const Expr& 
     case Mapping::half_pixel:
       return unscale(x + 0.5) - 0.5;
     case Mapping::symmetric:
-      return (last - unscale(gaps + 1.0)) * 0.5 + unscale(x + 0.5);
+      return last * 0.5 + unscale(x - gaps * 0.5);
     case Mapping::pytorch:
       return select(less(0.0, gaps), unscale(x + 0.5) - 0.5, 0.0);
     case Mapping::align_corners:
