@@ -32,6 +32,8 @@ if(SESSILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(sessile_tests ${test_sources})
   target_include_directories(sessile_tests PRIVATE tests/cpp)
+  set_source_files_properties(tests/cpp/cuda_shim.cpp PROPERTIES
+    COMPILE_DEFINITIONS SESSILE_SHIM_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp/cuda_shim")
   # GoogleTest's macros take twice as long to compile at higher levels.
   target_compile_options(sessile_tests PRIVATE -O1)
   target_link_libraries(sessile_tests PRIVATE sessile_compiler GTest::gmock GTest::gtest_main)

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "driver/model.h"
 #include "frontend/onnx/importer.h"
+#include "gpu.h"
 #include "graph/interpreter.h"
 #include "runtime/cores.h"
 
@@ -173,6 +174,7 @@ void define(nb::module_& module) {
   module.def("runnable_cpu_variants", runnable_cpu_targets);
   module.def("default_threads", runtime::available_cores);
   module.def("describe_cpu", describe_cpu, "variant"_a);
+  define_gpu(module);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -74,6 +75,28 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"{label}: {array.dtype.name}{list(array.shape)} = {' '.join(values)}")
 
 
+def compile(arguments: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    graph = read_graph(arguments.model)
+    if arguments.emit is None:
+        if arguments.architecture:
+            raise Error("--architecture needs --emit: otherwise the GPU decides")
+        report = compile_graph(graph, arguments.target, arguments.threads).report()
+        seconds = time.perf_counter() - start
+        summary = {"compile_seconds": seconds, "report": report}
+        message = f"Compiled {len(report['kernels'])} kernels in {seconds:.2f} s."
+    else:
+        if arguments.target != "cuda":
+            raise Error(f"--emit needs --target cuda, but the target is {arguments.target!r}")
+        files = _native.cuda_sources(graph, arguments.architecture or 90)
+        arguments.emit.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (arguments.emit / name).write_text(text)
+        summary = {"files": list(files)}
+        message = f"Wrote {len(files)} files to {arguments.emit}."
+    print(json.dumps(summary, indent=2) if arguments.json else message)
+
+
 def bench(arguments: argparse.Namespace) -> None:
     check_threads(arguments.threads)
     signature = Signature(read_graph(arguments.model))
@@ -122,6 +145,12 @@ def named_size(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def architecture(text: str) -> int:
+    if not re.fullmatch(r"sm_[0-9]{2,3}a?", text):
+        raise argparse.ArgumentTypeError(f"expected a name such as sm_80, but got {text!r}")
+    return int(text.strip("sm_a"))
+
+
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not 0 < (value := kind(text)) < math.inf:
@@ -143,6 +172,10 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SIZE",
         help="the size of an open dimension in seeded inputs (default: 1); may be repeated",
     )
+    add_target_arguments(parser)
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", default="cpu", help="see `sessile devices` (default: cpu)")
     parser.add_argument("--threads", type=int, metavar="N", help="default: all usable cores")
 
@@ -183,6 +216,20 @@ def make_parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         help="print the IR after a stage to standard error; may be repeated",
+    )
+
+    command = add_command(
+        compile,
+        "compile a model into the cache, or write its CUDA source",
+        "model.onnx --target cuda --emit kernels",
+    )
+    command.add_argument("model", type=Path, help="an ONNX file")
+    add_target_arguments(command)
+    command.add_argument(
+        "--emit", type=Path, metavar="DIR", help="write the kernels' source; needs no GPU"
+    )
+    command.add_argument(
+        "--architecture", type=architecture, help="the GPU for --emit (default: sm_90)"
     )
 
     command = add_command(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sessile import _native
+from sessile._error import Error
 
 
 def list_devices() -> list[dict[str, Any]]:
@@ -17,7 +18,11 @@ def list_devices() -> list[dict[str, Any]]:
         "instructions": best.pop("name"),
         **best,
     }
-    return [cpu]
+    try:
+        gpus = _native.describe_gpus()
+    except Error:
+        gpus = []
+    return [cpu, *({"target": "cuda", **gpu} for gpu in gpus)]
 
 
 def _processor_name() -> str:

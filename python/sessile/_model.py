@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sessile import _native
+from sessile._cuda import export_tensors, load_packaged_nvrtc
 from sessile._error import Error
 from sessile._signature import Array, Inputs, Signature
 from sessile._source import Shapes, Source, read_graph
@@ -21,9 +22,10 @@ class Model:
 
     __module__ = "sessile"
 
-    def __init__(self, compiled: _native.Model, signature: Signature) -> None:
+    def __init__(self, compiled: _native.Model, signature: Signature, target: str) -> None:
         self._compiled = compiled
         self._signature = signature
+        self._is_on_gpu = target == "cuda"
 
     @property
     def input_names(self) -> list[str]:
@@ -38,8 +40,13 @@ class Model:
     def run(self, inputs: Inputs) -> list[Array]:
         """Run on a dict of arrays by name, or a list of them by position.
 
-        The inputs are not written, and the outputs belong to the caller.
+        The inputs are not written, and the outputs belong to the caller. With target="cuda", inputs
+        that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
         """
+        if self._is_on_gpu:
+            capsules = export_tensors(self.input_names, self._signature.order(inputs))
+            if capsules is not None:
+                return _native.run_on_gpu(self._compiled, capsules)
         return self._compiled.run(self._signature.arrange(inputs))
 
     def report(self) -> dict[str, Any]:
@@ -64,7 +71,7 @@ def compile(
 
     Args:
         source: The path of an ONNX file, or an `onnx.ModelProto`.
-        target: The device to run on.
+        target: The device to run on: "cpu" or "cuda".
         threads: How many threads a run uses. By default, the cores that this process may use.
         shapes: Shapes by input name, to fix dimensions that the model leaves open.
         fuse_contractions: If false, no kernel holds more than one contraction.
@@ -90,6 +97,8 @@ def compile_graph(
     if not isinstance(target, str):
         raise Error(f"target must be a name such as 'cpu', but is {target!r}")
     check_threads(threads)
+    if target == "cuda":
+        load_packaged_nvrtc()
     compiled = _native.Model(
         graph,
         observer,
@@ -99,7 +108,7 @@ def compile_graph(
         fuse_contractions=bool(fuse_contractions),
         cache_directory=b"" if observer else os.fsencode(cache_directory()),
     )
-    return Model(compiled, Signature(graph))
+    return Model(compiled, Signature(graph), target)
 
 
 def check_threads(threads: int | None) -> None:

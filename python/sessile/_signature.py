@@ -29,8 +29,8 @@ class Signature:
         self.inputs = [Port(*port) for port in graph.inputs()]
         self.outputs = [Port(*port) for port in graph.outputs()]
 
-    def arrange(self, inputs: Inputs) -> list[Array]:
-        """Contiguous arrays of the right types, in order. The runtime checks their shapes."""
+    def order(self, inputs: Inputs) -> Sequence[Any]:
+        """One value for each input, by position."""
         ports = self.inputs
         if isinstance(inputs, (list, tuple)):
             values = inputs
@@ -48,9 +48,13 @@ class Signature:
                 "inputs must be a dict of arrays by name or a list of arrays by position, "
                 f"but got {type(inputs).__name__}"
             )
+        return values
+
+    def arrange(self, inputs: Inputs) -> list[Array]:
+        """Contiguous arrays of the right types, in order. The runtime checks their shapes."""
         arrays = []
-        for position, value in enumerate(values):
-            port = ports[position]
+        for position, value in enumerate(self.order(inputs)):
+            port = self.inputs[position]
             # Small models run in microseconds, so the usual case takes the fewest tests.
             usual = type(value) is np.ndarray and value.dtype is port.dtype
             arrays.append(value if usual and value.flags.c_contiguous else _convert(value, port))

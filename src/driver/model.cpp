@@ -31,6 +31,10 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
   return state_->compiled.executor->run(inputs);
 }
 
+std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs) const {
+  return state_->compiled.executor->run(inputs, runtime::Residence::device);
+}
+
 std::vector<double> Model::profile(const std::vector<Tensor>& inputs) const {
   return state_->compiled.executor->profile(inputs);
 }

@@ -39,6 +39,8 @@ class Model {
   const std::vector<Port>& outputs() const;
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  /// The same, with the elements of inputs and outputs in the device's memory.
+  std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs) const;
   /// Runs once, and gives the seconds spent in each kernel, in the order of the report.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
   /// JSON. Sizes are for the shapes of the latest run, or for typical ones before the first.

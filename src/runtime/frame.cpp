@@ -60,10 +60,11 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence resi
   symbols_.match(*root_->program, root_->program->inputs, inputs, "input");
   const bool transfers = residence == Residence::host && !device_.is_host();
   std::vector<Tensor> uploaded;
-  if (transfers) {
-    for (const Tensor& input : inputs) uploaded.push_back(upload(input));
+  if (!device_.is_host()) {
+    for (const Tensor& input : inputs)
+      uploaded.push_back(transfers ? upload(input) : aligned(input));
   }
-  std::vector<Tensor> outputs = execute(*root_, transfers ? uploaded : inputs);
+  std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
   wait();
   if (transfers) {
     for (Tensor& output : outputs) {
@@ -297,6 +298,13 @@ Tensor Frame::allocate(ElementType type, std::vector<int64_t> shape) {
 Tensor Frame::upload(const Tensor& tensor) {
   Tensor copy = allocate(tensor.type, tensor.shape);
   queue_->upload(copy.data.get(), tensor.data.get(), tensor.bytes());
+  return copy;
+}
+
+Tensor Frame::aligned(const Tensor& tensor) {
+  if (reinterpret_cast<uintptr_t>(tensor.data.get()) % kDeviceInputAlignment == 0) return tensor;
+  Tensor copy = allocate(tensor.type, tensor.shape);
+  queue_->copy(copy.data.get(), tensor.data.get(), tensor.bytes());
   return copy;
 }
 

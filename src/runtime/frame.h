@@ -45,6 +45,8 @@ class Frame {
   std::vector<Tensor> borrow(const Activation& activation, std::span<const SlotId> slots) const;
   Tensor allocate(ElementType type, std::vector<int64_t> shape);
   Tensor upload(const Tensor& tensor);
+  /// A device's tensor, or a copy that its kernels can read.
+  Tensor aligned(const Tensor& tensor);
   template <typename Scalar>
   Scalar read(const std::byte* address);
   void wait();

@@ -14,6 +14,8 @@ namespace sessile::runtime {
 
 /// Of every slot but the inputs, which lie where the caller put them.
 inline constexpr int64_t kSlotAlignment = 256;
+/// Of the inputs of a device other than the host.
+inline constexpr int64_t kDeviceInputAlignment = 16;
 
 constexpr int64_t aligned_size(int64_t bytes) {
   return (bytes + kSlotAlignment - 1) / kSlotAlignment * kSlotAlignment;

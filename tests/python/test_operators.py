@@ -29,13 +29,13 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def compile_case(case, feeds):
+def compile_case(case, feeds, target):
     """Turn the inputs that must be constants into initializers, as exporters write them."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     while True:
         try:
-            return sessile.compile(model, threads=1)
+            return sessile.compile(model, target, threads=1)
         except sessile.Error as error:
             wanted = re.search(r'\("([^"]*)"\) must be a constant', str(error))
             if not wanted or wanted[1] not in feeds:
@@ -45,11 +45,11 @@ def compile_case(case, feeds):
             )
 
 
-def check(case):
+def check(case, target="cpu"):
     inputs, expected = case.data_sets[0]
     names = [port.name for port in case.model.graph.input]
     feeds = dict(zip(names, map(as_array, inputs), strict=True))
-    outputs = compile_case(case, feeds).run(feeds)
+    outputs = compile_case(case, feeds, target).run(feeds)
     for output, wanted in zip(outputs, map(as_array, expected), strict=True):
         # The expected narrow floats were rounded after every step, and ours only once.
         narrow = {"float16": 2**-9, "bfloat16": 2**-6}.get(output.dtype.name, 0)

@@ -1,0 +1,112 @@
+#include "gpu.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "backend/gpu/cuda_headers.h"
+#include "base/error.h"
+#include "driver/pipeline.h"
+#include "runtime/cuda/gpu.h"
+
+namespace sessile::python {
+namespace {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+using Imported = nb::ndarray<nb::ro, nb::device::cuda>;
+
+nb::dlpack::dtype dlpack_type(ElementType type) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_signed_integer(type) ? Code::Int : Code::UInt;
+  if (type == ElementType::boolean) code = Code::Bool;
+  if (is_float(type)) code = type == ElementType::bfloat16 ? Code::Bfloat : Code::Float;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(type)), 1};
+}
+
+Tensor borrow(const Imported& array, const driver::Port& port) {
+  Tensor tensor{
+      port.type.element,
+      {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+      {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(array.data()))}};
+  if (array.dtype() != dlpack_type(tensor.type)) {
+    for (int number = 0; number <= static_cast<int>(ElementType::float64); ++number) {
+      const auto found = static_cast<ElementType>(number);
+      if (array.dtype() == dlpack_type(found))
+        fail("input '{}' must be {}, but is {}", port.name, name_of(tensor.type), name_of(found));
+    }
+    fail("input '{}' must be {}, but has a type that is not supported", port.name,
+         name_of(tensor.type));
+  }
+  int64_t stride = 1;
+  for (size_t axis = array.ndim(); axis-- > 0; stride *= tensor.shape[axis]) {
+    if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != stride) {
+      fail("input '{}' is on the GPU, where it must be contiguous", port.name);
+    }
+  }
+  return tensor;
+}
+
+nb::object hand_over(Tensor tensor) {
+  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  std::byte* elements = tensor.data.get();
+  const nb::capsule owner(new runtime::Memory(std::move(tensor.data)), [](void* memory) noexcept {
+    delete static_cast<runtime::Memory*>(memory);
+  });
+  return nb::ndarray<nb::array_api>(elements, shape.size(), shape.data(), owner, nullptr,
+                                    dlpack_type(tensor.type), nb::device::cuda::value, 0)
+      .cast();
+}
+
+nb::list run_on_gpu(const driver::Model& model, const std::vector<Imported>& arrays) {
+  std::vector<Tensor> tensors;
+  for (const Imported& array : arrays)
+    tensors.push_back(borrow(array, model.inputs().at(tensors.size())));
+  {
+    const nb::gil_scoped_release unlocked;
+    tensors = model.run_on_device(tensors);
+  }
+  nb::list outputs;
+  for (Tensor& tensor : tensors) outputs.append(hand_over(std::move(tensor)));
+  return outputs;
+}
+
+nb::list describe_gpus() {
+  nb::list gpus;
+  for (const runtime::cuda::GpuDescription& gpu :
+       describe_gpus(runtime::cuda::installed_driver())) {
+    nb::dict description;
+    description["name"] = gpu.name;
+    description["architecture"] = fmt::format("sm_{}", gpu.architecture);
+    description["processors"] = gpu.processors;
+    description["memory_bytes"] = gpu.memory_bytes;
+    gpus.append(description);
+  }
+  return gpus;
+}
+
+std::map<std::string, std::string> cuda_sources(const graph::Graph& graph, int architecture) {
+  const nb::gil_scoped_release unlocked;
+  std::map<std::string, std::string> files;
+  for (const auto& [name, text] : gpu::cuda_headers()) files[name] = text;
+  const auto kernels =
+      driver::translate_to_cuda(graph, {}, gpu::typical_target(architecture)).kernels;
+  for (size_t number = 0; number < kernels.size(); ++number) {
+    const runtime::cuda::Kernel& kernel = kernels[number];
+    files[fmt::format("kernel_{}.cu", number)] =
+        fmt::format("// For sm_{}, with {} bytes of dynamic shared memory.\n{}", architecture,
+                    kernel.shared_bytes, kernel.code);
+  }
+  return files;
+}
+
+}  // namespace
+
+void define_gpu(nb::module_& module) {
+  module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
+  module.def("describe_gpus", describe_gpus);
+  module.def("cuda_sources", cuda_sources, "graph"_a, "architecture"_a);
+}
+
+}  // namespace sessile::python

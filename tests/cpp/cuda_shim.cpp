@@ -1,0 +1,156 @@
+#include "cuda_shim.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "backend/gpu/cuda_headers.h"
+#include "base/error.h"
+#include "runtime/program.h"
+
+namespace sessile::testing {
+namespace {
+
+using runtime::cuda::Handle;
+using runtime::cuda::KernelNode;
+
+struct HostKernel {
+  void (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
+  int parameter_count;
+};
+
+struct GraphNode {
+  KernelNode kernel;
+  std::vector<uint64_t> arguments;
+};
+using HostGraph = std::vector<GraphNode>;
+
+int graph_launches = 0;
+
+int run(const KernelNode& node) {
+  static_cast<const HostKernel*>(node.function)
+      ->launch(node.grid[0], node.block[0], node.shared_bytes, node.parameters);
+  return 0;
+}
+
+int add_node(Handle* node, Handle graph, const Handle* /*after*/, size_t /*count*/,
+             const KernelNode* kernel) {
+  GraphNode& added = static_cast<HostGraph*>(graph)->emplace_back(GraphNode{*kernel, {}});
+  for (int position = 0;
+       position < static_cast<const HostKernel*>(kernel->function)->parameter_count; ++position) {
+    added.arguments.push_back(*static_cast<uint64_t*>(kernel->parameters[position]));
+  }
+  *node = graph;
+  return 0;
+}
+
+int launch_graph(Handle graph, Handle /*stream*/) {
+  ++graph_launches;
+  for (auto& [kernel, arguments] : *static_cast<HostGraph*>(graph)) {
+    std::vector<void*> parameters;
+    for (uint64_t& argument : arguments) parameters.push_back(&argument);
+    kernel.parameters = parameters.data();
+    run(kernel);
+  }
+  return 0;
+}
+
+int allocate(std::byte** address, size_t bytes) {
+  if (bytes > size_t{1} << 30) return 2;
+  *address =
+      static_cast<std::byte*>(::operator new(bytes, std::align_val_t{runtime::kSlotAlignment}));
+  std::memset(*address, 0xff, bytes);
+  return 0;
+}
+
+}  // namespace
+
+void compile_for_shim(const std::vector<runtime::cuda::Kernel*>& kernels) {
+  namespace fs = std::filesystem;
+  static int count = 0;
+  const fs::path folder =
+      fs::temp_directory_path() / fmt::format("sessile_shim_{}_{}", getpid(), count++);
+  fs::create_directories(folder);
+  const runtime::cuda::Header& portable = gpu::cuda_headers()[0];
+  std::ofstream(folder / portable.name) << portable.text;
+  std::string source = "#include \"builtins.cuh\"\n";
+  std::set<std::string> names;
+  for (const runtime::cuda::Kernel* kernel : kernels) {
+    if (!names.insert(kernel->name).second) continue;
+    source += fmt::format("{0}SHIM_EXPORT({1})\n", kernel->code, kernel->name);
+  }
+  std::ofstream(folder / "kernels.cpp") << source;
+  const std::string command = fmt::format(
+      "c++ -std=c++17 -w -O0 -fPIC -shared -fvisibility=hidden "
+      "-fsanitize=alignment,signed-integer-overflow,integer-divide-by-zero "
+      "-fsanitize-undefined-trap-on-error -I'{0}' '{1}/kernels.cpp' -o '{1}/kernels.so'",
+      SESSILE_SHIM_FOLDER, folder.string());
+  ensure(std::system(command.c_str()) == 0, "the kernels do not compile for the host");
+  void* library = dlopen((folder / "kernels.so").c_str(), RTLD_NOW);
+  ensure(library != nullptr, "the kernels do not load");
+  fs::remove_all(folder);
+  for (runtime::cuda::Kernel* kernel : kernels)
+    kernel->code.assign(reinterpret_cast<const char*>(&library), sizeof(library));
+}
+
+const runtime::cuda::DriverApi& shim_driver() {
+  constexpr auto kSucceed = [](auto...) { return 0; };
+  constexpr auto kCopy = [](auto* to, const auto* from, size_t bytes, Handle) {
+    return std::memcpy(to, from, bytes), 0;
+  };
+  constexpr auto kDeleteGraph = [](Handle graph) {
+    return delete static_cast<HostGraph*>(graph), 0;
+  };
+  static const runtime::cuda::DriverApi kDriver{
+      .describe = [](int, const char** text) { return *text = "the shim refuses", 0; },
+      .get_device = kSucceed,
+      .retain_context = kSucceed,
+      .push_context = kSucceed,
+      .pop_context = kSucceed,
+      .load_module =
+          [](Handle* module, const void* image) {
+            return std::memcpy(module, image, sizeof(Handle)), 0;
+          },
+      .unload_module = kSucceed,
+      .get_function =
+          [](Handle* function, Handle module, const char* name) {
+            *function = dlsym(module, fmt::format("{}_on_host", name).c_str());
+            return *function == nullptr ? 1 : 0;
+          },
+      .set_function_attribute = kSucceed,
+      .allocate = allocate,
+      .free =
+          [](std::byte* address) {
+            return ::operator delete(address, std::align_val_t{runtime::kSlotAlignment}), 0;
+          },
+      .upload = kCopy,
+      .download = kCopy,
+      .copy = kCopy,
+      .create_stream = kSucceed,
+      .destroy_stream = kSucceed,
+      .synchronize_stream = kSucceed,
+      .launch =
+          [](Handle function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+             unsigned, unsigned shared_bytes, Handle, void** parameters,
+             void**) { return run({function, {blocks}, {threads}, shared_bytes, parameters}); },
+      .create_graph = [](Handle* graph, unsigned) { return *graph = new HostGraph, 0; },
+      .destroy_graph = kDeleteGraph,
+      .add_kernel_node = add_node,
+      .instantiate_graph =
+          [](Handle* copy, Handle graph, uint64_t) {
+            return *copy = new HostGraph(*static_cast<HostGraph*>(graph)), 0;
+          },
+      .destroy_executable = kDeleteGraph,
+      .launch_graph = launch_graph,
+  };
+  return kDriver;
+}
+
+int shim_graph_launches() { return graph_launches; }
+
+}  // namespace sessile::testing

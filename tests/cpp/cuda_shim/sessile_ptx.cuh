@@ -1,0 +1,86 @@
+// Stands in for the header of PTX instructions, with the layouts that the PTX manual gives them.
+#pragma once
+
+template <class T> T* shared_memory(int bytes) { return reinterpret_cast<T*>(shim::shared + bytes); }
+
+inline float widen(bfloat16 value) { return bit_cast<float>(uint32(value) << 16); }
+inline float widen(float16 value) { return bit_cast<_Float16>(value); }
+
+template <class T> T narrow(float value);
+template <> inline float16 narrow(float value) { return bit_cast<float16>(_Float16(value)); }
+template <> inline bfloat16 narrow(float value) {
+  const uint32 bits = bit_cast<uint32>(value);
+  return bfloat16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+inline float minimum_or_nan(float a, float b) { return a != a || a < b ? a : b; }
+inline float maximum_or_nan(float a, float b) { return a != a || a > b ? a : b; }
+
+template <int Bytes> void start_copy(void* to, const void* from, bool is_present) {
+  shim::expect((uint64(to) | (is_present ? uint64(from) : 0)) % Bytes == 0, "a copy is not aligned");
+  memset(to, 0xff, Bytes);
+  const auto run = [](const shim::Deferred& copy) {
+    copy.number ? memcpy(copy.to, copy.first, Bytes) : memset(copy.to, 0, Bytes);
+  };
+  shim::self().copies.add({run, to, from, nullptr, is_present});
+}
+inline void commit_copies() { ++shim::self().copies.group; }
+template <int Pending> void await_copies() { shim::self().copies.await(Pending); }
+
+template <bool Transposed> void load_matrices(uint32 (&to)[4], const void* row) {
+  shim::expect(uint64(row) % 16 == 0, "a row of a matrix is not aligned");
+  struct Row { uint16 elements[8]; };
+  shim::show(*static_cast<const Row*>(row));
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const auto at = [&](int half) -> uint32 {
+      const int line = shim::lane() / 4, column = shim::lane() % 4 * 2 + half;
+      return shim::shown_by<Row>(8 * matrix + (Transposed ? column : line)).elements[Transposed ? line : column];
+    };
+    to[matrix] = at(0) | at(1) << 16;
+  }
+}
+
+template <class T> void warp_product(T, float (&sums)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
+  struct Fragments { T a[8], b[4]; } own;
+  memcpy(own.a, a, sizeof(a));
+  memcpy(own.b, b, sizeof(b));
+  shim::show(own);
+  for (int sum = 0; sum < 4; ++sum) {
+    const int row = shim::lane() / 4 + sum / 2 * 8, column = shim::lane() % 4 * 2 + sum % 2;
+    for (int k = 0; k < 16; ++k) {
+      sums[sum] += widen(shim::shown_by<Fragments>(row % 8 * 4 + k % 8 / 2).a[k / 8 * 4 + row / 8 * 2 + k % 2]) *
+                   widen(shim::shown_by<Fragments>(column * 4 + k % 8 / 2).b[k / 8 * 2 + k % 2]);
+    }
+  }
+}
+
+inline void publish_to_products() {}
+
+/// The 128-byte swizzle acts on addresses: bits 7 to 9 flip bits 4 to 6.
+template <class T> float tile_element(const void* tile, bool follows_side, int side, int k) {
+  const uint64 plain = uint64(tile) + 2 * (follows_side ? side / 64 * 4096 + k * 64 + side % 64 : side * 64 + k);
+  return widen(*reinterpret_cast<const T*>(plain ^ (plain >> 3 & 0x70)));
+}
+
+template <int SideA, int SideB, int N, class T>
+void group_product(float (&sums)[N], const T* a, const T* b) {
+  shim::expect((uint64(a) | uint64(b)) % 1024 == 0, "a swizzled tile is not aligned");
+  const auto run = [](const shim::Deferred& product) {
+    for (int sum = 0; sum < N; ++sum) {
+      const int row = threadIdx.x % 128 / 32 * 16 + shim::lane() / 4 + sum / 2 % 2 * 8;
+      const int column = sum / 4 * 8 + shim::lane() % 4 * 2 + sum % 2;
+      for (int k = 0; k < 64; ++k) {
+        static_cast<float*>(product.to)[sum] += tile_element<T>(product.first, SideA, row, k) *
+                                                tile_element<T>(product.second, SideB, column, k);
+      }
+    }
+  };
+  shim::self().products.add({run, sums, a, b});
+  ++shim::self().products.group;
+}
+
+template <int Pending, int N> void await_products(float (&)[N]) {
+  shim::self().products.await(Pending);
+  // The warp waits as one.
+  shim::show(0);
+}

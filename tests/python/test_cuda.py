@@ -1,0 +1,137 @@
+"""The CUDA target. Most of these need a GPU, and those with tensors on it also need PyTorch."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import sessile
+from hazards import CASES
+from sessile._cli import main
+from sessile._devices import list_devices
+from support import SMALL_NETWORK, assert_same, make_model
+from test_operators import LEAST_PASSING, check, collect_testcases
+
+HAS_GPU = any(device["target"] == "cuda" for device in list_devices())
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="module")
+def doubled_rows():
+    nodes = [
+        helper.make_node("Gather", ["x", "at"], ["y"]),
+        helper.make_node("Add", ["y", "y"], ["z"]),
+    ]
+    inputs = {"x": (np.float32, ["rows", 64]), "at": (np.int64, ["count"])}
+    return sessile.compile(make_model(nodes, inputs, {"z": (np.float32, ["count", 64])}), "cuda")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+def test_a_missing_gpu_is_named():
+    with pytest.raises(sessile.Error, match="NVIDIA driver"):
+        sessile.compile(SMALL_NETWORK, target="cuda")
+
+
+def test_source_is_emitted_without_a_gpu(tmp_path):
+    folder = tmp_path / "kernels"
+    assert main(["compile", str(SMALL_NETWORK), "--target", "cuda", "--emit", str(folder)]) == 0
+    assert {path.name for path in folder.glob("*.cuh")} == {"sessile.cuh", "sessile_ptx.cuh"}
+    assert "__global__" in (folder / "kernel_0.cu").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [([], "--target cuda"), (["--target", "cuda", "--architecture", "sm_75"], "sm_80 or newer")],
+)
+def test_emitting_refuses_other_targets(tmp_path, capsys, options, cause):
+    assert main(["compile", str(SMALL_NETWORK), "--emit", str(tmp_path / "out"), *options]) == 1
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", CASES)
+def test_hazard(name):
+    case = CASES[name]()
+    outputs = sessile.compile(case.model, "cuda").run(case.feeds)
+    assert_same(outputs, case.expected, case.rtol, case.atol)
+
+
+@needs_gpu
+def test_operators(record_property):
+    def outcome(case):
+        try:
+            check(case, "cuda")
+        except (sessile.Error, AssertionError, RuntimeError) as error:
+            is_refusal = isinstance(error, sessile.Error) and "not supported" in str(error)
+            return "refused" if is_refusal else f"{case.name}: {error}"
+        return "passed"
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    with ThreadPoolExecutor() as pool:
+        outcomes = list(pool.map(outcome, cases))
+    record_property("passed", outcomes.count("passed"))
+    assert [text for text in outcomes if text not in ("passed", "refused")] == []
+    assert outcomes.count("passed") >= LEAST_PASSING
+
+
+@needs_gpu
+def test_sizes_change_and_threads_share_a_model(doubled_rows):
+    def run(rows):
+        x = np.random.default_rng(rows).standard_normal((rows, 64), np.float32)
+        at = np.arange(-rows, rows)
+        held = [doubled_rows.run([x * scale, at]) for scale in range(4)]
+        for scale, outputs in enumerate(held):
+            assert_same(outputs, [2 * scale * x[at]])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, range(0, 1000, 37)))
+
+
+@needs_gpu
+def test_a_bad_index_fails_one_run_only(doubled_rows):
+    x = np.ones((3, 64), np.float32)
+    with pytest.raises(sessile.Error, match="index 3 is out of range"):
+        doubled_rows.run([x, np.array([0, 3])])
+    assert_same(doubled_rows.run([x, np.array([2])]), [2 * x[:1]])
+
+
+@needs_gpu
+def test_too_little_memory_is_named():
+    nodes = [helper.make_node("Expand", ["x", "shape"], ["y"])]
+    ports = {"x": (np.float32, [1])}, {"y": (np.float32, [2**38])}
+    model = sessile.compile(make_model(nodes, *ports, {"shape": np.array([2**38])}), "cuda")
+    with pytest.raises(sessile.Error, match="too little free memory"):
+        model.run([np.ones(1, np.float32)])
+
+
+@needs_gpu
+@pytest.mark.parametrize("offset", [0, 1])
+def test_gpu_tensors_go_in_and_out_in_stream_order(doubled_rows, offset):
+    torch = pytest.importorskip("torch")
+    at = torch.arange(1024, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        slow = torch.ones(8192, 8192, device="cuda")
+        x = (slow @ slow).flatten()[offset : offset + 1024 * 64].view(1024, 64)
+        (y,) = map(torch.from_dlpack, doubled_rows.run([x, at]))
+        assert y.is_cuda
+        assert torch.equal(y, torch.full_like(x, 2 * 8192))
+
+
+@needs_gpu
+def test_bad_gpu_tensors_are_named(doubled_rows):
+    torch = pytest.importorskip("torch")
+    x, at = torch.ones(64, 64, device="cuda"), torch.arange(3, device="cuda")
+    for inputs, cause in [
+        ([x, at.cpu()], "'at' is on the host"),
+        ([x.bfloat16(), at], "'x' must be float32, but is bfloat16"),
+        ([x.T, at], "contiguous"),
+        ([x[:, :3].contiguous(), at], "64"),
+    ]:
+        with pytest.raises(sessile.Error, match=cause):
+            doubled_rows.run(inputs)
