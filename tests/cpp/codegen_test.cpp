@@ -168,6 +168,18 @@ TEST_P(Codegen, ExtremesWithLiteralsPropagateNotANumber) {
   }
 }
 
+TEST_P(Codegen, AProductMinusItsRoundedValueIsZero) {
+  loop::Builder builder;
+  const auto address = [&](int number) { return builder.buffer(number, float32); };
+  const loop::Value score = builder.load(address(0), 1);
+  const loop::Value scaled = builder.multiply(score, builder.like(score, 0.3));
+  builder.store(address(1), builder.subtract(scaled, builder.load(address(1), 1)));
+  const Tensor largest = Tensor::scalar(Literal::from_double(float32, -3.4e38F * 0.3F));
+  run_function(std::move(builder).finish(), GetParam(),
+               {Tensor::scalar(Literal::from_double(float32, -3.4e38F)), largest});
+  EXPECT_EQ(largest.get(0).as_double(), 0);
+}
+
 TEST_P(Codegen, EveryNarrowFloatConvertsAndEveryTieRoundsToEven) {
   constexpr int64_t kCount = 1 << 16;
   for (ElementType type : {float16, bfloat16}) {

@@ -114,7 +114,9 @@ LLVMValueRef IrWriter::apply_to_floats(Operation operation, loop::Type result,
     case Operation::add:
       return allow_contraction(LLVMBuildFAdd(builder(), first, second, ""));
     case Operation::subtract:
-      return allow_contraction(LLVMBuildFSub(builder(), first, second, ""));
+      // Never fused: a softmax subtracts the largest of some rounded products from each of them,
+      // and the rounding error of a large one would overflow the exponential.
+      return LLVMBuildFSub(builder(), first, second, "");
     case Operation::multiply:
       return allow_contraction(LLVMBuildFMul(builder(), first, second, ""));
     case Operation::divide:
