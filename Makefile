@@ -57,8 +57,10 @@ wheel: .venv/build.installed
 	$(BIN)/pip wheel --no-build-isolation --no-deps --wheel-dir dist \
 	  --config-settings cmake.define.SESSILE_WARNINGS_AS_ERRORS=ON .
 
-benchmark: build .venv/benchmark.installed
-	$(BIN)/python benchmarks/run.py $(ARGS)
+# The wheel is what users run. The development build's shared LLVM takes more memory.
+benchmark: wheel .venv/benchmark.installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/installed dist/sessile-*.whl
+	PYTHONPATH=build/installed $(BIN)/python benchmarks/run.py $(ARGS)
 
 clean:
 	rm -rf build dist .venv python/sessile/_native.*.so
