@@ -17,6 +17,8 @@ ifeq ($(origin CXX),default)
   CXX := c++
 endif
 export CXX
+# It also compares locales, and Python would change a missing one for the wheel alone.
+export PYTHONCOERCECLOCALE := 0
 
 .NOTPARALLEL:
 .PHONY: run test build check lint format sanitize wheel benchmark clean configure packages linters
