@@ -165,8 +165,11 @@ class Grouper {
       fewest_rows = std::min(fewest_rows, typical_count(contraction->rows));
       if (!shares_whole_batches(kernel, *contraction)) return false;
     }
-    if (products > (options_.group_contractions ? (options_.fuse_contractions ? INT32_MAX : 1) : 0))
+    const bool is_mixed = products > 0 && products < std::ssize(kernel.stages);
+    if ((is_mixed && !options_.group_contractions) ||
+        (products > 1 && !options_.fuse_contractions)) {
       return false;
+    }
     if (largest_stage <= kSerialElements) return true;
     const int64_t piece_bytes = handed_bytes / pieces;
     if (pieces < options_.workers || piece_bytes > options_.local_bytes / 2) return false;

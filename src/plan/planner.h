@@ -11,7 +11,7 @@ struct Options {
   int64_t local_bytes = 512 << 10;
   /// How many independent pieces of work a kernel needs to fill the target.
   int workers = 1;
-  /// Whether a contraction may share a kernel with other stages.
+  /// Whether a contraction may share a kernel with stages of other kinds.
   bool group_contractions = true;
   /// Whether it may share one with another contraction.
   bool fuse_contractions = true;

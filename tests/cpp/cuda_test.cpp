@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <random>
@@ -110,6 +111,45 @@ std::vector<Case> product_cases() {
   return cases;
 }
 
+/// Products with a bias and an activation between them.
+Case chain_case(ElementType type, const Expr& rows, const std::vector<int64_t>& widths) {
+  Case result{{}, fmt::format("{} chain from {}", name_of(type), widths[0]), {86, 1, 99 << 10}};
+  graph::Graph& graph = result.graph;
+  // Small whole numbers and halves, so that no rounding depends on the order of a sum.
+  const auto exact = [&](std::vector<int64_t> shape) {
+    Tensor tensor = random_tensor(type, std::move(shape), 1.9);
+    for (int64_t position = 0; position < tensor.size(); ++position) {
+      tensor.set(position,
+                 Literal::from_double(type, std::trunc(tensor.get(position).as_double()) / 2));
+    }
+    return tensor;
+  };
+  const auto wide_view = [&](graph::NodeId node, const Shape& shape, const Coordinates& at) {
+    return graph.view(shape, {{{}, 0, at}}, {graph.convert(Operation::cast, node, float32)});
+  };
+  result.runs = {{exact({rows.constant().value_or(150), widths[0]})}};
+  graph::NodeId value = graph.parameter("x", {type, {rows, widths[0]}});
+  for (size_t link = 1; link < widths.size(); ++link) {
+    const Shape shape{rows, widths[link], widths[link - 1]};
+    const Coordinates axes = axis_variables(shape);
+    const graph::NodeId weights = graph.constant(exact({widths[link], widths[link - 1]}));
+    value = graph.map(Operation::multiply, {wide_view(value, shape, {axes[0], axes[2]}),
+                                            wide_view(weights, shape, {axes[1], axes[2]})});
+    const graph::NodeId bias =
+        wide_view(graph.constant(exact({widths[link]})), {rows, widths[link]}, {axes[1]});
+    value = graph.map(Operation::add, {graph.reduce(Operation::add, value, 1), bias});
+    value = graph.convert(Operation::cast, graph.map(Operation::absolute, {value}), type);
+  }
+  graph.output("y", value);
+  return result;
+}
+
+std::vector<Case> chain_cases() {
+  return {chain_case(bfloat16, 300, {16, 16, 16}), chain_case(float16, 130, {200, 24, 96, 10}),
+          chain_case(bfloat16, 128, {32, 64, 128}), chain_case(float32, 140, {70, 40, 24, 64}),
+          chain_case(float32, Expr::symbol(0, "rows"), {16, 32, 16})};
+}
+
 template <typename Model>
 void expect_agreement(const Case& tested, const Model& model) {
   for (const std::vector<Tensor>& inputs : tested.runs) {
@@ -150,6 +190,21 @@ void check_on_shim(const std::vector<Case>& cases) {
 TEST(CudaShim, RandomGraphsAgreeWithTheInterpreter) { check_on_shim(random_cases(120, 100'000)); }
 
 TEST(CudaShim, ProductsAgreeWithTheInterpreter) { check_on_shim(product_cases()); }
+
+TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = chain_cases();
+  for (const Case& tested : cases) {
+    driver::Options options;
+    EXPECT_EQ(driver::translate_to_cuda(tested.graph, options, tested.target).program.steps.size(),
+              1)
+        << tested.name;
+    options.fuse_contractions = false;
+    EXPECT_GT(driver::translate_to_cuda(tested.graph, options, tested.target).program.steps.size(),
+              1)
+        << tested.name;
+  }
+  check_on_shim(cases);
+}
 
 TEST(CudaShim, ReplaysGraphsAndReportsFaults) {
   Case gather;
@@ -249,6 +304,8 @@ class CudaGpu : public ::testing::Test {
 TEST_F(CudaGpu, RandomGraphsAgreeWithTheInterpreter) { check(random_cases(100, 1'000'000)); }
 
 TEST_F(CudaGpu, ProductsAgreeWithTheInterpreter) { check(product_cases()); }
+
+TEST_F(CudaGpu, ChainsAgreeWithTheInterpreter) { check(chain_cases()); }
 
 }  // namespace
 }  // namespace sessile::testing

@@ -55,10 +55,10 @@ class ScalarMultiplier : public Multiplier, Context {
         rounds);
   }
 
-  void store(Value sums, int pitch) override {
+  void visit_sums(const Visitor& visitor) override {
     for (size_t sum = 0; sum < sums_.size(); ++sum) {
-      const Expr position = rows_[sum / columns_.size()] * pitch + columns_[sum % columns_.size()];
-      builder.store(builder.offset(sums, builder.index(position)), builder.read(sums_[sum]));
+      visitor(rows_[sum / columns_.size()], columns_[sum % columns_.size()],
+              builder.read(sums_[sum]));
     }
   }
 
@@ -104,16 +104,14 @@ class ScalarMultiplier : public Multiplier, Context {
   std::vector<Value> sums_;
 };
 
-/// Stores the sums of 16 rows. Both matrix instructions deal them to a warp's threads in pairs.
-void store_fragments(BlockBuilder& builder, Value variable, Value sums, int pitch, const Expr& row,
-                     const Expr& column) {
+/// Visits the sums of 16 rows. Both matrix instructions deal them to a warp's threads in pairs.
+void visit_fragments(BlockBuilder& builder, Value variable, const Multiplier::Visitor& visitor,
+                     const Expr& row, const Expr& column) {
   const Expr lane = builder.thread() % kWarpSize;
   const Value values = builder.read(variable);
   for (int pair = 0; pair < builder.type_of(values).lanes / 2; ++pair) {
-    const Expr position =
-        (row + lane / 4 + pair % 2 * 8) * pitch + column + pair / 2 * 8 + lane % 4 * 2;
-    builder.store(builder.offset(sums, builder.index(position)),
-                  builder.shuffle(values, values, {2 * pair, 2 * pair + 1}));
+    visitor(row + lane / 4 + pair % 2 * 8, column + pair / 2 * 8 + lane % 4 * 2,
+            builder.shuffle(values, values, {2 * pair, 2 * pair + 1}));
   }
 }
 
@@ -150,9 +148,9 @@ class WarpMultiplier : public Multiplier, Context {
     }
   }
 
-  void store(Value sums, int pitch) override {
+  void visit_sums(const Visitor& visitor) override {
     for (int sum = 0; sum < std::ssize(sums_); ++sum) {
-      store_fragments(builder, sums_[sum], sums, pitch, row_ + sum / across_ * 16,
+      visit_fragments(builder, sums_[sum], visitor, row_ + sum / across_ * 16,
                       column_ + sum % across_ * 8);
     }
   }
@@ -190,8 +188,8 @@ class GroupMultiplier : public Multiplier, Context {
   void catch_up() override { builder.emit(Opcode::await_products, {sums_}, tiling.lag()); }
   void finish() override { builder.emit(Opcode::await_products, {sums_}, 0); }
 
-  void store(Value sums, int pitch) override {
-    store_fragments(builder, sums_, sums, pitch, builder.thread() / kWarpSize * 16, 0);
+  void visit_sums(const Visitor& visitor) override {
+    visit_fragments(builder, sums_, visitor, builder.thread() / kWarpSize * 16, 0);
   }
 
  private:

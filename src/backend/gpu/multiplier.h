@@ -17,8 +17,9 @@ class Multiplier {
   virtual void catch_up() {}
   /// Waits for all steps.
   virtual void finish() {}
-  /// Writes the sums to a row-major tile in shared memory.
-  virtual void store(Value sums, int pitch) = 0;
+  /// Calls the visitor on each run of sums that this thread holds, with its place in the tile.
+  using Visitor = std::function<void(const Expr& row, const Expr& column, Value sums)>;
+  virtual void visit_sums(const Visitor& visitor) = 0;
 };
 
 /// The sums start at zero.

@@ -1,6 +1,7 @@
 #include "backend/gpu/product.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "backend/gpu/accesses.h"
@@ -89,6 +90,16 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
       int64_t{tiling.rows} * (tiling.columns + kSumPadding) * size_of(product.sum_type));
 }
 
+/// Without the depth and the stages that a shallow product would leave empty.
+Tiling fitted(Tiling tiling, const Product& product, double depth) {
+  if (!count_of(product.depths).constant()) return tiling;
+  const int least = tiling.unit == Unit::group ? tiling.depth : tiling.unit == Unit::warp ? 16 : 8;
+  while (tiling.depth > least && tiling.depth >= 2 * depth) tiling.depth /= 2;
+  const double steps = std::ceil(depth / tiling.depth);
+  if (steps < tiling.stages - tiling.lag()) tiling.stages = static_cast<int>(steps);
+  return tiling;
+}
+
 std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
                                   const Target& target) {
   const int width = size_of(product.left->type);
@@ -97,10 +108,8 @@ std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
     if ((tiling.unit != Unit::scalar) != is_narrow_float(product.left->type)) continue;
     if (tiling.unit == Unit::group && !target.has_group_products()) continue;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
+    tiling = fitted(tiling, product, sizes.depth);
     const double steps = std::ceil(sizes.depth / tiling.depth);
-    if (count_of(product.depths).constant() && steps < tiling.stages - tiling.lag()) {
-      tiling.stages = static_cast<int>(steps);
-    }
     const int64_t fitting = target.shared_bytes / shared_bytes(tiling, product);
     if (fitting == 0) continue;
     const double blocks = sizes.batches * std::ceil(sizes.rows / tiling.rows) *
@@ -148,6 +157,36 @@ std::optional<Product> as_product(const plan::Stage& stage) {
 
 Tiling choose_tiling(const Product& product, const Target& target) {
   return fastest(product, sizes_of(product), target).first;
+}
+
+std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
+                                                        const Target& target) {
+  constexpr int kWarps = 4;
+  const bool is_narrow = is_narrow_float(products[0].left->type);
+  int64_t widest = 0;
+  for (const Product& product : products) {
+    const auto columns = count_of(product.columns).constant();
+    const bool is_alike = is_narrow ? is_narrow_float(product.left->type)
+                                    : product.left->type == ElementType::float32;
+    if (!columns || !is_alike || *columns % 2 != 0) return std::nullopt;
+    widest = std::max(widest, *columns);
+  }
+  // A thread holds at most 128 sums, and with few blocks the chain would leave processors idle.
+  const int rows = is_narrow && widest <= 32 ? 256 : 128;
+  if (widest > (is_narrow ? 128 : 64) || 2 * sizes_of(products[0]).rows < rows * target.processors)
+    return std::nullopt;
+  std::vector<Tiling> tilings;
+  for (const Product& product : products) {
+    const Sizes sizes = sizes_of(product);
+    const int columns =
+        static_cast<int>(std::bit_ceil(std::max(16U, static_cast<unsigned>(sizes.columns))));
+    const Tiling tiling = is_narrow
+                              ? Tiling{Unit::warp, rows, columns, rows / kWarps, columns, 64, 2}
+                              : Tiling{Unit::scalar,          rows, columns, columns == 16 ? 4 : 8,
+                                       columns == 64 ? 8 : 4, 16,   3};
+    tilings.push_back(fitted(tiling, product, sizes.depth));
+  }
+  return tilings;
 }
 
 int64_t parts_for_product(const Product& product, const Target& target) {

@@ -45,6 +45,10 @@ inline constexpr int kSumPadding = 8;
 
 Tiling choose_tiling(const Product& product, const Target& target);
 
+/// Tiles of the same rows and threads that each span all of a product's columns, if that pays.
+std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
+                                                        const Target& target);
+
 /// Into how many parts the reduction should be split to keep the processors busy.
 int64_t parts_for_product(const Product& product, const Target& target);
 

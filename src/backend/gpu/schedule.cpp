@@ -6,6 +6,7 @@
 #include "backend/gpu/rewrites.h"
 #include "backend/gpu/teams.h"
 #include "backend/gpu/tiles.h"
+#include "plan/access.h"
 
 namespace sessile::gpu {
 namespace {
@@ -45,31 +46,52 @@ bool is_alone(const plan::Kernel& kernel) {
   return kernel.stages.size() == 1 && kernel.shared.empty();
 }
 
+/// Whether the stages would run faster one after another, each on all processors.
+bool should_separate(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+  // One block takes about as long over so many elements as a launch does.
+  constexpr int64_t kLongestPiece = 16 << 10;
+  const bool is_few = 2 * plan::typical_count(kernel.shared) < target.processors;
+  const auto is_slow = [&](plan::Stage stage) {
+    if (is_few && plan::typical_count(all_variables(stage)) > kLongestPiece) return true;
+    stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
+    return as_product(stage).has_value();
+  };
+  return std::ranges::any_of(kernel.stages, is_slow) && !as_chain(kernel, plan, target);
+}
+
+void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
+         std::vector<plan::Step>& steps) {
+  if (!is_alone(kernel) && !should_separate(kernel, plan, target)) {
+    fit_locals(kernel, plan);
+    steps.emplace_back(std::move(kernel));
+    return;
+  }
+  for (const plan::BufferId id : locals_of(kernel, plan)) move_to_workspace(id, kernel, plan);
+  for (plan::Stage& stage : kernel.stages) {
+    stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
+    pack_weights(stage, plan);
+    for (plan::Stage& part : split_reduction(std::move(stage), plan, target)) {
+      steps.emplace_back(plan::Kernel{{}, {std::move(part)}});
+    }
+  }
+}
+
 }  // namespace
 
 plan::Options planner_options(const Target& /*target*/) {
   // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
-  return {.local_bytes = kLocalBytes,
-          .workers = 1,
-          .group_contractions = false,
-          .convert_operands = true};
+  return {.local_bytes = kLocalBytes, .workers = 1, .group_contractions = false};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {
   for (plan::Kernel& kernel : plan.preparation) fit_locals(kernel, plan);
   std::vector<plan::Step> steps;
   for (plan::Step& step : plan.steps) {
-    auto* kernel = std::get_if<plan::Kernel>(&step);
-    if (kernel != nullptr && is_alone(*kernel)) {
-      pack_weights(kernel->stages[0], plan);
-      for (plan::Stage& stage : split_reduction(kernel->stages[0], plan, target)) {
-        steps.emplace_back(plan::Kernel{{}, {std::move(stage)}});
-      }
+    if (auto* kernel = std::get_if<plan::Kernel>(&step)) {
+      fit(std::move(*kernel), plan, target, steps);
       continue;
     }
-    if (kernel != nullptr) {
-      fit_locals(*kernel, plan);
-    } else if (const auto* branch = std::get_if<plan::Branch>(&step)) {
+    if (const auto* branch = std::get_if<plan::Branch>(&step)) {
       prepare(*branch->then_plan, target);
       prepare(*branch->else_plan, target);
     } else if (const auto* repeat = std::get_if<plan::Repeat>(&step)) {
@@ -84,6 +106,7 @@ loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Tar
   if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
     return lower_product(kernel.stages[0], *product, choose_tiling(*product, target), plan);
   }
+  if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan);
   return lower_teams(kernel, plan, target);
 }
 

@@ -19,6 +19,7 @@ struct TileLayout {
   /// Whether the depth is contiguous, or else the side.
   bool follows_depth = true;
 
+  int alignment() const { return is_narrow_float(type) ? kSwizzleAlignment : kVectorBytes; }
   int64_t elements() const;
   Value position(BlockBuilder& builder, const Expr& at_side, const Expr& at_depth) const;
 };
