@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <variant>
 #include <vector>
 
@@ -140,6 +141,9 @@ class Graph {
   void output(std::string name, NodeId node);
   /// Raises `Error` at once if the condition can never hold.
   void require(Expr nonnegative, std::string message);
+  /// Notes that a data-movement operator of the source model gives this node.
+  void mark_moved(NodeId node) { moved_.insert(node); }
+  bool is_moved(NodeId node) const { return moved_.contains(node); }
   /// Sets the origin of the nodes that are added from now on.
   void set_origin(std::string origin);
 
@@ -158,6 +162,7 @@ class Graph {
   std::vector<Output> outputs_;
   std::vector<Requirement> requirements_;
   std::unordered_multimap<uint64_t, NodeId> by_hash_;
+  std::unordered_set<NodeId> moved_;
   std::string origin_;
 };
 

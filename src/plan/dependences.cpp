@@ -13,20 +13,10 @@ std::vector<BufferId> operands_of_control(const Step& step) {
   return {};
 }
 
-/// A scatter counts as reading its buffer, since it must follow the copy of its base.
-std::set<BufferId> reads_of(const Kernel& kernel) {
-  std::set<BufferId> reads;
-  for (const Stage& stage : kernel.stages) {
-    reads.merge(reads_of(stage));
-    if (stage.is_sequential && !stage.reduction->term) reads.insert(stage.stores[0].buffer);
-  }
-  return reads;
-}
-
 /// Kernels in running order. One that moves later leaves an empty slot behind.
 class Timeline {
  public:
-  explicit Timeline(const Plan& plan) : plan_(plan), writers_(plan.buffers.size()) {}
+  explicit Timeline(const Plan& plan) : plan_(plan), writers_(plan.buffers.size()), readers_(plan.buffers.size()) {}
 
   void add_barrier(Step step) {
     slots_.push_back({std::move(step)});
@@ -34,12 +24,15 @@ class Timeline {
   }
 
   void add(Kernel kernel, const std::function<bool(Kernel&, const Kernel&)>& merge) {
-    const std::set<size_t> producers = producers_of(kernel);
+    const std::set<size_t> producers = slots_of(reads_of(kernel), writers_);
+    const std::set<size_t> overwritten = slots_of(updates_of(kernel), readers_);
+    std::set<size_t> earlier = producers;
+    earlier.insert(overwritten.begin(), overwritten.end());
     size_t home = slots_.size();
     for (const size_t producer : std::views::reverse(producers)) {
       Slot& slot = slots_[producer];
-      const bool is_latest = producer == *producers.rbegin();
-      if (producer < first_movable_ || (!is_latest && slot.is_read)) continue;
+      const bool is_latest = producer == *earlier.rbegin();
+      if (producer < first_movable_ || (!is_latest && slot.is_pinned) || overwritten.contains(producer)) continue;
       auto& target = std::get<Kernel>(*slot.step);
       if (is_preparation(target, plan_) != is_preparation(kernel, plan_)) continue;
       if (!merge(target, kernel)) continue;
@@ -51,7 +44,8 @@ class Timeline {
       }
       break;
     }
-    for (const size_t producer : producers) slots_[producer].is_read |= producer != home;
+    for (const size_t slot : earlier) slots_[slot].is_pinned |= slot != home;
+    for (const BufferId buffer : reads_of(kernel)) readers_[buffer].push_back(home);
     for (const Stage& stage : kernel.stages) {
       for (const Store& store : stage.stores) writers_[store.buffer].push_back(home);
     }
@@ -69,27 +63,65 @@ class Timeline {
  private:
   struct Slot {
     std::optional<Step> step;
-    bool is_read = false;
+    /// Whether a later kernel has to stay after it.
+    bool is_pinned = false;
   };
 
-  std::set<size_t> producers_of(const Kernel& kernel) const {
-    std::set<size_t> producers;
-    for (const BufferId buffer : reads_of(kernel)) {
-      for (const size_t writer : writers_[buffer]) {
-        if (slots_[writer].step) producers.insert(writer);
+  using SlotsByBuffer = std::vector<std::vector<size_t>>;
+
+  std::set<size_t> slots_of(const std::set<BufferId>& buffers, const SlotsByBuffer& users) const {
+    std::set<size_t> found;
+    for (const BufferId buffer : buffers) {
+      for (const size_t user : users[buffer]) {
+        if (slots_[user].step) found.insert(user);
       }
     }
-    return producers;
+    return found;
   }
 
   const Plan& plan_;
   std::vector<Slot> slots_;
-  std::vector<std::vector<size_t>> writers_;
+  SlotsByBuffer writers_;
+  SlotsByBuffer readers_;
   /// Control steps define symbols, so nothing moves across them.
   size_t first_movable_ = 0;
 };
 
 }  // namespace
+
+std::set<BufferId> updates_of(const Kernel& kernel) {
+  std::set<BufferId> updates;
+  for (const Stage& stage : kernel.stages) {
+    for (const Store& store : stage.stores) {
+      if (store.is_update) updates.insert(store.buffer);
+    }
+  }
+  return updates;
+}
+
+std::set<BufferId> reads_of(const Kernel& kernel) {
+  std::set<BufferId> reads = updates_of(kernel);
+  for (const Stage& stage : kernel.stages) reads.merge(reads_of(stage));
+  return reads;
+}
+
+Coordinates at_coordinates(const Coordinates& expressions, const Coordinates& coordinates) {
+  Substitution values;
+  for (int axis = 0; axis < std::ssize(coordinates); ++axis) values[axis] = coordinates[axis];
+  return substitute(expressions, values);
+}
+
+void relocate(Stage& stage, BufferId from, BufferId to, const Relocation& relocation) {
+  rewrite(stage, {}, [&](const Scalar& node) {
+    if (node->kind != ScalarKind::load || node->buffer != from) return node;
+    return make_load(node->type, to, relocation(node->indices));
+  });
+  for (Store& store : stage.stores) {
+    if (store.buffer != from) continue;
+    store.buffer = to;
+    store.coordinates = relocation(store.coordinates);
+  }
+}
 
 void merge_with_producers(Plan& plan, const std::function<bool(Kernel&, const Kernel&)>& merge) {
   Timeline timeline(plan);
@@ -108,6 +140,7 @@ std::vector<int> count_writers(const Plan& plan) {
   for (const Stage* stage : stages_of(plan)) {
     for (const Store& store : stage->stores) ++counts[store.buffer];
   }
+  for (const Donation& donation : plan.donations) ++counts[donation.output];
   return counts;
 }
 

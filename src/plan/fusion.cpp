@@ -15,13 +15,21 @@ const Store* store_to(const Stage& stage, BufferId buffer) {
   return found == stage.stores.end() ? nullptr : &*found;
 }
 
+/// A scatter is too, if its updates cannot collide and it does not read what it writes.
+bool is_elementwise(const Stage& stage) {
+  if (!stage.reduction) return true;
+  return !stage.reduction->term && stage.reduction->variables.empty() &&
+         !reads_of(stage).contains(stage.stores[0].buffer);
+}
+
 class Fuser {
  public:
-  explicit Fuser(const Plan& plan)
-      : plan_(plan), writers_(count_writers(plan)), unfused_readers_(count_readers(plan)) {}
+  Fuser(const Plan& plan, const Options& options)
+      : plan_(plan), options_(options), writers_(count_writers(plan)), unfused_readers_(count_readers(plan)) {}
 
   bool fuse(Stage& producer, const Stage& consumer) {
-    if (consumer.reduction || producer.is_sequential ||
+    if (!options_.virtual_tensors && (is_copy(producer) || is_copy(consumer))) return false;
+    if (!is_elementwise(consumer) || producer.is_sequential ||
         producer.stores.size() >= kMostStoresInStage ||
         count_nodes(roots_of(producer)) + count_nodes(roots_of(consumer)) > kMostNodesInStage ||
         std::ranges::any_of(tables_of(consumer),
@@ -42,7 +50,12 @@ class Fuser {
               reads_elsewhere || writers_[node->buffer] != 1 || store->coordinates != node->indices;
           return store->value;
         });
-    if (reads_elsewhere) return false;
+    // Two stores to one buffer could overlap.
+    if (reads_elsewhere || std::ranges::any_of(consumer.stores, [&](const Store& store) {
+          return store.is_update && store_to(producer, store.buffer) != nullptr;
+        })) {
+      return false;
+    }
     for (const BufferId buffer : reads_of(consumer)) {
       if (store_to(producer, buffer) != nullptr) --unfused_readers_[buffer];
     }
@@ -71,6 +84,7 @@ class Fuser {
   }
 
   const Plan& plan_;
+  const Options& options_;
   std::vector<int> writers_;
   std::vector<int> unfused_readers_;
 };
@@ -97,9 +111,9 @@ void remove_unread_stores(Plan& plan) {
 
 }  // namespace
 
-void fuse_consumers(Plan& plan) {
+void fuse_consumers(Plan& plan, const Options& options) {
   remove_unread_stores(plan);
-  Fuser fuser(plan);
+  Fuser fuser(plan, options);
   merge_with_producers(plan, [&](Kernel& producer, const Kernel& consumer) {
     return fuser.fuse(producer.stages[0], consumer.stages[0]);
   });

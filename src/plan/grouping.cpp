@@ -55,7 +55,8 @@ class Grouper {
   bool join(Kernel& producer, const Stage& consumer) const {
     if (producer.stages.size() >= kMostStagesInKernel || is_preparation(producer, plan_) ||
         consumer.is_sequential || producer.stages[0].is_sequential ||
-        !reads_rows_only(producer, consumer)) {
+        !reads_rows_only(producer, consumer) || is_small_beside(producer, consumer) ||
+        !updates_of(producer).empty() || std::ranges::any_of(consumer.stores, &Store::is_update)) {
       return false;
     }
     Kernel joined = producer;
@@ -94,6 +95,14 @@ class Grouper {
     return !contraction ||
            std::ranges::none_of(loads_of({contraction->right}),
                                 [&](const Scalar& load) { return is_written(load->buffer); });
+  }
+
+  /// A small input that the consumer broadcasts, such as a mask, would only narrow what is shared.
+  static bool is_small_beside(const Kernel& producer, const Stage& consumer) {
+    const int64_t outputs = typical_count(consumer.variables);
+    return outputs > kSerialElements && std::ranges::all_of(producer.stages, [&](const Stage& stage) {
+             return !stage.reduction && 2 * typical_count(stage.variables) <= outputs;
+           });
   }
 
   /// For each shared variable on which all the consumer's loads agree, the value that it had where
@@ -175,8 +184,10 @@ class Grouper {
     if (pieces < options_.workers || piece_bytes > options_.local_bytes / 2) return false;
     if (products == 0) return true;
     const int64_t rows = typical_rows(kernel);
-    if (rows < kEnoughRows * options_.workers) return false;
-    if (reused_bytes <= options_.local_bytes) return true;
+    if (rows < std::min(fewest_rows, kEnoughRows) * options_.workers) return false;
+    const bool takes_whole_batches = fewest_rows <= kEnoughRows && rows >= fewest_rows * options_.workers &&
+                                     handed_bytes / rows * fewest_rows <= options_.local_bytes / 2;
+    if (reused_bytes <= options_.local_bytes || takes_whole_batches) return true;
     // The right operands are fetched again for every task, which pays only against spilling more.
     return handed_bytes > 4 * reused_bytes &&
            handed_bytes > 4 * options_.local_bytes * options_.workers &&

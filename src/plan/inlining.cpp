@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "plan/passes.h"
+
 #include "plan/regions.h"
 
 namespace sessile::plan {
@@ -63,7 +64,7 @@ class Inliner {
         should_store_(graph.size()),
         results_(graph.size()) {}
 
-  Plan run() && {
+  Inlined run() && {
     find_constants();
     choose_stored_nodes();
     plan_.requirements = graph_.requirements();
@@ -76,7 +77,7 @@ class Inliner {
       std::move(steps.rbegin(), steps.rend(), std::back_inserter(reversed));
     }
     std::move(reversed.rbegin(), reversed.rend(), std::back_inserter(plan_.steps));
-    return std::move(plan_);
+    return {std::move(plan_), std::move(buffers_)};
   }
 
  private:
@@ -104,6 +105,7 @@ class Inliner {
 
   bool is_worth_storing(NodeId id, const Demand& demand) const {
     const Node& node = graph_[id];
+    if (!options_.virtual_tensors && graph_.is_moved(id) && !is_constant_[id]) return true;
     if (const auto* view = node.as<graph::View>()) {
       return view->map.size() > kMostInlinedPieces || (demand.is_repeated && is_costly_view(node));
     }
@@ -120,7 +122,9 @@ class Inliner {
       const Node& node = graph_[id];
       if (demands[id].readers == 0 && !node.as<graph::Extent>()) continue;
       should_store_[id] = is_worth_storing(id, demands[id]);
-      const Demand own = should_store_[id] ? Demand{1, false, !is_constant_[id]} : demands[id];
+      // What a stored view picks from is stored too, so that the view is a pure copy.
+      const int readers = node.as<graph::View>() && (is_costly_view(node) || !options_.virtual_tensors) ? 2 : 1;
+      const Demand own = should_store_[id] ? Demand{readers, false, !is_constant_[id]} : demands[id];
       const std::set<NodeId> inputs(node.inputs.begin(), node.inputs.end());
       // A fill value or a concatenation makes a view larger without repeating anything.
       const auto* view = node.as<graph::View>();
@@ -222,7 +226,7 @@ class Inliner {
 
   static void add_stage(Stage stage, std::vector<Step>& steps) {
     if (element_count(extents_of(stage.variables)) == 0) return;
-    split_divided_variables(stage);
+    
     steps.emplace_back(Kernel{{}, {std::move(stage)}});
   }
 
@@ -243,13 +247,7 @@ class Inliner {
                 steps);
       if (element_count(graph_[node.inputs[1]].type.shape) != 0) add_stage(scatter(id), steps);
     } else {
-      Stage stage = elementwise(buffers_[id], axes, compute(id, axes, 0), node.origin);
-      if (!node.as<graph::View>()) {
-        add_stage(std::move(stage), steps);
-      } else {
-        for (Stage& region : split_into_regions(std::move(stage)))
-          add_stage(std::move(region), steps);
-      }
+      add_stage(elementwise(buffers_[id], axes, compute(id, axes, 0), node.origin), steps);
     }
     return steps;
   }
@@ -266,7 +264,9 @@ class Inliner {
   Step control_step(NodeId id) {
     const Node& node = graph_[id];
     const auto nested = [&](const Graph& graph) {
-      return std::make_shared<Plan>(make_plan(graph, options_));
+      Options options = options_;
+      options.donated.clear();
+      return std::make_shared<Plan>(make_plan(graph, options));
     };
     if (const auto* branch = node.as<graph::If>()) {
       return Branch{nested(*branch->then_graph), nested(*branch->else_graph),
@@ -307,6 +307,7 @@ class Inliner {
     }
     Stage stage = elementwise(buffers_[id], place, update, node.origin);
     stage.is_sequential = true;
+    stage.stores[0].is_update = true;
     stage.variables.clear();
     std::vector<Expr>& ordered = stage.reduction.emplace().variables;
     for (const Expr& axis : without_constants(axes)) {
@@ -368,7 +369,8 @@ class Inliner {
     } else {
       result = through_view(node, at, depth);
     }
-    if (origins_.empty() || origins_.back() != node.origin) origins_.push_back(node.origin);
+    // Operators share equal broadcasts, whose origin is then only the first of them.
+    if (node.as<graph::Map>() || graph_.is_moved(id)) origins_.push_back(node.origin);
     return result;
   }
 
@@ -404,7 +406,7 @@ class Inliner {
 
 }  // namespace
 
-Plan inline_graph(const Graph& graph, const Options& options) {
+Inlined inline_graph(const Graph& graph, const Options& options) {
   return Inliner(graph, options).run();
 }
 

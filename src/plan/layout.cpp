@@ -31,9 +31,7 @@ struct Relabelling {
   Coordinates coordinates;
 
   Coordinates operator()(const Coordinates& old) const {
-    Substitution values;
-    for (int axis = 0; axis < std::ssize(old); ++axis) values[axis] = old[axis];
-    return substitute(coordinates, values);
+    return at_coordinates(coordinates, old);
   }
 };
 
@@ -47,7 +45,8 @@ class LayoutChooser {
       relabel_loads(*stage);
       order_variables(*stage);
       for (const Store& store : stage->stores) {
-        writers_[store.buffer].push_back(stage);
+        std::vector<Stage*>& writers = writers_[store.buffer];
+        if (writers.empty() || writers.back() != stage) writers.push_back(stage);
         if (--unseen_writers_[store.buffer] == 0) lay_out(store.buffer);
       }
     }
@@ -181,7 +180,9 @@ class LayoutChooser {
 
   void lay_out(BufferId id) {
     const std::vector<Stage*>& writers = writers_[id];
-    const bool is_updated = std::ranges::any_of(writers, &Stage::is_sequential);
+    const bool is_updated = std::ranges::any_of(writers, [&](const Stage* writer) {
+      return writer->is_sequential || store_to(*writer, id).is_update;
+    });
     if (plan_.buffers[id].storage == Storage::output || is_dense_[id] || is_updated) return;
     // A contraction suffers most from storing against its grain.
     const Stage& leader = **std::ranges::max_element(writers, {}, [](const Stage* writer) {

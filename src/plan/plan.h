@@ -29,6 +29,8 @@ struct Buffer {
   Tensor constant;
   /// Whether a back end filled it out to whole vectors, which may then be loaded without a mask.
   bool is_padded = false;
+  /// Why a copy fills it, if one does.
+  std::string copy_reason;
 };
 
 /// Stages that run in order for each value of `shared`, which are free in all of them. A stage
@@ -63,6 +65,24 @@ struct Repeat {
 
 using Step = std::variant<Kernel, ReadExtent, Branch, Repeat>;
 
+/// The output lies in the input's memory, and starts with its elements. They have the same type and
+/// shape, and steps name only the output.
+struct Donation {
+  BufferId input = -1;
+  BufferId output = -1;
+};
+
+/// The result of a data-movement operator that no copy fills.
+struct VirtualTensor {
+  std::string origin;
+  ElementType type = ElementType::float32;
+  Shape shape;
+  /// Where its elements come from, as text.
+  std::string map;
+  /// Whether its producers write through the map, rather than its readers read through it.
+  bool is_written_through = false;
+};
+
 /// What is stored and what is computed together. In a finished plan, every load and store has one
 /// coordinate: the element's position in its buffer.
 struct Plan {
@@ -71,6 +91,8 @@ struct Plan {
   std::vector<BufferId> inputs;
   /// Distinct buffers, each written by kernels.
   std::vector<BufferId> outputs;
+  std::vector<Donation> donations;
+  std::vector<VirtualTensor> virtual_tensors;
   std::vector<Requirement> requirements;
   /// The kernels that fill `Storage::prepared` buffers. They use no symbols.
   std::vector<Kernel> preparation;

@@ -31,13 +31,19 @@ int count_operations(const std::vector<Scalar>& roots) {
 }  // namespace
 
 Plan make_plan(const graph::Graph& graph, const Options& options) {
-  Plan plan = inline_graph(graph, options);
-  fuse_consumers(plan);
+  auto [plan, stored] = inline_graph(graph, options);
+  if (options.virtual_tensors) choose_virtual_tensors(plan);
+  donate_inputs(plan, options.donated);
+  split_stages(plan);
+  fuse_consumers(plan, options);
+  if (options.virtual_tensors && split_sliced_buffers(plan)) fuse_consumers(plan, options);
+  describe_movement(plan, graph, stored, options);
   choose_layouts(plan);
   group_stages(plan, options);
   flatten_accesses(plan);
   separate_preparation(plan);
-  return plan;
+  order_for_memory(plan);
+  return std::move(plan);
 }
 
 Work work_of(const Kernel& kernel, const Plan& plan) {
@@ -69,9 +75,14 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
       const int each = factors_of(stage) ? 2 : 1 + count_operations({stage.reduction->term});
       work.flops = work.flops + element_count(extents_of(variables)) * each;
     }
-    work.only_moves_data = work.only_moves_data && !loads.empty();
+    work.only_moves_data = work.only_moves_data && is_copy(stage);
+    const Buffer& target = plan.buffers[stage.stores[0].buffer];
+    if (is_copy(stage)) {
+      work.copies.push_back({target.name, element_count(extents_of(variables)) * 2 * size_of(target.type),
+                             stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});
+    }
   }
-  work.only_moves_data = work.only_moves_data && work.flops == 0;
+  
   for (const auto& [id, count] : touched) {
     const Buffer& buffer = plan.buffers[id];
     if (buffer.storage == Storage::local) continue;

@@ -17,6 +17,10 @@ struct Options {
   bool fuse_contractions = true;
   /// Whether readers widen narrow elements as they load them, rather than read a wide copy.
   bool convert_operands = true;
+  /// If false, each node that the graph marks as moved is a real copy.
+  bool virtual_tensors = true;
+  /// The positions of the inputs whose memory may become an output's.
+  std::vector<int> donated;
 };
 
 Plan make_plan(const graph::Graph& graph, const Options& options);
@@ -24,11 +28,19 @@ Plan make_plan(const graph::Graph& graph, const Options& options);
 /// Raises `InternalError` unless the plan keeps the rules that `plan.h` states.
 void verify(const Plan& plan);
 
+/// A stage that only moves data.
+struct Copy {
+  std::string tensor;
+  Expr bytes;  ///< Read and written.
+  std::string reason;
+};
+
 /// Figures for reports, in terms of symbols.
 struct Work {
   Expr flops;
   Expr bytes;
   bool only_moves_data = false;
+  std::vector<Copy> copies;
 };
 Work work_of(const Kernel& kernel, const Plan& plan);
 

@@ -92,6 +92,16 @@ void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& v
   for (const Store& store : stage.stores) std::ranges::for_each(store.coordinates, visitor);
 }
 
+bool is_copy(const Stage& stage) {
+  bool computes = stage.reduction && stage.reduction->term;
+  bool loads = false;
+  plan::visit(roots_of(stage), [&](const Scalar& node) {
+    computes = computes || node->kind == ScalarKind::operation;
+    loads = loads || node->kind == ScalarKind::load;
+  });
+  return loads && !computes;
+}
+
 std::set<BufferId> tables_of(const Stage& stage) {
   std::set<BufferId> tables;
   visit_indices(stage, [&](const Expr& index) {

@@ -13,6 +13,9 @@ struct Store {
   BufferId buffer = -1;
   Coordinates coordinates;
   Scalar value;
+  /// Whether it overwrites elements that the buffer already holds, as a scatter does. Earlier
+  /// readers of the buffer must then stay before it.
+  bool is_update = false;
 };
 
 struct Reduction {
@@ -39,6 +42,8 @@ struct Stage {
 std::vector<Scalar> roots_of(const Stage& stage);
 /// The buffers that it loads from or looks up in.
 std::set<BufferId> reads_of(const Stage& stage);
+/// Whether it only moves elements, with no arithmetic.
+bool is_copy(const Stage& stage);
 std::set<BufferId> tables_of(const Stage& stage);
 int count_nodes(const std::vector<Scalar>& roots);
 void add_origins(Stage& stage, const std::vector<std::string>& origins);

@@ -12,6 +12,7 @@ class Verifier {
   explicit Verifier(const Plan& plan) : plan_(plan), is_written_(plan.buffers.size()) {}
 
   void run() {
+    for (const Donation& donation : plan_.donations) is_written_[donation.output] = true;
     for (const Kernel& kernel : plan_.preparation) check(kernel, true);
     for (const Step& step : plan_.steps) {
       if (const auto* kernel = std::get_if<Kernel>(&step)) check(*kernel, false);
@@ -62,6 +63,7 @@ class Verifier {
         ensure(buffer.storage != Storage::input && buffer.storage != Storage::constant &&
                    is_preparation == (buffer.storage == Storage::prepared),
                "a stage stores where it may not");
+        ensure(!store.is_update || is_ready(store.buffer), "a buffer is updated before it is written");
         is_written_[store.buffer] = true;
       }
     }
