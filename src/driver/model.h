@@ -18,6 +18,7 @@ struct Options {
   /// Zero means the cores that this process may use.
   int threads = 0;
   bool fuse_contractions = true;
+  bool virtual_tensors = true;
   /// Empty means no disk cache.
   std::string cache_directory;
   /// If set, receives the IR after each stage: "graph", "plan", "loop", then "llvm" or "cuda".

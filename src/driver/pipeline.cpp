@@ -95,6 +95,7 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
 
   plan::Options planner = cpu::planner_options(machine);
   planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
+  planner.virtual_tensors = options.virtual_tensors;
   plan::Plan plan = plan::make_plan(graph, planner);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
@@ -139,6 +140,7 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
   progress.show("graph", [&] { return to_string(graph); });
   plan::Options planner = gpu::planner_options(target);
   planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
+  planner.virtual_tensors = options.virtual_tensors;
   plan::Plan plan = plan::make_plan(graph, planner);
   gpu::prepare(plan, target);
   progress.finish("plan");

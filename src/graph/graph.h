@@ -142,7 +142,11 @@ class Graph {
   /// Raises `Error` at once if the condition can never hold.
   void require(Expr nonnegative, std::string message);
   /// Notes that a data-movement operator of the source model gives this node.
-  void mark_moved(NodeId node) { moved_.insert(node); }
+  /// One that computes, such as a linear Resize, is ignored.
+  void mark_moved(NodeId node) {
+    if (nodes_[node].as<View>() != nullptr || nodes_[node].as<Scatter>() != nullptr)
+      moved_.insert(node);
+  }
   bool is_moved(NodeId node) const { return moved_.contains(node); }
   /// Sets the origin of the nodes that are added from now on.
   void set_origin(std::string origin);

@@ -38,6 +38,7 @@ TEST_P(RandomGraphTest, EveryCpuVariantAgreesWithTheInterpreter) {
   driver::Options options;
   options.threads = 1 + static_cast<int>(seed % 3);
   options.fuse_contractions = seed % 8 != 0;
+  options.virtual_tensors = seed % 5 != 0;
   options.observer = print_if_asked;
   for (const std::string& variant : runnable_cpu_targets()) {
     options.cpu_variant = variant;

@@ -1,5 +1,7 @@
 #include "frontend/onnx/registry.h"
 
+#include <set>
+
 namespace sessile::onnx {
 
 const Registry& Registry::standard() {
@@ -14,6 +16,16 @@ const Registry& Registry::standard() {
     return registry;
   }();
   return kStandard;
+}
+
+bool moves_data(std::string_view name) {
+  static const std::set<std::string_view> kNames = {
+      "CenterCropPad", "Compress", "Concat",          "DepthToSpace", "Expand",
+      "Flatten",       "Gather",   "GatherElements",  "GatherND",     "Pad",
+      "Reshape",       "Resize",   "ReverseSequence", "Scatter",      "ScatterElements",
+      "ScatterND",     "Slice",    "SpaceToDepth",    "Split",        "Squeeze",
+      "TensorScatter", "Tile",     "Transpose",       "Unsqueeze",    "Upsample"};
+  return kNames.contains(name);
 }
 
 void Registry::add(std::string_view name, std::function<Value(Call&)> translation) {

@@ -24,6 +24,9 @@ class Registry {
   std::map<std::string_view, Translation> translations_;
 };
 
+/// Whether the operator only rearranges elements. Resize does so in its nearest mode.
+bool moves_data(std::string_view name);
+
 // One for each file in operators/.
 void add_attention(Registry& registry);
 void add_control_flow(Registry& registry);

@@ -90,6 +90,7 @@ Operands Scope::translate(const GraphMessage& graph) {
 
 void Scope::translate(const NodeMessage& node) {
   Call call(node, *this);
+  const graph::NodeId first_new_node = builder_.graph().size();
   Operands results;
   if (const Function* function = import_.callee(node)) {
     results = call_function(*function, call);
@@ -102,6 +103,11 @@ void Scope::translate(const NodeMessage& node) {
     if (!call.wants_output(position)) continue;
     if (!results[position].tensor && !results[position].sequence) {
       fail("output {} (\"{}\") is not supported", position, node.outputs[position]);
+    }
+    if (const Value& value = results[position].tensor;
+        value && !value.is_known() && moves_data(node.type)) {
+      // An operator that changes nothing returns its input, which is not its doing.
+      if (value.node() >= first_new_node) builder_.graph().mark_moved(value.node());
     }
     define(node.outputs[position], std::move(results[position]));
   }
