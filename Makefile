@@ -33,7 +33,8 @@ build: configure
 
 check: configure .venv/test.installed
 	cmake --build --preset develop
-	build/develop/sessile_tests --gtest_brief=1
+	LD_LIBRARY_PATH="$$(echo .venv/lib/*/site-packages/nvidia/cu13/lib)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+	  build/develop/sessile_tests --gtest_brief=1
 	$(MAKE) wheel
 	$(BIN)/pytest --wheel="$$(echo dist/sessile-*.whl)"
 
