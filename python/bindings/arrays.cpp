@@ -86,9 +86,23 @@ BorrowedArrays::BorrowedArrays(const nb::list& arrays) {
   }
 }
 
-nb::list to_arrays(std::vector<Tensor> tensors) {
+nb::handle BorrowedArrays::owner_of(const Tensor& tensor) const {
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.view.buf == tensor.data.get() && buffer.view.len == tensor.bytes())
+      return buffer.view.obj;
+  }
+  throw InternalError("an output has no owner");
+}
+
+nb::list to_arrays(std::vector<Tensor> tensors, const BorrowedArrays* inputs) {
   nb::list arrays;
-  for (Tensor& tensor : tensors) arrays.append(to_array(std::move(tensor)));
+  for (Tensor& tensor : tensors) {
+    if (inputs != nullptr && tensor.data.use_count() == 0 && tensor.size() != 0) {
+      arrays.append(inputs->owner_of(tensor));
+    } else {
+      arrays.append(to_array(std::move(tensor)));
+    }
+  }
   return arrays;
 }
 

@@ -19,6 +19,8 @@ class BorrowedArrays {
   explicit BorrowedArrays(const nanobind::list& arrays);
 
   const std::vector<Tensor>& tensors() const { return tensors_; }
+  /// The array whose elements are exactly the tensor's.
+  nanobind::handle owner_of(const Tensor& tensor) const;
 
  private:
   struct Buffer {
@@ -33,7 +35,8 @@ class BorrowedArrays {
   std::vector<Tensor> tensors_;
 };
 
-/// Writable NumPy arrays that take over the tensors' memory.
-nanobind::list to_arrays(std::vector<Tensor> tensors);
+/// Writable NumPy arrays that take over the tensors' memory. A tensor that owns none is a donated
+/// one of `inputs`, and gives that array.
+nanobind::list to_arrays(std::vector<Tensor> tensors, const BorrowedArrays* inputs = nullptr);
 
 }  // namespace sessile::python

@@ -104,12 +104,14 @@ nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
 }
 
 void compile(driver::Model* model, const graph::Graph& graph, nb::handle observer,
-             std::string target, std::string cpu_variant, int threads, bool fuse_contractions,
-             const nb::bytes& cache_directory) {
+             std::string target, std::string cpu_variant, int threads, std::vector<int> donated,
+             bool virtual_tensors, bool fuse_contractions, const nb::bytes& cache_directory) {
   driver::Options options;
   options.target = std::move(target);
   options.cpu_variant = std::move(cpu_variant);
   options.threads = threads;
+  options.donated = std::move(donated);
+  options.virtual_tensors = virtual_tensors;
   options.fuse_contractions = fuse_contractions;
   options.cache_directory = from_bytes(cache_directory);
   if (!observer.is_none()) {
@@ -129,7 +131,7 @@ nb::list run(const driver::Model& model, const nb::list& arrays) {
     const nb::gil_scoped_release unlocked;
     outputs = model.run(inputs.tensors());
   }
-  return to_arrays(std::move(outputs));
+  return to_arrays(std::move(outputs), &inputs);
 }
 
 std::vector<double> profile(const driver::Model& model, const nb::list& arrays) {
@@ -165,7 +167,9 @@ void define(nb::module_& module) {
 
   nb::class_<driver::Model>(module, "Model")
       .def("__init__", compile, "graph"_a, "observer"_a.none(), "target"_a, "cpu_variant"_a,
-           "threads"_a, "fuse_contractions"_a, "cache_directory"_a, nb::keep_alive<1, 3>())
+           "threads"_a, "donated"_a, "virtual_tensors"_a, "fuse_contractions"_a,
+           "cache_directory"_a, nb::keep_alive<1, 3>())
+      .def("donors", &driver::Model::donors)
       .def("run", run)
       .def("profile", profile)
       .def("report", [](const driver::Model& model) { return to_text(model.report()); });

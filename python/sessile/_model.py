@@ -3,7 +3,7 @@
 import json
 import numbers
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sessile import _native
@@ -26,6 +26,7 @@ class Model:
         self._compiled = compiled
         self._signature = signature
         self._is_on_gpu = target == "cuda"
+        self._overwritten = [donor for donor in compiled.donors() if donor >= 0]
 
     @property
     def input_names(self) -> list[str]:
@@ -40,14 +41,14 @@ class Model:
     def run(self, inputs: Inputs) -> list[Array]:
         """Run on a dict of arrays by name, or a list of them by position.
 
-        The inputs are not written, and the outputs belong to the caller. With target="cuda", inputs
-        that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
+        Only donated inputs are written, and the outputs belong to the caller. With target="cuda",
+        inputs that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
         """
         if self._is_on_gpu:
             capsules = export_tensors(self.input_names, self._signature.order(inputs))
             if capsules is not None:
                 return _native.run_on_gpu(self._compiled, capsules)
-        return self._compiled.run(self._signature.arrange(inputs))
+        return self._compiled.run(self._signature.arrange(inputs, self._overwritten))
 
     def report(self) -> dict[str, Any]:
         """The kernels, copies and workspace of a run, as data that `json.dumps` accepts."""
@@ -56,7 +57,7 @@ class Model:
 
     def _profile(self, inputs: Inputs) -> list[float]:
         """Run once, and return the seconds spent in each of the report's kernels."""
-        return self._compiled.profile(self._signature.arrange(inputs))
+        return self._compiled.profile(self._signature.arrange(inputs, self._overwritten))
 
 
 def compile(
@@ -64,7 +65,9 @@ def compile(
     target: str = "cpu",
     threads: int | None = None,
     shapes: Shapes | None = None,
+    donate: Iterable[str] = (),
     *,
+    virtual_tensors: bool = True,
     fuse_contractions: bool = True,
 ) -> Model:
     """Compile an ONNX model to native code.
@@ -74,18 +77,23 @@ def compile(
         target: The device to run on: "cpu" or "cuda".
         threads: How many threads a run uses. By default, the cores that this process may use.
         shapes: Shapes by input name, to fix dimensions that the model leaves open.
+        donate: Names of inputs whose memory a run may overwrite and return as an output.
+        virtual_tensors: If false, each data-movement operator of the source is a real copy.
         fuse_contractions: If false, no kernel holds more than one contraction.
 
     Raises:
         Error: The file, the model or an option is at fault, or the device is missing.
     """
-    return compile_graph(read_graph(source, shapes), target, threads, fuse_contractions)
+    graph = read_graph(source, shapes)
+    return compile_graph(graph, target, threads, donate, virtual_tensors, fuse_contractions)
 
 
 def compile_graph(
     graph: _native.Graph,
     target: str = "cpu",
     threads: int | None = None,
+    donate: Iterable[str] = (),
+    virtual_tensors: bool = True,
     fuse_contractions: bool = True,
     cpu_variant: str = "",
     observer: Observer | None = None,
@@ -97,6 +105,8 @@ def compile_graph(
     if not isinstance(target, str):
         raise Error(f"target must be a name such as 'cpu', but is {target!r}")
     check_threads(threads)
+    signature = Signature(graph)
+    donated = signature.positions(donate)
     if target == "cuda":
         load_packaged_nvrtc()
     compiled = _native.Model(
@@ -105,10 +115,12 @@ def compile_graph(
         target=target,
         cpu_variant=cpu_variant,
         threads=int(threads or 0),
+        donated=donated,
+        virtual_tensors=bool(virtual_tensors),
         fuse_contractions=bool(fuse_contractions),
         cache_directory=b"" if observer else os.fsencode(cache_directory()),
     )
-    return Model(compiled, Signature(graph), target)
+    return Model(compiled, signature, target)
 
 
 def check_threads(threads: int | None) -> None:

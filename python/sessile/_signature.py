@@ -50,14 +50,32 @@ class Signature:
             )
         return values
 
-    def arrange(self, inputs: Inputs) -> list[Array]:
-        """Contiguous arrays of the right types, in order. The runtime checks their shapes."""
+    def positions(self, donate: Iterable[str]) -> list[int]:
+        """The positions of the inputs to donate."""
+        if isinstance(donate, (str, bytes)) or not isinstance(donate, Iterable):
+            raise Error(f"donate must be a list of input names, but is {donate!r}")
+        wanted, names = list(donate), [port.name for port in self.inputs]
+        if unknown := [name for name in wanted if not isinstance(name, str) or name not in names]:
+            raise Error(
+                f"donate names the unknown input {quoted(unknown)}: "
+                f"the model's inputs are {quoted(names)}"
+            )
+        return [names.index(name) for name in wanted]
+
+    def arrange(self, inputs: Inputs, overwritten: Sequence[int] = ()) -> list[Array]:
+        """Contiguous arrays of the right types, in order. The runtime checks their shapes.
+
+        It also checks whether those at the `overwritten` positions overlap the others.
+        """
+        values = self.order(inputs)
         arrays = []
-        for position, value in enumerate(self.order(inputs)):
+        for position, value in enumerate(values):
             port = self.inputs[position]
             # Small models run in microseconds, so the usual case takes the fewest tests.
             usual = type(value) is np.ndarray and value.dtype is port.dtype
             arrays.append(value if usual and value.flags.c_contiguous else _convert(value, port))
+        if overwritten:
+            _protect(arrays, values, overwritten)
         return arrays
 
     def _describe_wrong_names(self, inputs: Mapping[str, Any]) -> str:
@@ -68,6 +86,19 @@ class Signature:
         if missing := [name for name in names if name not in inputs]:
             faults.append(f"missing input {quoted(missing)}")
         return f"{' and '.join(faults)}: the model's inputs are {quoted(names)}"
+
+
+def _protect(arrays: list[Array], values: Sequence[Any], overwritten: Sequence[int]) -> None:
+    """Copy each donated array that is read-only, or overlaps an input that the runtime never sees."""
+    replaced = [
+        np.asarray(value)
+        for array, value in zip(arrays, values, strict=True)
+        if array is not value and array.flags.owndata
+    ]
+    for position in overwritten:
+        array = arrays[position]
+        if not array.flags.writeable or any(np.may_share_memory(array, each) for each in replaced):
+            arrays[position] = array.copy()
 
 
 def _convert(value: object, port: Port) -> Array:

@@ -54,12 +54,8 @@ runtime::Description describe(const plan::Kernel& kernel, const plan::Plan& plan
       if (seen.insert(origin).second) description.origins.push_back(origin);
     }
   }
-  if (work.only_moves_data) {
-    const plan::Buffer& target = plan.buffers[kernel.stages.back().stores.back().buffer];
-    description.copied_tensor = target.name;
-    description.copy_reason = target.storage == plan::Storage::output
-                                  ? "an output needs memory of its own"
-                                  : "its readers need it stored in this order";
+  for (const plan::Copy& copy : work.copies) {
+    description.copies.push_back({copy.tensor, copy.bytes, copy.reason});
   }
   return description;
 }
@@ -77,6 +73,13 @@ class Translator {
     program.inputs = plan.inputs;
     program.outputs = plan.outputs;
     program.requirements = plan.requirements;
+    for (const plan::Donation& donation : plan.donations) {
+      program.donations.push_back({donation.input, donation.output});
+    }
+    for (const plan::VirtualTensor& tensor : plan.virtual_tensors) {
+      program.virtual_tensors.push_back(
+          {tensor.origin, tensor.type, tensor.shape, tensor.map, tensor.is_written_through});
+    }
     for (const plan::Kernel& kernel : plan.preparation) {
       program.preparation.push_back(translate(kernel, plan));
     }

@@ -27,6 +27,13 @@ const std::vector<Port>& Model::inputs() const { return state_->inputs; }
 
 const std::vector<Port>& Model::outputs() const { return state_->outputs; }
 
+std::vector<int> Model::donors() const {
+  const runtime::Program& program = state_->compiled.executor->program();
+  std::vector<int> donors;
+  for (runtime::SlotId output : program.outputs) donors.push_back(donor_of(program, output));
+  return donors;
+}
+
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
   return state_->compiled.executor->run(inputs);
 }

@@ -19,6 +19,8 @@ struct Options {
   int threads = 0;
   bool fuse_contractions = true;
   bool virtual_tensors = true;
+  /// The positions of the inputs whose memory a run may overwrite and return as an output.
+  std::vector<int> donated;
   /// Empty means no disk cache.
   std::string cache_directory;
   /// If set, receives the IR after each stage: "graph", "plan", "loop", then "llvm" or "cuda".
@@ -38,7 +40,10 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
+  /// For each output, the position of the donated input that it overwrites, or -1.
+  std::vector<int> donors() const;
+  /// Checks the count, types and shapes of the inputs. The outputs belong to the caller. One with
+  /// a donor shares that tensor's elements, unless they are misaligned or overlap another input.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   /// The same, with the elements of inputs and outputs in the device's memory.
   std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs) const;

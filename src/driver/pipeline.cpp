@@ -96,6 +96,7 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   plan::Options planner = cpu::planner_options(machine);
   planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
   planner.virtual_tensors = options.virtual_tensors;
+  planner.donated = options.donated;
   plan::Plan plan = plan::make_plan(graph, planner);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
@@ -195,6 +196,12 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
 }
 
 Compiled compile(const graph::Graph& graph, const Options& options) {
+  for (int position : options.donated) {
+    if (position < 0 || position >= std::ssize(graph.parameters())) {
+      fail("donate: the model has {} inputs, and none at position {}", graph.parameters().size(),
+           position);
+    }
+  }
   if (options.target == "cpu") return compile_for_cpu(graph, options);
   if (options.target == "cuda") return compile_for_cuda(graph, options);
   fail("target: expected 'cpu' or 'cuda', found '{}'", options.target);

@@ -82,6 +82,10 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     activation.addresses[program.inputs[position]] = arguments[position].data.get();
   }
   std::vector<Tensor> outputs(program.outputs.size());
+  for (const DonatedPort& donation : activation.routine->donations) {
+    outputs[donation.output] = writable(arguments, donation.input);
+    activation.addresses[program.outputs[donation.output]] = outputs[donation.output].data.get();
+  }
   std::vector<Memory> held;
   for (size_t number = 0; number < activation.states.size(); ++number) {
     const Segment& segment = activation.routine->segments[number];
@@ -303,6 +307,22 @@ Tensor Frame::upload(const Tensor& tensor) {
 
 Tensor Frame::aligned(const Tensor& tensor) {
   if (reinterpret_cast<uintptr_t>(tensor.data.get()) % kDeviceInputAlignment == 0) return tensor;
+  Tensor copy = allocate(tensor.type, tensor.shape);
+  queue_->copy(copy.data.get(), tensor.data.get(), tensor.bytes());
+  return copy;
+}
+
+Tensor Frame::writable(std::span<const Tensor> arguments, int position) {
+  const auto start = [](const Tensor& each) {
+    return reinterpret_cast<uintptr_t>(each.data.get());
+  };
+  const Tensor& tensor = arguments[position];
+  const uintptr_t end = start(tensor) + tensor.bytes();
+  const auto overlaps = [&](const Tensor& other) {
+    return &other != &tensor && start(other) < end && start(tensor) < start(other) + other.bytes();
+  };
+  const int64_t alignment = device_.is_host() ? size_of(tensor.type) : kSlotAlignment;
+  if (start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps)) return tensor;
   Tensor copy = allocate(tensor.type, tensor.shape);
   queue_->copy(copy.data.get(), tensor.data.get(), tensor.bytes());
   return copy;

@@ -47,6 +47,8 @@ class Frame {
   Tensor upload(const Tensor& tensor);
   /// A device's tensor, or a copy that its kernels can read.
   Tensor aligned(const Tensor& tensor);
+  /// The donated argument, or a copy if writing to it would not be safe.
+  Tensor writable(std::span<const Tensor> arguments, int position);
   template <typename Scalar>
   Scalar read(const std::byte* address);
   void wait();

@@ -19,7 +19,7 @@ void count_symbols(const Program& program, int& count) {
 }
 
 Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgram& loaded) {
-  Routine routine{&program, load_weights(program, device, queue), {}};
+  Routine routine{&program, load_weights(program, device, queue), {}, {}};
   count_symbols(program, loaded.symbol_count);
   loaded.port_count += program.inputs.size() + program.outputs.size();
 
@@ -51,6 +51,10 @@ Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgr
     routine.segments[segment_of_step[arena.step]].arenas.push_back(&arena);
   }
   for (int position = 0; position < std::ssize(program.outputs); ++position) {
+    if (const int donor = donor_of(program, program.outputs[position]); donor >= 0) {
+      routine.donations.push_back({donor, position});
+      continue;
+    }
     // No step mentions an output that is always empty.
     const size_t segment =
         std::min(first_segment[program.outputs[position]], routine.segments.size() - 1);

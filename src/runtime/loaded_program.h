@@ -19,11 +19,17 @@ struct Segment {
   std::vector<int> outputs;  ///< Positions in `Program::outputs`.
 };
 
+struct DonatedPort {
+  int input = 0;   ///< In `Program::inputs`.
+  int output = 0;  ///< In `Program::outputs`.
+};
+
 /// One program, outermost or nested, with its weights on the device.
 struct Routine {
   const Program* program = nullptr;
   Weights weights;
   std::vector<Segment> segments;
+  std::vector<DonatedPort> donations;
 };
 
 /// What all runs of a program share. It refers to the program, and never changes.

@@ -6,6 +6,13 @@
 
 namespace sessile::runtime {
 
+int donor_of(const Program& program, SlotId output) {
+  const auto donation = std::ranges::find(program.donations, output, &Donation::output);
+  if (donation == program.donations.end()) return -1;
+  return static_cast<int>(std::ranges::find(program.inputs, donation->input) -
+                          program.inputs.begin());
+}
+
 std::span<const SlotId> results_of(const Step& step) {
   if (const auto* branch = std::get_if<Branch>(&step)) return branch->results;
   if (const auto* repeat = std::get_if<Repeat>(&step)) return repeat->results;

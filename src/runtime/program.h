@@ -12,7 +12,7 @@
 
 namespace sessile::runtime {
 
-/// Of every slot but the inputs, which lie where the caller put them.
+/// Of every slot but the inputs and donated outputs, which lie where the caller put them.
 inline constexpr int64_t kSlotAlignment = 256;
 /// Of the inputs of a device other than the host.
 inline constexpr int64_t kDeviceInputAlignment = 16;
@@ -44,15 +44,22 @@ struct Slot {
   Tensor constant;
 };
 
+/// A part of a launch that only moves data.
+struct Copy {
+  std::string tensor;
+  Expr bytes;
+  std::string reason;
+};
+
 /// What reports and error messages say about a launch.
 struct Description {
   std::string name;
   std::vector<std::string> origins;
   Expr flops;
   Expr bytes;
-  /// If the launch only moves data: the tensor that it writes, and why that is stored.
-  std::string copied_tensor;
-  std::string copy_reason;
+  std::vector<Copy> copies;
+  /// Why the launch holds what it does, and no more.
+  std::string reason;
 };
 
 struct Launch {
@@ -101,6 +108,21 @@ struct Arena {
   std::vector<Placement> placements;
 };
 
+/// The output lies in the input's memory, and starts with its elements. Steps name only the output.
+struct Donation {
+  SlotId input = -1;
+  SlotId output = -1;
+};
+
+/// For reports: a tensor of the source model that has no storage.
+struct VirtualTensor {
+  std::string origin;
+  ElementType type = ElementType::float32;
+  Shape shape;
+  std::string map;
+  bool is_written_through = false;
+};
+
 /// All that a run does, as plain data. Each nested program has one parent.
 struct Program {
   std::vector<Slot> slots;
@@ -111,7 +133,13 @@ struct Program {
   std::vector<Launch> preparation;
   std::vector<Step> steps;
   std::vector<Arena> arenas;
+  /// Only the outermost program has any.
+  std::vector<Donation> donations;
+  std::vector<VirtualTensor> virtual_tensors;
 };
+
+/// The position in `Program::inputs` of the input that is donated to the output, or -1.
+int donor_of(const Program& program, SlotId output);
 
 /// The slots that a step reads or writes.
 std::vector<SlotId> slots_of(const Step& step);
