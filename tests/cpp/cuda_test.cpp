@@ -107,6 +107,10 @@ std::vector<Case> product_cases() {
   cases.push_back(product_case(float16, {67, 69, 75}, 2, hopper));
   cases.push_back(product_case(bfloat16, {5, 64, 1024}, 2, {}));
   cases.push_back(product_case(float32, {3, 20, 1536}, 0, {}));
+  cases.push_back(product_case(float32, {4, 32, 2051}, 0, {}));
+  cases.push_back(product_case(float16, {4, 16, 4100}, 2, {}));
+  cases.push_back(product_case(float32, {1, 3, 50021}, 2, {}));
+  cases.push_back(product_case(bfloat16, {1, 64, 8192}, 0, {}));
   cases.push_back(product_case(float64, {33, 35, 150}, 1, ampere));
   return cases;
 }

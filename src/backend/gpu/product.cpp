@@ -197,8 +197,8 @@ int64_t parts_for_product(const Product& product, const Target& target) {
   const Sizes whole = sizes_of(product);
   std::pair<double, int64_t> best{fastest(product, whole, target).second, 1};
   for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
-    // Parts must start at multiples of the widest vector.
-    if (*depth % (parts * 8) != 0) continue;
+    // Uneven parts need guards, which pay only if the depth allows no even ones.
+    if (*depth % (parts * kPartMultiple) != 0 && *depth % (4 * kPartMultiple) == 0) continue;
     Sizes sizes = whole;
     sizes.batches *= static_cast<double>(parts);
     sizes.depth /= static_cast<double>(parts);

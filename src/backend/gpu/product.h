@@ -49,6 +49,9 @@ Tiling choose_tiling(const Product& product, const Target& target);
 std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
                                                         const Target& target);
 
+/// Parts of a reduction start at multiples of the widest vector.
+inline constexpr int64_t kPartMultiple = 8;
+
 /// Into how many parts the reduction should be split to keep the processors busy.
 int64_t parts_for_product(const Product& product, const Target& target);
 

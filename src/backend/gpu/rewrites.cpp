@@ -11,9 +11,6 @@ namespace {
 
 using plan::Scalar;
 
-/// Parts of a reduction start at multiples of the widest vector.
-constexpr int64_t kPartMultiple = 8;
-
 std::vector<Expr> joined(std::initializer_list<std::vector<Expr>> lists) {
   std::vector<Expr> all;
   for (const std::vector<Expr>& list : lists) all.insert(all.end(), list.begin(), list.end());
@@ -142,9 +139,16 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
   const Expr within = plan::fresh_variable(length);
   const Expr position = part * length + within;
   const ElementType type = reduction.term->type;
-  const Scalar term = plan::make_choice(
-      {terms - 1 - position}, substitute(reduction.term, digits_of(reduction.variables, position)),
-      plan::make_literal(identity_of(reduction.operation, type)));
+  const auto in_part = [&](const Scalar& value) {
+    return plan::make_choice({terms - 1 - position},
+                             substitute(value, digits_of(reduction.variables, position)),
+                             plan::make_literal(identity_of(reduction.operation, type)));
+  };
+  // Guarding each factor keeps a product a product.
+  const std::vector<Scalar>& factors = reduction.term->operands;
+  const Scalar term = product ? plan::make_operation(Operation::multiply, type,
+                                                     {in_part(factors[0]), in_part(factors[1])})
+                              : in_part(reduction.term);
   const std::vector<Expr> variables = joined({{part}, stage.variables});
   const plan::BufferId partial =
       plan.add({type, extents_of(variables), plan::Storage::workspace, "partial results"});
