@@ -28,6 +28,8 @@ class Timeline {
     const std::set<size_t> overwritten = slots_of(updates_of(kernel), readers_);
     std::set<size_t> earlier = producers;
     earlier.insert(overwritten.begin(), overwritten.end());
+    // An update comes after all earlier users of its buffer, so it stands for them from here on.
+    for (const BufferId buffer : updates_of(kernel)) readers_[buffer] = writers_[buffer] = {};
     size_t home = slots_.size();
     for (const size_t producer : std::views::reverse(producers)) {
       Slot& slot = slots_[producer];
@@ -114,10 +116,11 @@ Coordinates at_coordinates(const Coordinates& expressions, const Coordinates& co
 void relocate(Stage& stage, BufferId from, BufferId to, const Relocation& relocation) {
   rewrite(stage, {}, [&](const Scalar& node) {
     if (node->kind != ScalarKind::load || node->buffer != from) return node;
-    return make_load(node->type, to, relocation(node->indices));
+    return make_load(node->type, to, relocation(node->indices), tensor_of(*node));
   });
   for (Store& store : stage.stores) {
     if (store.buffer != from) continue;
+    store.tensor = tensor_of(store);
     store.buffer = to;
     store.coordinates = relocation(store.coordinates);
   }

@@ -7,11 +7,18 @@ namespace {
 
 /// Whether the stage fills an output with the input's elements, each in its own place.
 bool is_identity(const Stage& stage, BufferId input, const Plan& plan) {
-  const Store& store = stage.stores[0];
-  const Buffer& output = plan.buffers[store.buffer];
-  return !stage.reduction && store.value->kind == ScalarKind::load && store.value->buffer == input &&
-         output.storage == Storage::output && output.shape == plan.buffers[input].shape &&
-         store.value->indices == store.coordinates && invert(store.coordinates, output.shape, store.coordinates);
+  const Scalar& value = stage.stores[0].value;
+  const Buffer& output = plan.buffers[stage.stores[0].buffer];
+  if (stage.reduction || value->kind != ScalarKind::load || value->buffer != input ||
+      output.storage != Storage::output || output.shape != plan.buffers[input].shape) {
+    return false;
+  }
+  // A scatter into a reshaped input reaches both sides through divisions.
+  Stage split = stage;
+  split_divided_variables(split);
+  const Store& store = split.stores[0];
+  return store.value->indices == store.coordinates &&
+         invert(store.coordinates, output.shape, store.coordinates);
 }
 
 void donate(Plan& plan, BufferId input) {
@@ -34,6 +41,7 @@ void donate(Plan& plan, BufferId input) {
       return;
     }
   }
+  plan.aliases.push_back({input, tensor_of(stage_of(*copy)->stores[0])});
   plan.steps.erase(copy);
   for (Stage* stage : stages_of(plan)) relocate(*stage, input, output, std::identity());
   plan.donations.push_back({input, output});

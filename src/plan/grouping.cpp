@@ -247,6 +247,7 @@ void group_stages(Plan& plan, const Options& options) {
     return grouper.join(producer, consumer.stages[0]);
   });
   const std::vector<int> readers = count_readers(plan);
+  const std::vector<int> writers = count_writers(plan);
   for (Step& step : plan.steps) {
     auto* kernel = std::get_if<Kernel>(&step);
     if (kernel == nullptr || kernel->stages.size() == 1) continue;
@@ -260,7 +261,7 @@ void group_stages(Plan& plan, const Options& options) {
       for (Store& store : stage.stores) {
         Buffer& buffer = plan.buffers[store.buffer];
         if (buffer.storage == Storage::workspace && readers[store.buffer] == 1 &&
-            reads.contains(store.buffer)) {
+            writers[store.buffer] == 1 && reads.contains(store.buffer)) {
           make_local(*kernel, stage, store, buffer);
         }
       }

@@ -120,7 +120,7 @@ class Inliner {
     for (const graph::Output& output : graph_.outputs()) demands[output.node] = {2, false, true};
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
-      if (demands[id].readers == 0 && !node.as<graph::Extent>()) continue;
+      if (demands[id].readers == 0 && !node.as<graph::Extent>() && !defines_symbols(node)) continue;
       should_store_[id] = is_worth_storing(id, demands[id]);
       // What a stored view picks from is stored too, so that the view is a pure copy.
       const int readers = node.as<graph::View>() && (is_costly_view(node) || !options_.virtual_tensors) ? 2 : 1;

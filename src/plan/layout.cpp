@@ -38,13 +38,26 @@ struct Relabelling {
 class LayoutChooser {
  public:
   explicit LayoutChooser(Plan& plan)
-      : plan_(plan), unseen_writers_(count_writers(plan)), is_dense_(find_dense_buffers(plan)) {}
+      : plan_(plan), unseen_writers_(count_writers(plan)), is_fixed_(find_dense_buffers(plan)) {
+    for (const Stage* stage : stages_of(plan)) {
+      for (const Store& store : stage->stores) {
+        if (stage->is_sequential || store.is_update) is_fixed_[store.buffer] = true;
+      }
+    }
+    for (const BufferId output : plan.outputs) is_fixed_[output] = true;
+  }
 
   void run() {
     for (Stage* stage : stages_of(plan_)) {
+      // A part of a concatenation may be read before the other parts are written.
+      for (const BufferId buffer : reads_of(*stage)) lay_out(buffer);
       relabel_loads(*stage);
       order_variables(*stage);
-      for (const Store& store : stage->stores) {
+      for (Store& store : stage->stores) {
+        if (const auto found = relabellings_.find(store.buffer); found != relabellings_.end()) {
+          store.coordinates = found->second(store.coordinates);
+          continue;
+        }
         std::vector<Stage*>& writers = writers_[store.buffer];
         if (writers.empty() || writers.back() != stage) writers.push_back(stage);
         if (--unseen_writers_[store.buffer] == 0) lay_out(store.buffer);
@@ -180,10 +193,7 @@ class LayoutChooser {
 
   void lay_out(BufferId id) {
     const std::vector<Stage*>& writers = writers_[id];
-    const bool is_updated = std::ranges::any_of(writers, [&](const Stage* writer) {
-      return writer->is_sequential || store_to(*writer, id).is_update;
-    });
-    if (plan_.buffers[id].storage == Storage::output || is_dense_[id] || is_updated) return;
+    if (is_fixed_[id] || writers.empty() || relabellings_.contains(id)) return;
     // A contraction suffers most from storing against its grain.
     const Stage& leader = **std::ranges::max_element(writers, {}, [](const Stage* writer) {
       return typical_count(writer->variables) * (as_contraction(*writer) ? 4 : 1);
@@ -200,7 +210,8 @@ class LayoutChooser {
 
   Plan& plan_;
   std::vector<int> unseen_writers_;
-  std::vector<bool> is_dense_;
+  /// Whether a buffer keeps the order of its axes.
+  std::vector<bool> is_fixed_;
   std::map<BufferId, std::vector<Stage*>> writers_;
   std::map<BufferId, Relabelling> relabellings_;
 };
@@ -213,7 +224,7 @@ void flatten_accesses(Plan& plan) {
   for (Stage* stage : stages_of(plan)) {
     rewrite(*stage, {}, [&](const Scalar& node) {
       if (node->kind != ScalarKind::load) return node;
-      return make_load(node->type, node->buffer, {position_of(node, plan)});
+      return make_load(node->type, node->buffer, {position_of(node, plan)}, node->tensor);
     });
     for (Store& store : stage->stores) {
       store.coordinates = {flatten(store.coordinates, plan.buffers[store.buffer].shape)};

@@ -99,9 +99,10 @@ std::optional<Opportunities::Change> Opportunities::read_through(int copy) const
     if (next_update(source, copy) <= last_reader) return std::nullopt;
   }
   const Scalar element = substitute(store.value, *solution);
-  Change change = {{copy, {}}};
+  Change change;
+  change.stages[copy] = {};
   for (const int reader : readers_[store.buffer]) {
-    for (Stage& stage : change[reader] = stages_[reader]) {
+    for (Stage& stage : change.stages[reader] = stages_[reader]) {
       if (!reads_of(stage).contains(store.buffer)) continue;
       rewrite(stage, {}, [&](const Scalar& node) {
         if (node->kind != ScalarKind::load || node->buffer != store.buffer) return node;
@@ -129,14 +130,15 @@ std::optional<Opportunities::Change> Opportunities::write_through(int copy, Buff
   const BufferId destination = region->stores[0].buffer;
   if (destination == source || *readers_[source].rbegin() >= next_update(destination, copy)) return std::nullopt;
   const std::vector<std::string> origins = region->origins;
+  const Alias alias = {tensor_of(*region->stores[0].value), tensor_of(region->stores[0])};
   regions.erase(region);
   // A copy inside one buffer would have to be ordered against the stages that fill it.
   if (std::ranges::any_of(regions, [&](const Stage& stage) { return reads_of(stage).contains(source); })) return std::nullopt;
-  Change change = {{copy, std::move(regions)}};
+  Change change = {{{copy, std::move(regions)}}, alias};
   for (const std::set<int>* users : {&writers_[source], &readers_[source]}) {
-    for (const int user : *users) change.try_emplace(user, stages_[user]);
+    for (const int user : *users) change.stages.try_emplace(user, stages_[user]);
   }
-  for (auto& [position, stages] : change) {
+  for (auto& [position, stages] : change.stages) {
     for (Stage& stage : stages) {
       if (stage.stores[0].buffer == source) add_origins(stage, origins);
       relocate(stage, source, destination, [&](const Coordinates& old) { return at_coordinates(*place, old); });
@@ -154,7 +156,7 @@ std::optional<double> Opportunities::saving(const Edge& edge) const {
   const auto change = change_for(edge);
   if (!change) return std::nullopt;
   double saving = 0;
-  for (const auto& [position, stages] : *change) {
+  for (const auto& [position, stages] : change->stages) {
     for (const Stage& stage : stages_[position]) saving += traffic_->cost_of(stage);
     for (const Stage& stage : stages) saving -= traffic_->cost_of(stage);
   }
@@ -163,7 +165,9 @@ std::optional<double> Opportunities::saving(const Edge& edge) const {
 
 std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {
   std::set<int> affected;
-  for (auto& [position, stages] : change_for(edge).value_or(Change())) {
+  Change change = change_for(edge).value_or(Change());
+  if (change.alias) aliases_.push_back(*change.alias);
+  for (auto& [position, stages] : change.stages) {
     index(position, false);
     stages_[position] = std::move(stages);
     index(position, true);
@@ -215,6 +219,7 @@ void choose_virtual_tensors(Plan& plan) {
   const Traffic traffic(plan);
   Opportunities opportunities(plan, traffic);
   opportunities.take_greedily();
+  plan.aliases = opportunities.aliases();
   plan.steps = opportunities.steps();
 }
 

@@ -35,10 +35,14 @@ class Opportunities {
   double take_greedily();
 
   std::vector<Step> steps() const;
+  const std::vector<Alias>& aliases() const { return aliases_; }
 
  private:
-  /// New stages for some positions.
-  using Change = std::map<int, std::vector<Stage>>;
+  struct Change {
+    /// New stages for some positions.
+    std::map<int, std::vector<Stage>> stages;
+    std::optional<Alias> alias;
+  };
 
   std::vector<Edge> edges_at(int position) const;
   std::optional<Change> change_for(const Edge& edge) const;
@@ -56,6 +60,7 @@ class Opportunities {
   std::vector<bool> is_dense_;
   /// How many control steps come before each position.
   std::vector<int> epochs_;
+  std::vector<Alias> aliases_;
 };
 
 }  // namespace sessile::plan

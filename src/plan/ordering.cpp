@@ -24,6 +24,8 @@ class Orderer {
         needs_[position].insert(writers[buffer].begin(), writers[buffer].end());
         readers[buffer].push_back(position);
       }
+      // An update waits for all earlier users of its buffer, so it stands for them from here on.
+      for (const BufferId buffer : updates_of(kernel)) readers[buffer] = writers[buffer] = {position};
       for (const Stage& stage : kernel.stages) {
         for (const Store& store : stage.stores) {
           if (writers[store.buffer].empty() || writers[store.buffer].back() != position) writers[store.buffer].push_back(position);

@@ -72,6 +72,12 @@ struct Donation {
   BufferId output = -1;
 };
 
+/// A copy of `tensor` into `host` that is gone, because the tensor now lies in that part of the host.
+struct Alias {
+  BufferId tensor = -1;
+  BufferId host = -1;
+};
+
 /// The result of a data-movement operator that no copy fills.
 struct VirtualTensor {
   std::string origin;
@@ -92,6 +98,8 @@ struct Plan {
   /// Distinct buffers, each written by kernels.
   std::vector<BufferId> outputs;
   std::vector<Donation> donations;
+  /// In the order in which they were made, donations included.
+  std::vector<Alias> aliases;
   std::vector<VirtualTensor> virtual_tensors;
   std::vector<Requirement> requirements;
   /// The kernels that fill `Storage::prepared` buffers. They use no symbols.

@@ -34,8 +34,8 @@ struct HashOfNode {
 struct SameNode {
   bool operator()(const Scalar& left, const Scalar& right) const {
     const auto fields = [](const ScalarNode& of) {
-      return std::tie(of.kind, of.type, of.operation, of.literal, of.buffer, of.indices,
-                      of.operands);
+      return std::tie(of.kind, of.type, of.operation, of.literal, of.buffer, of.tensor,
+                      of.indices, of.operands);
     };
     return fields(*left) == fields(*right);
   }
@@ -96,9 +96,10 @@ Scalar make_index(Expr value) {
   return finish(std::move(node));
 }
 
-Scalar make_load(ElementType type, BufferId buffer, Coordinates coordinates) {
+Scalar make_load(ElementType type, BufferId buffer, Coordinates coordinates, BufferId tensor) {
   ScalarNode node = node_of(ScalarKind::load, type);
   node.buffer = buffer;
+  node.tensor = tensor;
   node.indices = std::move(coordinates);
   return finish(std::move(node));
 }

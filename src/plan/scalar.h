@@ -33,6 +33,8 @@ struct ScalarNode {
   Operation operation = Operation::add;
   Literal literal;
   BufferId buffer = -1;
+  /// The buffer that a load first named, if that has since moved into this one, or -1.
+  BufferId tensor = -1;
   std::vector<Expr> indices;
   std::vector<Scalar> operands;
   uint64_t hash = 0;
@@ -40,7 +42,7 @@ struct ScalarNode {
 
 Scalar make_literal(Literal value);
 Scalar make_index(Expr value);
-Scalar make_load(ElementType type, BufferId buffer, Coordinates coordinates);
+Scalar make_load(ElementType type, BufferId buffer, Coordinates coordinates, BufferId tensor = -1);
 Scalar make_operation(Operation operation, ElementType type, std::vector<Scalar> operands);
 /// Gives one side alone when the guard can be decided.
 Scalar make_choice(const Guard& guard, Scalar inside, Scalar outside);

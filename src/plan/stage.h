@@ -16,7 +16,15 @@ struct Store {
   /// Whether it overwrites elements that the buffer already holds, as a scatter does. Earlier
   /// readers of the buffer must then stay before it.
   bool is_update = false;
+  /// The buffer that it first named, if that has since moved into this one, or -1.
+  BufferId tensor = -1;
 };
+
+/// The tensor that a load or a store means, wherever its elements now lie.
+template <typename Access>
+BufferId tensor_of(const Access& access) {
+  return access.tensor >= 0 ? access.tensor : access.buffer;
+}
 
 struct Reduction {
   Operation operation = Operation::add;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "plan/access.h"
+#include "plan/aliasing.h"
 #include "plan/planner.h"
 
 namespace sessile::plan {
@@ -81,6 +82,9 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Plan& plan) { Verifier(plan).run(); }
+void verify(const Plan& plan) {
+  Verifier(plan).run();
+  verify_aliasing(plan);
+}
 
 }  // namespace sessile::plan
