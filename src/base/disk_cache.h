@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,14 +15,19 @@ std::string digest_of(std::string_view bytes);
 /// damaged, or that cannot be written, is missing.
 class DiskCache {
  public:
-  /// With an empty path it holds nothing.
-  explicit DiskCache(std::filesystem::path directory) : directory_(std::move(directory)) {}
+  /// With an empty path it holds nothing. Past about `capacity` bytes, the entries that were used
+  /// least recently are deleted.
+  explicit DiskCache(std::filesystem::path directory, uint64_t capacity = uint64_t{512} << 20)
+      : directory_(std::move(directory)), capacity_(capacity) {}
 
   std::optional<std::string> find(std::string_view key) const;
   void store(std::string_view key, std::string_view bytes) const;
 
  private:
+  void evict() const;
+
   std::filesystem::path directory_;
+  uint64_t capacity_;
 };
 
 }  // namespace sessile

@@ -51,6 +51,27 @@ TEST(DiskCache, AnyDamageMakesAnEntryMissing) {
   EXPECT_FALSE(cache.find("other"));
 }
 
+TEST(DiskCache, TheLeastRecentlyUsedEntriesMakeRoom) {
+  namespace filesystem = std::filesystem;
+  const testing::TemporaryDirectory directory;
+  const filesystem::path folder = directory.path();
+  const DiskCache cache(folder, 3500);
+  const filesystem::path foreign = folder / digest_of("not an entry");
+  std::ofstream(foreign) << std::string(9000, '?');
+  const std::string bytes(1000, 'x');
+  auto time = filesystem::file_time_type::clock::now() - std::chrono::hours(9);
+  filesystem::last_write_time(foreign, time);
+  for (const char* key : {"first", "second", "third"}) {
+    cache.store(key, bytes);
+    filesystem::last_write_time(folder / digest_of(key), time += std::chrono::hours(1));
+  }
+  ASSERT_EQ(cache.find("first"), bytes);
+  cache.store("fourth", bytes);
+  EXPECT_EQ(cache.find("second"), std::nullopt);
+  for (const char* key : {"first", "third", "fourth"}) EXPECT_EQ(cache.find(key), bytes);
+  EXPECT_TRUE(filesystem::exists(foreign));
+}
+
 TEST(DiskCache, ADirectoryThatCannotBeWrittenIsHarmless) {
   const TemporaryDirectory directory;
   std::ofstream(directory.path() / "file").put('x');
