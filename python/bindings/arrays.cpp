@@ -14,13 +14,18 @@ namespace nb = nanobind;
 
 constexpr int kElementTypes = static_cast<int>(ElementType::float64) + 1;
 
+/// The GIL guards these. The references last as long as the process.
+std::array<nb::handle, kElementTypes> known_dtypes;
+
 ElementType element_type_of(nb::handle array) {
   const nb::object dtype = array.attr("dtype");
   // Equal dtypes are nearly always the same object, and identity is much quicker to test.
   for (const bool by_identity : {true, false}) {
     for (int number = 0; number < kElementTypes; ++number) {
-      const auto type = static_cast<ElementType>(number);
-      if (by_identity ? dtype.is(dtype_of(type)) : dtype.equal(dtype_of(type))) return type;
+      const nb::handle known = known_dtypes[number];
+      if (known.is_valid() && (by_identity ? dtype.is(known) : dtype.equal(known))) {
+        return static_cast<ElementType>(number);
+      }
     }
   }
   fail("arrays of type {} are not supported", nb::str(dtype).c_str());
@@ -56,18 +61,15 @@ nb::object to_array(Tensor tensor) {
 }  // namespace
 
 nb::handle dtype_of(ElementType type) {
-  // First called while the module loads. The references last as long as the process.
-  static const auto kDtypes = [] {
-    nb::module_::import_("ml_dtypes");  // Teaches NumPy the name "bfloat16".
-    const nb::object make = nb::module_::import_("numpy").attr("dtype");
-    std::array<nb::handle, kElementTypes> dtypes;
-    for (int number = 0; number < kElementTypes; ++number) {
-      const std::string_view name = name_of(static_cast<ElementType>(number));
-      dtypes[number] = make(nb::str(name.data(), name.size())).release();
-    }
-    return dtypes;
-  }();
-  return kDtypes[static_cast<int>(type)];
+  nb::handle& dtype = known_dtypes[static_cast<int>(type)];
+  if (!dtype.is_valid()) {
+    // It teaches NumPy the name, but is too slow and large to import for models that do without.
+    if (type == ElementType::bfloat16) nb::module_::import_("ml_dtypes");
+    const std::string_view name = name_of(type);
+    dtype =
+        nb::module_::import_("numpy").attr("dtype")(nb::str(name.data(), name.size())).release();
+  }
+  return dtype;
 }
 
 BorrowedArrays::Buffer::Buffer(nb::handle array) {

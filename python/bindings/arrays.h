@@ -13,7 +13,7 @@ namespace sessile::python {
 nanobind::handle dtype_of(ElementType type);
 
 /// Tensors over the memory of C-contiguous NumPy arrays, valid while this object lives. It must be
-/// made and destroyed with the GIL held.
+/// made and destroyed with the GIL held. The arrays' types must have come from `dtype_of`.
 class BorrowedArrays {
  public:
   explicit BorrowedArrays(const nanobind::list& arrays);

@@ -8,10 +8,13 @@
 #include "base/cpu_target.h"
 #include "base/error.h"
 #include "driver/model.h"
+#include "driver/peaks.h"
+#include "driver/residue.h"
 #include "frontend/onnx/importer.h"
 #include "gpu.h"
 #include "graph/interpreter.h"
 #include "runtime/cores.h"
+#include "runtime/interruption.h"
 
 namespace sessile::python {
 namespace {
@@ -150,10 +153,27 @@ nb::dict describe_cpu(const std::string& variant) {
   return description;
 }
 
+nb::dict measure_peaks(int threads) {
+  driver::Peaks peaks;
+  {
+    const nb::gil_scoped_release unlocked;
+    peaks = driver::measure_peaks(threads);
+  }
+  nb::dict description;
+  description["flops_per_second"] = peaks.flops;
+  description["bytes_per_second"] = peaks.bytes;
+  return description;
+}
+
+void raise_pending_signal() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void define(nb::module_& module) {
   // A model that is still referenced when Python exits is no fault.
   nb::set_leak_warnings(false);
-  dtype_of(ElementType::float32);
+  runtime::set_interruption_check(raise_pending_signal);
   nb::object error_class = nb::module_::import_("sessile._error").attr("Error");
   nb::register_exception_translator(translate, error_class.release().ptr());
 
@@ -178,7 +198,10 @@ void define(nb::module_& module) {
   module.def("runnable_cpu_variants", runnable_cpu_targets);
   module.def("default_threads", runtime::available_cores);
   module.def("describe_cpu", describe_cpu, "variant"_a);
+  module.def("measure_peaks", measure_peaks, "threads"_a);
   define_gpu(module);
+  // Loading has read LLVM's relocations and run its initialisers, which are not needed again.
+  driver::release_compiler_memory();
 }
 
 }  // namespace

@@ -1,10 +1,8 @@
 """What the CUDA target needs from Python: NVRTC from a package, and tensors by DLPack."""
 
-import ctypes
 import functools
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from sessile._error import Error
@@ -16,6 +14,10 @@ _LEGACY_DEFAULT_STREAM = 1
 @functools.cache
 def load_packaged_nvrtc() -> None:
     """Load the NVRTC of NVIDIA's Python package, if there is one: no search path holds it."""
+    # Imported here, so that programs for the CPU do not hold them in memory.
+    import ctypes
+    from pathlib import Path
+
     for folder in sys.path:
         for library in sorted(Path(folder).glob("nvidia/*/lib/libnvrtc.so.1[23]"), reverse=True):
             # NVRTC opens its second half by name alone.

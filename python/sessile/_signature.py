@@ -89,7 +89,7 @@ class Signature:
 
 
 def _protect(arrays: list[Array], values: Sequence[Any], overwritten: Sequence[int]) -> None:
-    """Copy each donated array that is read-only, or overlaps an input that the runtime never sees."""
+    """Copy each donated array that is read-only, or overlaps an input that a copy replaced."""
     replaced = [
         np.asarray(value)
         for array, value in zip(arrays, values, strict=True)

@@ -13,6 +13,7 @@
 #include "backend/gpu/schedule.h"
 #include "base/error.h"
 #include "driver/lowering.h"
+#include "driver/residue.h"
 #include "graph/printer.h"
 #include "plan/placement.h"
 #include "runtime/cores.h"
@@ -20,6 +21,8 @@
 
 namespace sessile::driver {
 namespace {
+
+constexpr double kSmallModelBytes = 1 << 20;
 
 /// Times the stages of one compilation, and shows their results to the observer.
 class Progress {
@@ -87,6 +90,16 @@ void name_ports(runtime::Program& program, const graph::Graph& graph) {
   }
 }
 
+double typical_bytes(const runtime::Program& program) {
+  double total = 0;
+  for (const runtime::Slot& slot : program.slots) {
+    double bytes = slot.storage == runtime::Storage::unused ? 0 : size_of(slot.type);
+    for (const Expr& extent : slot.shape) bytes *= static_cast<double>(estimate(extent));
+    total += bytes;
+  }
+  return total;
+}
+
 Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   const cpu::Machine machine{chosen_cpu(options), thread_count(options)};
   Statistics statistics{options.target, machine.target.name, machine.threads};
@@ -98,6 +111,7 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   planner.virtual_tensors = options.virtual_tensors;
   planner.donated = options.donated;
   plan::Plan plan = plan::make_plan(graph, planner);
+  statistics.least = least_work(plan);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });
@@ -113,7 +127,10 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
     return cpu::Compiler(machine.target).compile(code, "kernel", cpu::Compiler::Format::llvm);
   });
 
-  const std::vector<cpu::Object> objects = cpu::generate(
+  // Getting the compiler's pages back takes milliseconds, which a small model would notice.
+  const bool is_large = typical_bytes(lowered.program) > kSmallModelBytes;
+  if (is_large) release_compiler_memory();
+  std::vector<cpu::Object> objects = cpu::generate(
       lowered.functions, machine.target, DiskCache(options.cache_directory), machine.threads);
   for (const cpu::Object& object : objects) {
     ++(object.was_cached ? statistics.cached_kernels : statistics.compiled_kernels);
@@ -126,6 +143,9 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
 
   auto device =
       runtime::make_host_device(cpu::link(objects), runtime::ThreadPool::shared(machine.threads));
+  objects.clear();
+  lowered.functions.clear();
+  if (is_large) release_compiler_memory();
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(lowered.program), device);
   progress.finish("load");

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/gpu/target.h"
+#include "driver/least_work.h"
 #include "driver/model.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
@@ -20,6 +21,7 @@ struct Statistics {
   int compiled_kernels = 0;
   int cached_kernels = 0;
   std::vector<std::pair<std::string, double>> seconds;  ///< By stage, in order.
+  LeastWork least;
 };
 
 struct Compiled {

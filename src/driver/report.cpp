@@ -141,7 +141,8 @@ Json describe_donations(const runtime::Program& program) {
 
 std::string make_report(const Compiled& compiled) {
   const runtime::Program& program = compiled.executor->program();
-  Reporter reporter(compiled.executor->latest_symbols());
+  const KnownSymbols symbols = compiled.executor->latest_symbols();
+  Reporter reporter(symbols);
   reporter.add(program, 0);
 
   const Statistics& statistics = compiled.statistics;
@@ -156,6 +157,8 @@ std::string make_report(const Compiled& compiled) {
                        {"donations", describe_donations(program)},
                        {"workspace_bytes", reporter.workspace_bytes(program)},
                        {"weight_bytes", reporter.weight_bytes(program)},
+                       {"least_flops", value_of(statistics.least.flops, symbols)},
+                       {"least_bytes", value_of(statistics.least.bytes, symbols)},
                        {"host_ops", Json::array()},
                        {"compiled_kernels", statistics.compiled_kernels},
                        {"cached_kernels", statistics.cached_kernels},

@@ -51,6 +51,8 @@ class Queue {
   virtual void upload(std::byte* device, const std::byte* host, int64_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* device, int64_t bytes) = 0;
   virtual void copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
+  /// A hint that this freshly allocated range is about to be written.
+  virtual void populate(std::byte* /*start*/, int64_t /*bytes*/) {}
   virtual void launch(Sequence& sequence) = 0;
   /// Waits for all work. Gives the first fault since the previous wait, and forgets it.
   virtual std::optional<Fault> wait() = 0;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "runtime/calls.h"
 #include "runtime/host_device.h"
+#include "runtime/interruption.h"
 
 namespace sessile::runtime {
 
@@ -226,6 +227,7 @@ std::vector<Tensor> Frame::repeat(const Activation& activation, const Repeat& st
 
   int64_t trip = 0;
   for (; trip < limit && goes_on; ++trip) {
+    poll_for_interruption();
     arguments[0] = upload(Tensor::scalar(Literal::from_integer(ElementType::int64, trip)));
     std::vector<Tensor> given = call(state.nested[0], arguments);
     goes_on = read<uint8_t>(given[0].data.get()) != 0;

@@ -42,7 +42,23 @@ class HostQueue final : public Queue {
     copy(host, device, bytes);
   }
   void copy(std::byte* target, const std::byte* source, int64_t bytes) override {
-    std::copy_n(source, bytes, target);
+    constexpr int64_t kPiece = 256 << 10;
+    pool_.run((bytes + kPiece - 1) / kPiece, [=](int64_t begin, int64_t end, int /*thread*/) {
+      std::copy(source + begin * kPiece, source + std::min(end * kPiece, bytes),
+                target + begin * kPiece);
+    });
+  }
+
+  /// Threads that fault on one huge page all clear a page, and all but one in vain.
+  void populate(std::byte* start, int64_t bytes) override {
+    void* first = start;
+    size_t space = bytes;
+    if (!std::align(kHugePage, kHugePage, first, space)) return;
+    pool_.run(static_cast<int64_t>(space) / kHugePage,
+              [=](int64_t begin, int64_t end, int /*thread*/) {
+                madvise(static_cast<std::byte*>(first) + begin * kHugePage,
+                        (end - begin) * kHugePage, MADV_POPULATE_WRITE);
+              });
   }
 
   void launch(Sequence& sequence) override {

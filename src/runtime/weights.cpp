@@ -9,84 +9,140 @@
 namespace sessile::runtime {
 namespace {
 
-bool is_weight(const Slot& slot) {
-  return slot.storage == Storage::constant || slot.storage == Storage::prepared;
-}
+constexpr int64_t kUploadBytes = 4 << 20;
+constexpr int64_t kPopulatedBytes = 16 << 20;
 
-void upload_constant(Slot& slot, std::byte* address, Queue& queue) {
-  constexpr int64_t kChunk = 8 << 20;
-  const Tensor constant = std::exchange(slot.constant, {});
-  for (int64_t begin = 0; begin < constant.bytes(); begin += kChunk) {
-    const int64_t bytes = std::min(kChunk, constant.bytes() - begin);
-    queue.upload(address + begin, constant.data.get() + begin, bytes);
-    release_file_pages(constant.data, begin, bytes);
+/// A weight is in memory twice while it is prepared. The largest go first, when little else is
+/// there. Launches that share a slot keep their order.
+std::vector<const Launch*> preparation_order(const Program& program) {
+  std::vector<int64_t> urgency(program.slots.size());
+  std::vector<std::pair<int64_t, const Launch*>> ranked(program.preparation.size());
+  for (size_t number = ranked.size(); number-- > 0;) {
+    const Launch& launch = program.preparation[number];
+    int64_t rank = 0;
+    for (SlotId slot : launch.slots)
+      rank = std::max({rank, urgency[slot], bytes_of(program.slots[slot], {})});
+    for (SlotId slot : launch.slots) urgency[slot] = rank;
+    ranked[number] = {-rank, &launch};
   }
+  std::ranges::sort(ranked);
+  std::vector<const Launch*> order;
+  for (const auto& [rank, launch] : ranked) order.push_back(launch);
+  return order;
 }
 
-/// One block holds them all, so that small weights get huge pages too.
-Weights allocate_weights(const Program& program, Device& device) {
-  std::vector<int64_t> offsets(program.slots.size(), -1);
-  int64_t bytes = 0;
-  for (const Step& step : program.steps) {
-    for (SlotId slot : slots_of(step)) {
-      if (!is_weight(program.slots[slot]) || offsets[slot] >= 0) continue;
-      offsets[slot] = bytes;
-      bytes += aligned_size(bytes_of(program.slots[slot], {}));
+class Loader {
+ public:
+  Loader(Program& program, Device& device, Queue& queue)
+      : program_(program), device_(device), queue_(queue), order_(preparation_order(program)) {}
+
+  Weights load() && {
+    allocate();
+    for (size_t slot = 0; slot < program_.slots.size(); ++slot) {
+      if (weights_.addresses[slot] && program_.slots[slot].storage == Storage::constant) {
+        upload(program_.slots[slot], claim(static_cast<SlotId>(slot)));
+      }
+    }
+    prepare();
+    for (Slot& slot : program_.slots) slot.constant = {};
+    queue_.wait();
+    return std::move(weights_);
+  }
+
+ private:
+  int64_t size_of_slot(SlotId slot) const { return bytes_of(program_.slots[slot], {}); }
+
+  /// One block holds them all, so that small weights get huge pages too. It fills from the start.
+  void allocate() {
+    std::vector<bool> is_read(program_.slots.size());
+    for (const Step& step : program_.steps) {
+      for (SlotId slot : slots_of(step)) is_read[slot] = true;
+    }
+    std::vector<int64_t> offsets(program_.slots.size(), -1);
+    const auto place = [&](SlotId slot, Storage storage) {
+      if (!is_read[slot] || program_.slots[slot].storage != storage || offsets[slot] >= 0) return;
+      offsets[slot] = bytes_;
+      bytes_ += aligned_size(size_of_slot(slot));
+    };
+    for (SlotId slot = 0; slot < std::ssize(offsets); ++slot) place(slot, Storage::constant);
+    for (const Launch* launch : order_) {
+      for (SlotId slot : launch->slots) place(slot, Storage::prepared);
+    }
+    for (SlotId slot = 0; slot < std::ssize(offsets); ++slot) place(slot, Storage::prepared);
+    weights_.memory = device_.allocate(bytes_);
+    for (int64_t offset : offsets) {
+      weights_.addresses.push_back(offset < 0 ? nullptr : weights_.memory.get() + offset);
     }
   }
-  Weights weights{device.allocate(bytes), {}};
-  for (int64_t offset : offsets) {
-    weights.addresses.push_back(offset < 0 ? nullptr : weights.memory.get() + offset);
-  }
-  return weights;
-}
 
-/// Memory for a slot that only the preparation uses.
-Memory stage(Slot& slot, Device& device, Queue& queue) {
-  const bool is_constant = slot.storage == Storage::constant;
-  if (is_constant && device.is_host()) return std::exchange(slot.constant, {}).data;
-  Memory memory = device.allocate(bytes_of(slot, {}));
-  if (is_constant) upload_constant(slot, memory.get(), queue);
-  return memory;
-}
-
-void prepare(Program& program, const Weights& weights, Device& device, Queue& queue) {
-  std::vector<int> uses_left(program.slots.size());
-  for (const Launch& launch : program.preparation) {
-    for (SlotId slot : launch.slots) ++uses_left[slot];
-  }
-  std::vector<Memory> staged(program.slots.size());
-  for (const Launch& launch : program.preparation) {
-    Sequence sequence;
-    Call& call = sequence.calls.emplace_back(make_call(launch, 0, {}));
-    call.buffers.clear();
-    for (SlotId slot : launch.slots) {
-      std::byte* kept = weights.addresses[slot];
-      if (!kept && !staged[slot]) staged[slot] = stage(program.slots[slot], device, queue);
-      call.buffers.push_back(kept ? kept : staged[slot].get());
+  /// The address of a kept slot, with its pages and a few more in memory.
+  std::byte* claim(SlotId slot) {
+    std::byte* address = weights_.addresses[slot];
+    const int64_t end = address - weights_.memory.get() + size_of_slot(slot);
+    if (end > populated_) {
+      const int64_t rounded =
+          std::min(bytes_, (end + kPopulatedBytes - 1) / kPopulatedBytes * kPopulatedBytes);
+      queue_.populate(weights_.memory.get() + populated_, rounded - populated_);
+      populated_ = rounded;
     }
-    queue.launch(sequence);
-    if (const std::optional<Fault> fault = queue.wait()) raise_fault(*fault, launch);
-    for (SlotId slot : launch.slots) {
-      if (--uses_left[slot] != 0) continue;
-      release_file_pages(std::exchange(staged[slot], {}), 0, bytes_of(program.slots[slot], {}));
+    return address;
+  }
+
+  void upload(Slot& slot, std::byte* address) {
+    const Tensor constant = std::exchange(slot.constant, {});
+    for (int64_t begin = 0; begin < constant.bytes(); begin += kUploadBytes) {
+      const int64_t bytes = std::min(kUploadBytes, constant.bytes() - begin);
+      queue_.upload(address + begin, constant.data.get() + begin, bytes);
+      release_file_pages(constant.data, begin, bytes);
     }
   }
-}
+
+  /// Memory for a slot that only the preparation uses.
+  Memory stage(Slot& slot) {
+    const bool is_constant = slot.storage == Storage::constant;
+    if (is_constant && device_.is_host()) return std::exchange(slot.constant, {}).data;
+    Memory memory = device_.allocate(bytes_of(slot, {}));
+    if (is_constant) upload(slot, memory.get());
+    return memory;
+  }
+
+  void prepare() {
+    std::vector<int> uses_left(program_.slots.size());
+    for (const Launch* launch : order_) {
+      for (SlotId slot : launch->slots) ++uses_left[slot];
+    }
+    std::vector<Memory> staged(program_.slots.size());
+    for (const Launch* launch : order_) {
+      Sequence sequence;
+      Call& call = sequence.calls.emplace_back(make_call(*launch, 0, {}));
+      call.buffers.clear();
+      for (SlotId slot : launch->slots) {
+        const bool is_kept = weights_.addresses[slot] != nullptr;
+        if (!is_kept && !staged[slot]) staged[slot] = stage(program_.slots[slot]);
+        call.buffers.push_back(is_kept ? claim(slot) : staged[slot].get());
+      }
+      queue_.launch(sequence);
+      if (const std::optional<Fault> fault = queue_.wait()) raise_fault(*fault, *launch);
+      for (SlotId slot : launch->slots) {
+        if (--uses_left[slot] != 0) continue;
+        release_file_pages(std::exchange(staged[slot], {}), 0, size_of_slot(slot));
+      }
+    }
+  }
+
+  Program& program_;
+  Device& device_;
+  Queue& queue_;
+  std::vector<const Launch*> order_;
+  Weights weights_;
+  int64_t bytes_ = 0;
+  int64_t populated_ = 0;
+};
 
 }  // namespace
 
 Weights load_weights(Program& program, Device& device, Queue& queue) {
-  Weights weights = allocate_weights(program, device);
-  for (size_t slot = 0; slot < program.slots.size(); ++slot) {
-    if (weights.addresses[slot] && program.slots[slot].storage == Storage::constant) {
-      upload_constant(program.slots[slot], weights.addresses[slot], queue);
-    }
-  }
-  prepare(program, weights, device, queue);
-  for (Slot& slot : program.slots) slot.constant = {};
-  queue.wait();
-  return weights;
+  return Loader(program, device, queue).load();
 }
 
 }  // namespace sessile::runtime

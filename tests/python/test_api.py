@@ -46,15 +46,16 @@ def test_public_names():
     assert sorted(name for name in dir(sessile) if not name.startswith("_")) == sessile.__all__
 
 
-def test_import_needs_only_numpy_and_ml_dtypes():
+def test_only_bfloat16_needs_more_than_numpy():
     script = """
-import sys, numpy, ml_dtypes
+import sys, numpy
 before = set(sys.modules)
 import sessile
+sessile.compile(sys.argv[1]).run([numpy.zeros((1, 3, 32, 32), 'float32')])
 print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
-    added = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert set(added) - {"numpy", "ml_dtypes"} == {"sessile"}
+    command = [sys.executable, "-c", script, SMALL_NETWORK]
+    assert set(subprocess.check_output(command, text=True).split()) - {"numpy"} == {"sessile"}
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,9 @@ def test_report(fuse_contractions):
     assert all({"name", "flops", "bytes"} <= set(kernel) for kernel in report["kernels"])
     assert all({"tensor", "bytes", "reason"} <= set(copy) for copy in report["copies"])
     assert sum(kernel["flops"] for kernel in report["kernels"]) >= 2 * 2 * 16 * 27 * 32 * 32
-    assert report["workspace_bytes"] > 0
+    live = max(kernel["live_workspace_bytes"] for kernel in report["kernels"])
+    assert report["workspace_bytes"] >= live
+    assert fuse_contractions or live > 0
     assert report["host_ops"] == []
 
 
