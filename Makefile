@@ -7,6 +7,7 @@ LLVM := 22
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgmock-dev libgtest-dev \
   libprotozero-dev libxxhash-dev libzstd-dev llvm-$(LLVM)-dev mold ninja-build nlohmann-json3-dev \
   python3-dev python3-venv zlib1g-dev
+TEST_PACKAGES := chromium fonts-dejavu-core
 LINT_PACKAGES := clang-format-$(LLVM) clang-tidy-$(LLVM)
 
 BIN := .venv/bin
@@ -32,6 +33,7 @@ build: configure
 	cmake --build --preset develop --target _native
 
 check: configure .venv/test.installed
+	@scripts/install-packages $(TEST_PACKAGES)
 	cmake --build --preset develop
 	LD_LIBRARY_PATH="$$(echo .venv/lib/*/site-packages/nvidia/cu13/lib)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
 	  build/develop/sessile_tests --gtest_brief=1

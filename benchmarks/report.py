@@ -6,13 +6,39 @@ import statistics
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from sessile._floor import Peaks, floor_seconds
 
 Results = dict[str, Any]
 Workload = dict[str, Any]
 
 ENGINES = {"sessile": "Sessile", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 START, END = "<!-- results: written by benchmarks/run.py -->", "<!-- end of results -->"
+
+
+class Switch(NamedTuple):
+    flag: str
+    title: str
+
+
+SWITCHES = {
+    "movement": Switch("--no-virtual-tensors", "Virtual tensors"),
+    "chains": Switch("--no-fuse-contractions", "Fusion of contractions"),
+}
+"""What each group shows the worth of."""
+
+
+def is_checked(workload: Workload) -> bool:
+    """Whether every run of Sessile that was asked for gave the reference's outputs."""
+    runs = [workload, workload.get("switched_off", workload)]
+    return all(run is not None and run["speedup"] is not None for run in runs)
+
+
+def best_peaks(results: Results) -> Peaks | None:
+    """Each race measures them anew, and noise only ever lowers them."""
+    measured = [each["peaks"] for each in results["workloads"] if each.get("peaks")]
+    return {key: max(each[key] for each in measured) for key in measured[0]} if measured else None
 
 
 def _groups(results: Results) -> dict[str, list[Workload]]:
@@ -48,26 +74,69 @@ def _ready_ratio(workload: Workload) -> float | None:
     return float(engines["sessile"]["ready_seconds"] / engines["openvino"]["ready_seconds"])
 
 
-def row(workload: Workload) -> str:
-    def figure(engine: str, key: str, scale: float) -> str:
-        figures = workload["engines"].get(engine)
-        if figures is None or figures["agrees"] is False:
-            return "-" if figures is None else "wrong"
-        value = scale * figures[key]
-        return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 or value == 0 else f"{value:#.3g}".rstrip(".")
 
+
+def _figure(figures: dict[str, Any] | None, key: str, scale: float) -> str:
+    if figures is None:
+        return "-"
+    return "wrong" if figures["agrees"] is False else _number(scale * figures[key])
+
+
+def row(workload: Workload, peaks: Peaks | None) -> str:
+    engines = [workload["engines"].get(engine) for engine in ENGINES]
+    timed = [*engines, *([workload["torch_compile"]] if "torch_compile" in workload else [])]
+    floor = None
+    if "least_flops" in workload:
+        floor = floor_seconds(workload["least_flops"], workload["least_bytes"], peaks)
     return _cells(
         [
             workload["group"],
-            workload["model"],
-            *(figure(engine, "seconds", 1e3) for engine in ENGINES),
+            workload["model"] + (" (donated)" if workload.get("donate") else ""),
+            *(_figure(engine, "seconds", 1e3) for engine in timed),
+            "-" if floor is None else _number(1e3 * floor),
             _ratio(workload["speedup"]),
             *(
-                " / ".join(figure(engine, key, scale) for engine in ENGINES)
+                " / ".join(_figure(engine, key, scale) for engine in engines)
                 for key, scale in (("ready_seconds", 1), ("peak_memory_bytes", 1e-6))
             ),
+            _ratio(workload.get("memory_ratio")),
         ]
     )
+
+
+def _switch_row(workload: Workload) -> str:
+    if not is_checked(workload):
+        return _cells([workload["model"], "no checked result", *["-"] * 5])
+    on, off = workload, workload["switched_off"]
+    ours = [run["engines"]["sessile"] for run in (on, off)]
+    copied = [run["copied_bytes"] for run in (on, off)]
+    return _cells(
+        [
+            workload["model"],
+            " / ".join(_figure(each, "seconds", 1e3) for each in ours),
+            _ratio(ours[1]["seconds"] / ours[0]["seconds"]),
+            " / ".join(_figure(each, "peak_memory_bytes", 1e-6) for each in ours),
+            f"{on['kernels']} / {off['kernels']}",
+            " / ".join(_number(1e-6 * count) for count in copied),
+            f"{1 - copied[0] / copied[1]:.1%}" if copied[1] else "-",
+        ]
+    )
+
+
+def switch_tables(results: Results) -> list[str]:
+    heading = ["Workload", "Time (ms)", "Gain", "Memory (MB)", "Kernels", "Copied (MB)"]
+    parts = []
+    for group, members in _groups(results).items():
+        if rows := [_switch_row(member) for member in members if "switched_off" in member]:
+            flag, title = SWITCHES[group]
+            parts += [
+                f"### {title}, on and off",
+                f"Each pair is Sessile by default / with `{flag}`.",
+                _table([*heading, "Copied bytes gone"], 1, rows),
+            ]
+    return parts
 
 
 def summary(results: Results) -> str:
@@ -92,16 +161,28 @@ def markdown(results: Results, chart_path: str) -> str:
         for workload in workloads
         for name, engine in workload["engines"].items()
     }
-    heading = ["Group", "Workload", *(f"{name} (ms)" for name in ENGINES.values()), "Speed-up"]
+    timed = list(ENGINES.values())
+    if any("torch_compile" in each for each in workloads):
+        timed.append("torch.compile")
+    for workload in workloads:
+        if workload.get("torch_compile"):
+            versions["PyTorch"] = workload["torch_compile"]["version"]
+    machine = f"{device['name']}, {device['threads']} threads, {device['instructions']}"
+    if peaks := best_peaks(results):
+        machine += (
+            f": {peaks['flops_per_second'] / 1e9:.0f} GFLOP/s of float32 and "
+            f"{peaks['bytes_per_second'] / 1e9:.0f} GB/s of reads"
+        )
+    heading = ["Group", "Workload", *(f"{name} (ms)" for name in timed), "Floor (ms)", "Speed-up"]
+    heading += ["Ready (s)", "Memory (MB)", "Over the leaner peer's"]
     return "\n\n".join(
         [
-            f"{device['name']}, {device['threads']} threads, {device['instructions']}. "
-            + ", ".join(f"{name} {version}" for name, version in versions.items())
-            + ".",
+            f"{machine}. {', '.join(f'{name} {version}' for name, version in versions.items())}.",
             summary(results),
             f"![Speed-up over the faster peer, for each workload]({chart_path})",
             f"Ready time and memory are given as {' / '.join(ENGINES.values())}.",
-            _table([*heading, "Ready (s)", "Memory (MB)"], 2, [row(each) for each in workloads]),
+            _table(heading, 2, [row(each, peaks) for each in workloads]),
+            *switch_tables(results),
         ]
     )
 

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,24 @@ import report
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def ask_sessile(*words: object) -> Any:
-    """The command's JSON, or nothing if it failed before it had a result."""
-    command = [sys.executable, "-m", "sessile", *map(str, words), "--json"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
+def ask(*words: object, environment: dict[str, str] | None = None) -> Any:
+    """The JSON of a Python command, or nothing if it failed before it had a result."""
+    command = [sys.executable, *map(str, words)]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment).stdout
     return json.loads(output) if output else None
+
+
+def ask_sessile(*words: object) -> Any:
+    return ask("-m", "sessile", *words, "--json")
+
+
+def time_torch_compile(group: str, name: str, threads: int, seconds: str) -> Any:
+    script = Path(__file__).with_name("torch_compile.py")
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache}
+        return ask(
+            script, group, name, "--threads", threads, "--seconds", seconds, environment=environment
+        )
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,6 +44,14 @@ def parse_arguments() -> argparse.Namespace:
         "--output", type=Path, default=ROOT / "build/benchmarks", help="where the results go"
     )
     parser.add_argument("--publish", action="store_true", help="also put the results in docs/")
+    parser.add_argument(
+        "--switches",
+        action="store_true",
+        help="also measure `movement` without virtual tensors, and `chains` without fusion",
+    )
+    parser.add_argument(
+        "--torch-compile", action="store_true", help="also time torch.compile, which is slow"
+    )
     parser.add_argument("--rounds", default="3", help="as for `sessile bench`")
     parser.add_argument("--seconds", default="1", help="as for `sessile bench`")
     return parser.parse_args()
@@ -58,14 +80,22 @@ def main() -> None:
     results = {"device": ask_sessile("devices")[0], "workloads": []}
     options = ("--rounds", arguments.rounds, "--seconds", arguments.seconds)
     for group, name, path in chosen:
-        result = ask_sessile("bench", path, "--input", path.with_suffix(".npz"), *options)
+        bench = ["bench", path, "--input", path.with_suffix(".npz"), *options]
+        bench += [f"--donate={input_name}" for input_name in workloads.DONATED.get(name, ())]
+        result = ask_sessile(*bench)
         workload = {"engines": {}, "speedup": None, **(result or {}), "model": name, "group": group}
+        if arguments.switches and group in report.SWITCHES:
+            flag = report.SWITCHES[group].flag
+            workload["switched_off"] = ask_sessile(*bench, flag, "--peer=onnxruntime")
+        if arguments.torch_compile:
+            threads = results["device"]["threads"]
+            workload["torch_compile"] = time_torch_compile(group, name, threads, arguments.seconds)
         results["workloads"].append(workload)
-        print(report.row(workload), flush=True)
+        print(report.row(workload, workload.get("peaks")), flush=True)
 
     report.write(results, arguments.output)
     print(f"\n{report.summary(results)}\n\nThe results are in {arguments.output}.")
-    if failed := [each["model"] for each in results["workloads"] if each["speedup"] is None]:
+    if failed := [each["model"] for each in results["workloads"] if not report.is_checked(each)]:
         sys.exit(f"no checked result for {', '.join(failed)}")
     if arguments.publish:
         report.publish(results, ROOT / "docs/benchmarks.md")

@@ -214,6 +214,9 @@ GROUPS: dict[str, dict[str, Builder]] = {
     },
 }
 
+DONATED: dict[str, tuple[str, ...]] = {"decode_scatter": ("keys", "values")}
+"""The inputs of a workload that its caller would let a run update in place."""
+
 
 def build(builder: Builder) -> Workload:
     torch.manual_seed(0)

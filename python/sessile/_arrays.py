@@ -1,8 +1,6 @@
 """The command line's arrays: read from and written to .npz files, or made up."""
 
 import math
-import os
-import secrets
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from sessile._error import Error
+from sessile._files import write_file
 from sessile._signature import Array, Port, quoted
 
 
@@ -38,22 +37,7 @@ def read_arrays(path: Path, ports: Sequence[Port]) -> dict[str, Array]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """Replace the file whole, or leave it as it was."""
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            with path.open("wb") as file:
-                _write_archive(file, arrays)
-            return
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".sessile-{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                _write_archive(file, arrays)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from None
+    write_file(path, lambda file: _write_archive(file, arrays))
 
 
 def _write_archive(file: IO[bytes], arrays: Mapping[str, Array]) -> None:

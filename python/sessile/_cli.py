@@ -5,17 +5,20 @@ import json
 import math
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from sessile import __version__, _native
 from sessile._arrays import open_sizes, read_arrays, seeded_arrays, write_arrays
 from sessile._bench import race
 from sessile._devices import list_devices
 from sessile._error import Error
+from sessile._explain import measurement, page, terminal
+from sessile._files import write_file
 from sessile._model import check_threads, compile_graph
 from sessile._signature import Array, Signature
 from sessile._source import read_graph
@@ -36,6 +39,22 @@ def gather_inputs(
     return {port.name: array for port, array in zip(signature.inputs, arrays, strict=True)}
 
 
+def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `sessile.compile` that the flags give."""
+    names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions")
+    return {name: getattr(arguments, name) for name in names}
+
+
+def inputs_for_timing(signature: Signature, arguments: argparse.Namespace) -> dict[str, Array]:
+    check_threads(arguments.threads)
+    signature.positions(arguments.donate)
+    path, beside = arguments.input, arguments.model.with_suffix(".npz")
+    if path is None and not arguments.size and beside.is_file():
+        print(f"No --input given: using {beside}.", file=sys.stderr)
+        path = beside
+    return gather_inputs(signature, path, dict(arguments.size))
+
+
 def run(arguments: argparse.Namespace) -> None:
     def print_stage(stage: str, text: str) -> None:
         if {stage, "all"} & set(arguments.print_ir):
@@ -48,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     start = time.perf_counter()
     observer = print_stage if arguments.print_ir else None
-    model = compile_graph(graph, arguments.target, arguments.threads, observer=observer)
+    model = compile_graph(graph, **options_of(arguments), observer=observer)
     compiled = time.perf_counter()
     results = model.run(inputs)
     compile_seconds, run_seconds = import_seconds + compiled - start, time.perf_counter() - compiled
@@ -81,13 +100,17 @@ def compile(arguments: argparse.Namespace) -> None:
     if arguments.emit is None:
         if arguments.architecture:
             raise Error("--architecture needs --emit: otherwise the GPU decides")
-        report = compile_graph(graph, arguments.target, arguments.threads).report()
+        report = compile_graph(graph, **options_of(arguments)).report()
         seconds = time.perf_counter() - start
         summary = {"compile_seconds": seconds, "report": report}
         message = f"Compiled {len(report['kernels'])} kernels in {seconds:.2f} s."
     else:
         if arguments.target != "cuda":
             raise Error(f"--emit needs --target cuda, but the target is {arguments.target!r}")
+        if not (arguments.virtual_tensors and arguments.fuse_contractions):
+            raise Error(
+                "--emit cannot be combined with --no-virtual-tensors or --no-fuse-contractions"
+            )
         files = _native.cuda_sources(graph, arguments.architecture or 90)
         arguments.emit.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
@@ -97,17 +120,30 @@ def compile(arguments: argparse.Namespace) -> None:
     print(json.dumps(summary, indent=2) if arguments.json else message)
 
 
+def explain(arguments: argparse.Namespace) -> None:
+    graph = read_graph(arguments.model)
+    inputs = inputs_for_timing(Signature(graph), arguments)
+    model = compile_graph(graph, **options_of(arguments))
+    explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
+    if arguments.html:
+        write_file(arguments.html, lambda file: file.write(page.render(explanation).encode()))
+        print(f"Wrote {arguments.html}.", file=sys.stderr)
+    if arguments.json:
+        print(json.dumps(explanation, indent=2))
+    else:
+        width = shutil.get_terminal_size((120, 0)).columns
+        print(terminal.describe(explanation, width, arguments.all))
+
+
 def bench(arguments: argparse.Namespace) -> None:
-    check_threads(arguments.threads)
     signature = Signature(read_graph(arguments.model))
-    path, beside = arguments.input, arguments.model.with_suffix(".npz")
-    if path is None and not arguments.size and beside.is_file():
-        print(f"No --input given: using {beside}.", file=sys.stderr)
-        path = beside
-    inputs = gather_inputs(signature, path, dict(arguments.size))
+    inputs = inputs_for_timing(signature, arguments)
     rules = race.Rules(
         threads=arguments.threads or _native.default_threads(),
         target=arguments.target,
+        donate=arguments.donate,
+        virtual_tensors=arguments.virtual_tensors,
+        fuse_contractions=arguments.fuse_contractions,
         peers=arguments.peer or race.PEERS,
         rounds=arguments.rounds,
         seconds=arguments.seconds,
@@ -172,12 +208,25 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=SIZE",
         help="the size of an open dimension in seeded inputs (default: 1); may be repeated",
     )
-    add_target_arguments(parser)
+    add_compiler_arguments(parser)
 
 
-def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", default="cpu", help="see `sessile devices` (default: cpu)")
     parser.add_argument("--threads", type=int, metavar="N", help="default: all usable cores")
+    parser.add_argument(
+        "--donate",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="an input that a run may update in place; may be repeated",
+    )
+    for switch, meaning in (
+        ("virtual_tensors", "make each data-movement operator a real copy"),
+        ("fuse_contractions", "keep at most one matrix product or convolution in a kernel"),
+    ):
+        flag = f"--no-{switch.replace('_', '-')}"
+        parser.add_argument(flag, dest=switch, action="store_false", help=meaning)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -224,12 +273,28 @@ def make_parser() -> argparse.ArgumentParser:
         "model.onnx --target cuda --emit kernels",
     )
     command.add_argument("model", type=Path, help="an ONNX file")
-    add_target_arguments(command)
+    add_compiler_arguments(command)
     command.add_argument(
         "--emit", type=Path, metavar="DIR", help="write the kernels' source; needs no GPU"
     )
     command.add_argument(
         "--architecture", type=architecture, help="the GPU for --emit (default: sm_90)"
+    )
+
+    command = add_command(
+        explain,
+        "show a model's kernels, copies, virtual tensors and memory, with measured times",
+        "model.onnx --html model.html",
+    )
+    add_model_arguments(command)
+    command.add_argument("--html", type=Path, metavar="FILE", help="also write one web page")
+    command.add_argument("--all", action="store_true", help="print every row and source node")
+    command.add_argument(
+        "--seconds",
+        type=positive(float),
+        default=1.0,
+        metavar="N",
+        help="how long to measure for (default: %(default)s)",
     )
 
     command = add_command(

@@ -7,12 +7,14 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
+from onnx.helper import make_node
 
 import report
 from sessile._bench import race
 from sessile._cli import main
-from support import SMALL_NETWORK
+from support import SMALL_NETWORK, make_model
 
 QUICK = ["bench", str(SMALL_NETWORK), "--seconds", "0.01"]
 
@@ -57,6 +59,24 @@ def test_absent_peers_are_named(started, capsys, tmp_path, monkeypatch):
     assert "model.npz" in err
     assert "not checked" in out
     assert all(f"Skipped {peer}: not installed" in out for peer in race.PEERS)
+
+
+def test_updates_that_pile_up_in_a_donated_input_are_checked_soundly(tmp_path, capsys):
+    node = make_node("ScatterND", ["totals", "row", "gain"], ["updated"], reduction="add")
+    inputs = {"totals": ("float32", [64, 8]), "row": ("int64", [1, 1]), "gain": ("float32", [1, 8])}
+    onnx.save(make_model([node], inputs, {"updated": inputs["totals"]}), tmp_path / "model.onnx")
+
+    def bench(*flags):
+        words = ["--rounds=1", "--seconds=0.01", "--peer=onnxruntime", "--json", *flags]
+        assert main(["bench", str(tmp_path / "model.onnx"), *words]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    donated, copied = bench("--donate=totals"), bench("--no-virtual-tensors")
+    assert donated["engines"]["sessile"]["error"] == 0
+    assert (donated["donate"], copied["virtual_tensors"]) == (["totals"], False)
+    assert copied["copied_bytes"] - donated["copied_bytes"] >= 2 * 64 * 8 * 4
+    assert 0 < donated["least_bytes"] < 64 * 8 * 4 < copied["least_bytes"]
+    assert donated["floor_seconds"] > 0
 
 
 def test_a_wrong_result_fails_and_has_no_speedup(capsys, monkeypatch):
@@ -134,3 +154,36 @@ def test_report(tmp_path):
     assert json.loads((tmp_path / "page/results.json").read_text()) == results
     words = {element.text for element in ElementTree.parse(tmp_path / "page/speedup.svg").iter()}
     assert {"a<b", "8.00", "0.50", "no checked result"} <= words
+
+
+def test_report_of_floors_switches_and_torch_compile():
+    def measured(name, seconds, copied_bytes, flops_per_second=1e9, agrees=True):
+        return {
+            **workload("movement", name, [seconds, 0.008, 0.016], (agrees, True, True)),
+            "peaks": {"flops_per_second": flops_per_second, "bytes_per_second": 1e9},
+            "least_flops": 1e6,
+            "least_bytes": 1e5,
+            "kernels": 3,
+            "copied_bytes": copied_bytes,
+        }
+
+    workloads = [
+        {
+            **measured("right", 0.002, 1e6),
+            "switched_off": measured("right", 0.006, 40e6),
+            "torch_compile": {"version": "2", "seconds": 0.05, "agrees": True},
+        },
+        {
+            **measured("wrong", 0.002, 0, flops_per_second=2e9),
+            "switched_off": measured("wrong", 0.006, 40e6, agrees=False),
+            "torch_compile": None,
+        },
+    ]
+    device = {"name": "A processor", "threads": 2, "instructions": "avx2"}
+    text = report.markdown({"device": device, "workloads": workloads}, "chart.svg")
+    assert "| OpenVINO (ms) | torch.compile (ms) | Floor (ms) | Speed-up |" in text
+    assert "| right | 2.00 | 8.00 | 16.0 | 50.0 | 0.500 | 4.00 |" in text
+    assert "| 2.00 / 8.00 / 16.0 | 0.25 |" in text
+    assert "| right | 2.00 / 6.00 | 3.00 | 2.00 / 6.00 | 3 / 3 | 1.00 / 40.0 | 97.5% |" in text
+    assert "| wrong | no checked result |" in text
+    assert list(map(report.is_checked, workloads)) == [True, False]

@@ -24,7 +24,7 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("command", [[], ["run"], ["bench"], ["devices"]])
+@pytest.mark.parametrize("command", [[], ["run"], ["explain"], ["bench"], ["devices"]])
 def test_help_has_an_example(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command, "--help"])
@@ -102,6 +102,9 @@ def test_devices(capsys):
         (["run", MODEL, "--input", "good.npz", "--output", "absent/out.npz"], "cannot write"),
         (["run", MODEL, "--input", "good.npz", "--output", "."], "cannot write"),
         (["run", MODEL, "--input", "good.npz", "--target", "abacus"], "abacus"),
+        (["explain", "absent.onnx"], "absent.onnx"),
+        (["explain", MODEL, "--donate", "picture"], "unknown input 'picture'"),
+        (["bench", MODEL, "--donate", "picture"], "unknown input 'picture'"),
         (["bench", MODEL, "--threads", "0"], "threads"),
         (["run", MODEL, "--size", "length=3"], "'length': the open ones are 'batch'"),
     ],
@@ -127,6 +130,29 @@ def test_a_fault_is_one_message(words, cause, capsys):
 def test_wrong_usage_is_one_message(words):
     process = subprocess.run([sys.executable, "-m", "sessile", *words], capture_output=True)
     assert (process.returncode, process.stdout, process.stderr.count(b"\n")) == (2, b"", 1)
+
+
+def test_ctrl_c_stops_a_long_loop():
+    scalar = {"float32": ("float32", []), "bool": ("bool", [])}
+    body = make_model(
+        [make_node("Identity", ["go"], ["again"]), make_node("Neg", ["old"], ["new"])],
+        {"trip": ("int64", []), "go": scalar["bool"], "old": scalar["float32"]},
+        {"again": scalar["bool"], "new": scalar["float32"]},
+    ).graph
+    loop = make_node("Loop", ["trips", "", "x"], ["y"], body=body)
+    inputs = {"trips": ("int64", []), "x": scalar["float32"]}
+    onnx.save(make_model([loop], inputs, {"y": scalar["float32"]}), "model.onnx")
+    script = """
+import numpy, sessile, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model = sessile.compile("model.onnx")
+try:
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    model.run([numpy.int64(2**62), numpy.float32(2)])
+except KeyboardInterrupt:
+    print(*model.run([numpy.int64(3), numpy.float32(2)]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"-2.0\n"
 
 
 def test_a_failed_write_keeps_the_old_file(monkeypatch):

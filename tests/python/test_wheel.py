@@ -45,6 +45,7 @@ def test_size_and_contents(wheel):
     assert wheel.stat().st_size < 40e6
     names = zipfile.ZipFile(wheel).namelist()
     assert all(re.match(r"sessile(-.*\.dist-info)?/", name) for name in names)
+    assert {"sessile/_explain/page.css", "sessile/_explain/page.js"} <= set(names)
     assert not any(name.endswith(".pyc") for name in names)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from sessile._arrays import restore_type
 from sessile._error import Error
+from sessile._floor import floor_seconds, measure_peaks
 from sessile._signature import Array, Port
 
 PEERS = ("onnxruntime", "openvino")
@@ -30,6 +31,9 @@ Figures = dict[str, Any]
 class Rules:
     threads: int
     target: str = "cpu"
+    donate: Sequence[str] = ()
+    virtual_tensors: bool = True
+    fuse_contractions: bool = True
     peers: Sequence[str] = PEERS
     rounds: int = 3
     seconds: float = 1.0
@@ -43,6 +47,11 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
     engines = [*(peer for peer in wanted if peer not in skipped), "sessile"]
     rounds: dict[str, list[Figures]] = {engine: [] for engine in engines}
     reference = None
+    options = {
+        "donate": list(rules.donate),
+        "virtual_tensors": rules.virtual_tensors,
+        "fuse_contractions": rules.fuse_contractions,
+    }
     with tempfile.TemporaryDirectory(prefix="sessile-bench-") as scratch:
         folder, expected = Path(scratch, "round"), Path(scratch, "expected")
         job = {
@@ -50,6 +59,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
             "inputs": _save_inputs(inputs, Path(scratch)),
             "target": rules.target,
             "threads": rules.threads,
+            "options": options,
             "seconds": rules.seconds,
         }
         for engine in engines * rules.rounds:
@@ -72,11 +82,16 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         for engine in ("sessile", *engines[:-1])
         if engine not in skipped
     }
+    work, peaks = rounds["sessile"][0]["work"], measure_peaks(rules.target, rules.threads)
     return {
         "model": str(model),
         "inputs": {name: list(array.shape) for name, array in inputs.items()},
         "target": rules.target,
         "threads": rules.threads,
+        **options,
+        **work,
+        "peaks": peaks,
+        "floor_seconds": floor_seconds(work["least_flops"], work["least_bytes"], peaks),
         "tolerance": rules.tolerance,
         "reference": reference,
         "engines": results,
@@ -205,6 +220,8 @@ def describe(result: Figures) -> str:
             f"{engine['ready_seconds']:>11.2f}{engine['peak_memory_bytes'] / 1e6:>13.0f}  {check}"
         )
     lines += [f"Skipped {name}: {reason}" for name, reason in result["skipped"].items()]
+    if result["floor_seconds"]:
+        lines.append(f"The floor on this machine is {1e3 * result['floor_seconds']:.3f} ms.")
     if result["speedup"] is not None:
         lines.append(
             f"Sessile runs at {result['speedup']:.2f} times the speed of {result['fastest_peer']}, "

@@ -22,13 +22,37 @@ FEWEST_WARM_UP_RUNS = 2
 FEWEST_TIMED_RUNS = 5
 
 
+class SessileRunner:
+    """Each run gets the donated inputs back as the one before returned them, as a decoder would."""
+
+    def __init__(self, model: Any, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        donors = enumerate(model._compiled.donors())
+        self.feedback = {model.input_names[donor]: output for output, donor in donors if donor >= 0}
+
+    def __call__(self) -> Sequence[Any]:
+        outputs: Sequence[Any] = self.model.run(self.inputs)
+        for name, position in self.feedback.items():
+            self.inputs[name] = outputs[position]
+        return outputs
+
+    def describe_work(self) -> dict[str, int]:
+        report = self.model.report()
+        return {
+            "kernels": len(report["kernels"]),
+            "copied_bytes": sum(copy["bytes"] for copy in report["copies"]),
+            **{key: report[key] for key in ("workspace_bytes", "least_flops", "least_bytes")},
+        }
+
+
 def import_sessile(job: dict[str, Any]) -> tuple[str, Loader]:
     sys.path.insert(0, str(Path(__file__).parents[2]))
     import sessile
 
     def load(path: str, inputs: Inputs) -> Runner:
-        model = sessile.compile(path, job["target"], job["threads"])
-        return lambda: model.run(inputs)
+        return SessileRunner(
+            sessile.compile(path, job["target"], job["threads"], **job["options"]), inputs
+        )
 
     return sessile.__version__, load
 
@@ -94,9 +118,15 @@ def peak_memory_bytes() -> int:
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
+def read_input(dtype: str, path: str) -> Any:
+    if dtype == "bfloat16":
+        import ml_dtypes  # noqa: F401 (It teaches NumPy the name.)
+    return np.load(path).view(dtype)
+
+
 def measure(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     version, load = IMPORTERS[job["engine"]](job)
-    inputs = {name: np.load(path).view(dtype) for name, dtype, path in job["inputs"]}
+    inputs = {name: read_input(dtype, path) for name, dtype, path in job["inputs"]}
 
     start = time.perf_counter()
     run = load(job["model"], inputs)
@@ -108,8 +138,18 @@ def measure(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     repeat(run, job["seconds"] / 4, FEWEST_WARM_UP_RUNS)
     times, outputs = repeat(run, job["seconds"], FEWEST_TIMED_RUNS)
     memory = peak_memory_bytes()
+    work = None
+    if isinstance(run, SessileRunner):
+        work = run.describe_work()
+        # Updates may pile up over the runs, so the one that is checked starts from the reference's.
+        for name, dtype, path in job["inputs"]:
+            if name in run.feedback:
+                inputs[name][...] = read_input(dtype, path)
+        if run.feedback:
+            outputs = run()
     save(outputs, folder / "last")
     return {
+        "work": work,
         "version": version,
         "seconds": statistics.median(times),
         "runs": len(times),

@@ -1,0 +1,28 @@
+"""Writes the command line's files."""
+
+import os
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from sessile._error import Error
+
+
+def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Replace the file whole, or leave it as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            with path.open("wb") as file:
+                write(file)
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".sessile-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                write(file)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror or error}") from None
