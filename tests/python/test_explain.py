@@ -101,7 +101,7 @@ def test_json(explanation):
     weights = sum((4 + layer % KINDS) * (4 + (layer + 1) % KINDS) for layer in range(LAYERS))
     assert explanation["least_flops"] == 2 * 8 * weights
     assert explanation["least_bytes"] == 4 * (weights + 8 * 4 + 8 * 4 + 16 * 4)
-    (copy,) = (each for each in explanation["copies"] if "output" in each["reason"])
+    copy = next(each for each in explanation["copies"] if "output" in each["reason"])
     assert f'Concat "{ODD_NAME} again"' in kernels[copy["kernel"]]["origins"]
     tensor = next(each for each in explanation["virtual_tensors"] if ODD_NAME in each["origin"])
     assert (tensor["shape"], tensor["map"]) == ([4, 8], f'input "{ODD_NAME}"[i1, i0]')

@@ -23,11 +23,9 @@ def _table(table: Table, width: int, is_complete: bool) -> list[str]:
     grid = [table.columns[:-1]]
     grid += [[_cut(printable(cell.text), WIDEST_CELL) for cell in row.cells[:-1]] for row in rows]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    aligners = [str.ljust if cell.number is None else str.rjust for cell in rows[0].cells[:-1]]
-    heads = [
-        "  " + "  ".join(align(*cell) for align, *cell in zip(aligners, line, widths, strict=True))
-        for line in grid
-    ]
+    sides = ["<" if cell.number is None else ">" for cell in rows[0].cells[:-1]]
+    formats = list(map("{}{}".format, sides, widths))
+    heads = ["  " + "  ".join(map(format, line, formats)) for line in grid]
     room = max(width - len(heads[0]) - 2, 40)
     lines = [table.title, f"{heads[0]}  {table.columns[-1]}"]
     for head, row in zip(heads[1:], rows, strict=True):
