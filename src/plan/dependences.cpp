@@ -47,7 +47,10 @@ class Timeline {
       break;
     }
     for (const size_t slot : earlier) slots_[slot].is_pinned |= slot != home;
-    for (const BufferId buffer : reads_of(kernel)) readers_[buffer].push_back(home);
+    for (const BufferId buffer : reads_of(kernel)) {
+      readers_[buffer].push_back(home);
+      forget_passed(writers_[buffer]);
+    }
     for (const Stage& stage : kernel.stages) {
       for (const Store& store : stage.stores) writers_[store.buffer].push_back(home);
     }
@@ -79,6 +82,15 @@ class Timeline {
       }
     }
     return found;
+  }
+
+  /// A pinned slot never moves, so what follows a later one follows it too.
+  void forget_passed(std::vector<size_t>& users) const {
+    if (users.empty()) return;
+    const size_t latest = std::ranges::max(users);
+    std::erase_if(users, [&](size_t user) {
+      return user != latest && (slots_[user].is_pinned || !slots_[user].step);
+    });
   }
 
   const Plan& plan_;

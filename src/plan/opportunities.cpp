@@ -31,6 +31,7 @@ Opportunities::Opportunities(const Plan& plan, const Traffic& traffic)
       traffic_(&traffic),
       readers_(plan.buffers.size()),
       writers_(plan.buffers.size()),
+      updaters_(plan.buffers.size()),
       is_dense_(find_dense_buffers(plan)) {
   int epoch = 0;
   for (const Step& step : plan.steps) {
@@ -53,6 +54,7 @@ void Opportunities::index(int position, bool is_added) {
   for (const Stage& stage : stages_[position]) {
     for (const BufferId buffer : reads_of(stage)) note(readers_[buffer]);
     note(writers_[stage.stores[0].buffer]);
+    if (stage.stores[0].is_update) note(updaters_[stage.stores[0].buffer]);
   }
 }
 
@@ -79,10 +81,8 @@ std::vector<Opportunities::Edge> Opportunities::edges() const {
 }
 
 int Opportunities::next_update(BufferId buffer, int start) const {
-  for (auto writer = writers_[buffer].upper_bound(start); writer != writers_[buffer].end(); ++writer) {
-    if (std::ranges::any_of(stages_[*writer], [](const Stage& stage) { return stage.stores[0].is_update; })) return *writer;
-  }
-  return INT32_MAX;
+  const auto next = updaters_[buffer].upper_bound(start);
+  return next == updaters_[buffer].end() ? INT32_MAX : *next;
 }
 
 std::optional<Opportunities::Change> Opportunities::read_through(int copy) const {
@@ -173,7 +173,10 @@ std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {
     index(position, true);
     affected.insert(position);
     for (const Stage& stage : stages_[position]) {
-      for (const BufferId buffer : reads_of(stage)) affected.insert(writers_[buffer].begin(), writers_[buffer].end());
+      // Only a buffer with one writer can be read through.
+      for (const BufferId buffer : reads_of(stage)) {
+        if (writers_[buffer].size() == 1) affected.insert(*writers_[buffer].begin());
+      }
     }
   }
   std::vector<Edge> edges;

@@ -57,6 +57,7 @@ class Opportunities {
   std::vector<std::vector<Stage>> stages_;
   std::vector<std::set<int>> readers_;
   std::vector<std::set<int>> writers_;
+  std::vector<std::set<int>> updaters_;
   std::vector<bool> is_dense_;
   /// How many control steps come before each position.
   std::vector<int> epochs_;

@@ -11,6 +11,9 @@ namespace {
 
 using Order = std::vector<size_t>;
 
+/// Past this, later readers wait for an earlier reader instead, which keeps the graph sparse.
+constexpr size_t kMostWriters = 16;
+
 class Orderer {
  public:
   Orderer(const Plan& plan, std::span<const Step> steps) : plan_(plan), needs_(steps.size()), uses_(steps.size()) {
@@ -23,6 +26,7 @@ class Orderer {
       for (const BufferId buffer : uses_[position]) {
         needs_[position].insert(writers[buffer].begin(), writers[buffer].end());
         readers[buffer].push_back(position);
+        if (writers[buffer].size() > kMostWriters) writers[buffer] = {position};
       }
       // An update waits for all earlier users of its buffer, so it stands for them from here on.
       for (const BufferId buffer : updates_of(kernel)) readers[buffer] = writers[buffer] = {position};

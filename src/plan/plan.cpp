@@ -54,7 +54,7 @@ class Printer {
   std::string declare(const std::vector<Expr>& variables) {
     std::string list;
     for (const Expr& variable : variables) {
-      const Expr renamed = Expr::variable(static_cast<int>(renaming_.size()), extent_of(variable));
+      const Expr renamed = Expr::variable(next_variable_++, extent_of(variable));
       renaming_[number_of(variable)] = renamed;
       list += fmt::format(" {}<{}", to_string(renamed), to_string(extent_of(variable)));
     }
@@ -99,6 +99,7 @@ class Printer {
 
   void print_kernel(std::string_view kind, const Kernel& kernel) {
     renaming_.clear();
+    next_variable_ = 0;
     text_ += fmt::format("{}{}\n", kind, declare(kernel.shared));
     for (const Stage& stage : kernel.stages) {
       values_.clear();
@@ -140,6 +141,7 @@ class Printer {
   Substitution renaming_;
   std::unordered_map<const ScalarNode*, std::string> values_;
   int next_value_ = 0;
+  int next_variable_ = 0;
 };
 
 }  // namespace

@@ -111,7 +111,13 @@ class Generator {
     };
     if (ops::fixed_sizes(shape) && extent.constant() && chance(30)) return {builder_, draw(0)};
     for (size_t run = 0; run < runs_.size(); ++run) runs_[run].push_back(draw(run));
-    return parameter(ElementType::int64, shape);
+    const Value drawn = parameter(ElementType::int64, shape);
+    if (shape.empty() || !is_never_empty(shape[0]) || chance(85)) return drawn;
+    // A table may be updated too, and be read in either state.
+    const Value first = ops::slice(drawn, 0, 0, 1);
+    const Value later = ops::scatter_points(drawn, indices({1, 1}, shape[0]), first, std::nullopt);
+    output(moved(later));
+    return chance(50) ? later : drawn;
   }
 
   void output(const Value& value) {
@@ -138,7 +144,7 @@ class Generator {
     if (kind < 64) return shuffle_units(value);
     if (kind < 71) return sliced_projection(value);
     if (kind < 86) return updated(chance(50) ? updated(value) : value);
-    return through_cache(value);
+    return kind < 95 ? through_cache(value) : across_control(value);
   }
 
   /// A value of that shape: an earlier one if there is one.
@@ -178,6 +184,7 @@ class Generator {
     const auto is_cheap = [&](int axis) {
       return count_of(value.shape()) * size_in(0, value.size(axis)) <= kMostTerms;
     };
+    if (chance(4)) return across_control(value);
     if (kind < 2 && is_cheap(-1)) return projected(value, value.size(-1));
     if (kind < 4 && is_cheap(1)) return ops::maximum(mixed(value, value.size(1)), 0);
     if (kind < 5) return ops::softmax(value, {any_axis(value)});
@@ -312,6 +319,27 @@ class Generator {
     if (chance(70)) return with_slices(base, axis, slices);
     const Value positions = indices(slices.shape(), base.size(axis));
     return kept(moved(ops::scatter_elements(base, positions, slices, axis, std::nullopt)));
+  }
+
+  /// A branch, or a shift by an amount that is read during the run. Keeps the shape.
+  Value across_control(const Value& value) {
+    const Value number = indices({}, 2);
+    if (chance(50)) {
+      const Expr shift = builder_.extent((number * number).node(), {0, 4});
+      const int axis = any_axis(value);
+      Shape after(value.rank(), 0);
+      after[axis] = 4;
+      const Value padded = moved(ops::pad(value, Shape(value.rank(), 0), after));
+      return moved(ops::slice(padded, axis, shift, value.size(axis)));
+    }
+    const auto side = [&](Operation operation) {
+      auto graph = std::make_shared<graph::Graph>();
+      graph->output("y", graph->map(operation, {graph->parameter("x", value.type())}));
+      return graph;
+    };
+    const graph::If branch = {side(Operation::negate), side(Operation::absolute), {value.type()}};
+    return {builder_,
+            builder_.graph().branch(branch, {ops::less(number, 0).node(), value.node()})[0]};
   }
 
   /// Stores the value in a new input, returns that, and reads it. Keeps the shape.

@@ -88,6 +88,7 @@ class Packer {
                    is_fixed ? plan::Storage::prepared : plan::Storage::workspace,
                    loads.empty() ? "" : plan_.buffers[loads[0]->buffer].name,
                    {}});
+    plan_.buffers[buffer].copy_reason = "an operand is packed in the order that its product reads";
     Stage copy;
     copy.variables = plan::without_constants(variables);
     copy.stores = {{buffer, {flatten(variables, extents_of(variables))}, std::move(value)}};
