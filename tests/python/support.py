@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 from sessile import _native
 from sessile._model import compile_graph
@@ -52,6 +52,32 @@ def make_model(nodes, inputs, outputs, weights=None, opset=21):
     initializers = [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()]
     graph = helper.make_graph(nodes, "test", describe(inputs), describe(outputs), initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def parse_model(inputs, outputs, body, **weights):
+    """A model in ONNX's text syntax. `weights` gives shapes, and `[1, 2]` is an int64 constant."""
+    random = np.random.default_rng(0)
+
+    def depth(shape):
+        return np.prod(shape[1:]) if len(shape) > 2 else shape[0]
+
+    arrays = {
+        name: (random.normal(size=shape) * depth(shape) ** -0.5).astype(np.float32)
+        for name, shape in weights.items()
+    }
+    lines = []
+    for line in body.replace(";", "\n").strip().splitlines():
+        head, arguments = line.rsplit("(", 1)
+        while "[" in arguments:
+            name, start, end = f"list{len(arrays)}", arguments.index("["), arguments.index("]")
+            arrays[name] = np.array(arguments[start + 1 : end].split(","), np.int64)
+            arguments = arguments[:start] + name + arguments[end + 1 :]
+        lines.append(f"{head}({arguments}")
+    results = ", ".join(f"float[] {name}" for name in outputs.split())
+    header = f'<ir_version: 10, opset_import: ["" : 21]> test ({inputs}) => ({results})'
+    model = parser.parse_model(header + "{" + "\n".join(lines) + "}")
+    model.graph.initializer.extend(numpy_helper.from_array(a, name) for name, a in arrays.items())
+    return model
 
 
 def assert_same(outputs, expected, rtol=1e-4, atol=1e-5):
