@@ -17,7 +17,7 @@
 #include "driver/pipeline.h"
 #include "graph/interpreter.h"
 #include "graph/printer.h"
-#include "random_graph.h"
+#include "random_movement.h"
 #include "runtime/cuda/gpu.h"
 
 namespace sessile::testing {
@@ -51,6 +51,14 @@ std::vector<Case> random_cases(uint64_t count, int64_t budget) {
     gpu::Target target = gpu::typical_target(seed % 2 == 0 ? 90 : 86);
     if (seed % 3 != 0) target.processors = 1;
     cases.push_back({random_graph(seed, budget), fmt::format("seed {}", seed), target});
+  }
+  return cases;
+}
+
+std::vector<Case> movement_cases(uint64_t count) {
+  std::vector<Case> cases;
+  for (const uint64_t seed : test_seeds(count)) {
+    cases.push_back({random_movement(seed), fmt::format("seed {}", seed), {86, 1, 99 << 10}});
   }
   return cases;
 }
@@ -193,6 +201,8 @@ void check_on_shim(const std::vector<Case>& cases) {
 
 TEST(CudaShim, RandomGraphsAgreeWithTheInterpreter) { check_on_shim(random_cases(120, 100'000)); }
 
+TEST(CudaShim, RandomMovementAgreesWithTheInterpreter) { check_on_shim(movement_cases(40)); }
+
 TEST(CudaShim, ProductsAgreeWithTheInterpreter) { check_on_shim(product_cases()); }
 
 TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
@@ -306,6 +316,8 @@ class CudaGpu : public ::testing::Test {
 };
 
 TEST_F(CudaGpu, RandomGraphsAgreeWithTheInterpreter) { check(random_cases(100, 1'000'000)); }
+
+TEST_F(CudaGpu, RandomMovementAgreesWithTheInterpreter) { check(movement_cases(40)); }
 
 TEST_F(CudaGpu, ProductsAgreeWithTheInterpreter) { check(product_cases()); }
 

@@ -93,6 +93,18 @@ def test_sizes_change_and_threads_share_a_model(doubled_rows):
 
 
 @needs_gpu
+def test_a_product_is_rounded_before_a_subtraction():
+    nodes = [
+        helper.make_node("Mul", ["x", "x"], ["y"]),
+        helper.make_node("Sub", ["y", "square"], ["z"]),
+    ]
+    port = (np.float32, [1000])
+    model = sessile.compile(make_model(nodes, {"x": port, "square": port}, {"z": port}), "cuda")
+    x = np.random.default_rng(0).standard_normal(1000, np.float32)
+    assert not model.run([x, x * x])[0].any()
+
+
+@needs_gpu
 def test_a_bad_index_fails_one_run_only(doubled_rows):
     x = np.ones((3, 64), np.float32)
     with pytest.raises(sessile.Error, match="index 3 is out of range"):

@@ -92,6 +92,9 @@ namespace op {
 template <class T> DEVICE auto bits(T a) { return typename Unsigned<sizeof(T)>::Type(a); }
 template <class T> DEVICE T add(T a, T b) { return T(bits(a) + bits(b)); }
 template <class T> DEVICE T subtract(T a, T b) { return T(bits(a) - bits(b)); }
+// These are never fused with a product, so that x * scale - max(x * scale) is not above zero.
+template <> DEVICE float subtract(float a, float b) { return __fsub_rn(a, b); }
+template <> DEVICE double subtract(double a, double b) { return __dsub_rn(a, b); }
 template <class T> DEVICE T multiply(T a, T b) { return T(bits(a) * bits(b)); }
 template <class T> DEVICE T negate(T a) {
   if constexpr (kIsFloat<T>) return -a; else return subtract<T>(0, a);

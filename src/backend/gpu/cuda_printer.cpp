@@ -404,7 +404,8 @@ class Printer {
                           (!facts_[value].range || (operation == Operation::divide &&
                                                     facts_[operands[1]].range->lower < 1));
     std::string text;
-    if (symbol.empty() || may_wrap) {
+    const bool must_not_fuse = is_float(source) && operation == Operation::subtract;
+    if (symbol.empty() || may_wrap || must_not_fuse) {
       const std::string_view type = is_narrow_float(source) ? "float32"
                                     : is_alike              ? result
                                                             : name_of(source);

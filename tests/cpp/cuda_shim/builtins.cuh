@@ -163,6 +163,9 @@ struct HostKernel {
 
 }  // namespace shim
 
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline double __dsub_rn(double a, double b) { return a - b; }
+
 inline void __syncthreads() { shim::wait(shim::kAtBlock); }
 
 template <class T>
