@@ -21,39 +21,62 @@ bool is_identity(const Stage& stage, BufferId input, const Plan& plan) {
          invert(store.coordinates, output.shape, store.coordinates);
 }
 
-void donate(Plan& plan, BufferId input) {
-  const auto stage_of = [](const Step& step) -> const Stage* {
-    const auto* kernel = std::get_if<Kernel>(&step);
-    return kernel == nullptr ? nullptr : kernel->stages.data();
-  };
-  const auto copy = std::ranges::find_if(plan.steps, [&](const Step& step) {
-    return stage_of(step) != nullptr && is_identity(*stage_of(step), input, plan);
-  });
-  if (copy == plan.steps.end()) return;
-  const BufferId output = stage_of(*copy)->stores[0].buffer;
-  bool is_overwritten = false;
-  for (const Step& step : plan.steps) {
-    const Stage* stage = stage_of(step);
-    if (stage == nullptr || &step == &*copy) continue;
-    is_overwritten = is_overwritten || stage->stores[0].buffer == output;
-    if (is_overwritten && reads_of(*stage).contains(input)) {
-      plan.buffers[output].copy_reason = "the donated input is still read after the update begins";
-      return;
+class Donor {
+ public:
+  explicit Donor(Plan& plan)
+      : plan_(plan),
+        stages_(stages_of(plan)),
+        readers_(plan.buffers.size()),
+        writers_(plan.buffers.size()) {
+    for (size_t position = 0; position < stages_.size(); ++position) {
+      for (const BufferId buffer : reads_of(*stages_[position]))
+        readers_[buffer].push_back(position);
+      writers_[stages_[position]->stores[0].buffer].push_back(position);
     }
   }
-  plan.aliases.push_back({input, tensor_of(stage_of(*copy)->stores[0])});
-  plan.steps.erase(copy);
-  for (Stage* stage : stages_of(plan)) relocate(*stage, input, output, std::identity());
-  plan.donations.push_back({input, output});
-}
+
+  /// Leaves the copy that it removes without stores.
+  void donate(BufferId input) {
+    const std::vector<size_t>& readers = readers_[input];
+    const auto copy = std::ranges::find_if(
+        readers, [&](size_t reader) { return is_identity(*stages_[reader], input, plan_); });
+    if (copy == readers.end()) return;
+    const Store store = stages_[*copy]->stores[0];
+    const auto overwrites = [&](size_t writer) {
+      return writer != *copy && writer <= readers.back();
+    };
+    if (std::ranges::any_of(writers_[store.buffer], overwrites)) {
+      plan_.buffers[store.buffer].copy_reason =
+          "the donated input is still read after the update begins";
+      return;
+    }
+    stages_[*copy]->stores.clear();
+    for (const size_t reader : readers)
+      relocate(*stages_[reader], input, store.buffer, std::identity());
+    plan_.aliases.push_back({input, tensor_of(store)});
+    plan_.donations.push_back({input, store.buffer});
+  }
+
+ private:
+  Plan& plan_;
+  std::vector<Stage*> stages_;
+  std::vector<std::vector<size_t>> readers_;
+  std::vector<std::vector<size_t>> writers_;
+};
 
 }  // namespace
 
 void donate_inputs(Plan& plan, const std::vector<int>& donated) {
+  if (donated.empty()) return;
   const std::vector<bool> is_dense = find_dense_buffers(plan);
+  Donor donor(plan);
   for (const int position : std::set<int>(donated.begin(), donated.end())) {
-    if (!is_dense[plan.inputs[position]]) donate(plan, plan.inputs[position]);
+    if (!is_dense[plan.inputs[position]]) donor.donate(plan.inputs[position]);
   }
+  std::erase_if(plan.steps, [](const Step& step) {
+    const auto* kernel = std::get_if<Kernel>(&step);
+    return kernel != nullptr && kernel->stages[0].stores.empty();
+  });
 }
 
 }  // namespace sessile::plan

@@ -13,6 +13,8 @@ namespace {
 constexpr int kMostNodesInReader = 96;
 /// Each source's edge looks at all regions, so a copy with more sources is left to fusion.
 constexpr size_t kMostSources = 32;
+/// In a chain of copies, each would otherwise hand on the names of all that follow it.
+constexpr size_t kMostInheritedOrigins = 16;
 
 /// Where a copy puts each element of its source, if it takes them all, once each.
 std::optional<Coordinates> placement_of(Stage copy, const Plan& plan, BufferId source) {
@@ -129,7 +131,8 @@ std::optional<Opportunities::Change> Opportunities::write_through(int copy, Buff
   if (!place) return std::nullopt;
   const BufferId destination = region->stores[0].buffer;
   if (destination == source || *readers_[source].rbegin() >= next_update(destination, copy)) return std::nullopt;
-  const std::vector<std::string> origins = region->origins;
+  std::vector<std::string> origins = region->origins;
+  origins.resize(std::min(origins.size(), kMostInheritedOrigins));
   const Alias alias = {tensor_of(*region->stores[0].value), tensor_of(region->stores[0])};
   regions.erase(region);
   // A copy inside one buffer would have to be ordered against the stages that fill it.

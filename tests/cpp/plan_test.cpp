@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <numeric>
 
 #include "allocation_count.h"
 #include "base/error.h"
@@ -268,10 +269,16 @@ void expect_linear_work(int depth, Layer layer) {
   const auto work = [&](int layers) {
     Network network;
     Value value = network.input({64, 64});
-    for (int count = 0; count < layers; ++count) value = layer(network, value);
+    for (int count = 0; count < layers; ++count) {
+      value.builder().set_origin(fmt::format("a node with a long name, number {}", count));
+      value = layer(network, value);
+    }
     network.output(value);
+    Options options;
+    options.donated.resize(network.graph().parameters().size());
+    std::iota(options.donated.begin(), options.donated.end(), 0);
     const int64_t before = testing::allocation_count();
-    network.plan({.donated = {0}});
+    network.plan(options);
     return static_cast<double>(testing::allocation_count() - before);
   };
   const double shallow = work(depth);
@@ -314,6 +321,14 @@ TEST(GrowthTest, ScatterChainsThatReadThemselves) {
   expect_linear_work(200, [](Network& network, const Value& value) {
     const Value row = network.layer(ops::slice(value, 0, 3, 1), 64);
     return ops::transpose(network.with_row(ops::transpose(value, {1, 0}), row), {1, 0});
+  });
+}
+
+TEST(GrowthTest, ACacheInEachLayer) {
+  expect_linear_work(100, [](Network& network, const Value& value) {
+    const Value cache = network.with_row(network.input({64, 64}), ops::sum(value, {0}, true));
+    network.output(cache);
+    return ops::matrix_product(value, cache);
   });
 }
 
