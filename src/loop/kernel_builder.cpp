@@ -315,7 +315,8 @@ std::vector<Value> KernelBuilder::evaluate(const std::vector<plan::Scalar>& root
   return values;
 }
 
-void KernelBuilder::run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes, Value reduced, Known known) {
+void KernelBuilder::run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes,
+                               Value reduced, Known known) {
   std::vector<plan::Scalar> roots;
   roots.reserve(stores.size());
   for (const plan::Store& store : stores) roots.push_back(store.value);

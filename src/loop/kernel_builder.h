@@ -64,7 +64,8 @@ class KernelBuilder : public Builder {
   Value load_from(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
   void store_to(plan::BufferId buffer, const Expr& position, Value value, const Lanes& lanes = {});
   /// Evaluates all the values, then stores them.
-  void run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes = {}, Value reduced = kNoValue, Known known = {});
+  void run_stores(const std::vector<plan::Store>& stores, const Lanes& lanes = {},
+                  Value reduced = kNoValue, Known known = {});
 
   Launch finish(Expr tasks) &&;
 

@@ -45,7 +45,8 @@ std::vector<Expr> all_variables(const Stage& stage) {
 
 int64_t source_size(const Scalar& scalar, const Plan& plan) {
   int64_t size = 0;
-  for (const Scalar& load : loads_of({scalar})) size += estimate(element_count(plan.buffers[load->buffer].shape));
+  for (const Scalar& load : loads_of({scalar}))
+    size += estimate(element_count(plan.buffers[load->buffer].shape));
   return size;
 }
 

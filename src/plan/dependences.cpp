@@ -16,7 +16,8 @@ std::vector<BufferId> operands_of_control(const Step& step) {
 /// Kernels in running order. One that moves later leaves an empty slot behind.
 class Timeline {
  public:
-  explicit Timeline(const Plan& plan) : plan_(plan), writers_(plan.buffers.size()), readers_(plan.buffers.size()) {}
+  explicit Timeline(const Plan& plan)
+      : plan_(plan), writers_(plan.buffers.size()), readers_(plan.buffers.size()) {}
 
   void add_barrier(Step step) {
     slots_.push_back({std::move(step)});
@@ -34,7 +35,9 @@ class Timeline {
     for (const size_t producer : std::views::reverse(producers)) {
       Slot& slot = slots_[producer];
       const bool is_latest = producer == *earlier.rbegin();
-      if (producer < first_movable_ || (!is_latest && slot.is_pinned) || overwritten.contains(producer)) continue;
+      if (producer < first_movable_ || (!is_latest && slot.is_pinned) ||
+          overwritten.contains(producer))
+        continue;
       auto& target = std::get<Kernel>(*slot.step);
       if (is_preparation(target, plan_) != is_preparation(kernel, plan_)) continue;
       if (!merge(target, kernel)) continue;

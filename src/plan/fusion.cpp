@@ -25,7 +25,10 @@ bool is_elementwise(const Stage& stage) {
 class Fuser {
  public:
   Fuser(const Plan& plan, const Options& options)
-      : plan_(plan), options_(options), writers_(count_writers(plan)), unfused_readers_(count_readers(plan)) {}
+      : plan_(plan),
+        options_(options),
+        writers_(count_writers(plan)),
+        unfused_readers_(count_readers(plan)) {}
 
   bool fuse(Stage& producer, const Stage& consumer) {
     if (!options_.virtual_tensors && (is_copy(producer) || is_copy(consumer))) return false;

@@ -100,7 +100,8 @@ class Grouper {
   /// A small input that the consumer broadcasts, such as a mask, would only narrow what is shared.
   static bool is_small_beside(const Kernel& producer, const Stage& consumer) {
     const int64_t outputs = typical_count(consumer.variables);
-    return outputs > kSerialElements && std::ranges::all_of(producer.stages, [&](const Stage& stage) {
+    return outputs > kSerialElements &&
+           std::ranges::all_of(producer.stages, [&](const Stage& stage) {
              return !stage.reduction && 2 * typical_count(stage.variables) <= outputs;
            });
   }
@@ -185,7 +186,8 @@ class Grouper {
     if (products == 0) return true;
     const int64_t rows = typical_rows(kernel);
     if (rows < std::min(fewest_rows, kEnoughRows) * options_.workers) return false;
-    const bool takes_whole_batches = fewest_rows <= kEnoughRows && rows >= fewest_rows * options_.workers &&
+    const bool takes_whole_batches = fewest_rows <= kEnoughRows &&
+                                     rows >= fewest_rows * options_.workers &&
                                      handed_bytes / rows * fewest_rows <= options_.local_bytes / 2;
     if (reused_bytes <= options_.local_bytes || takes_whole_batches) return true;
     // The right operands are fetched again for every task, which pays only against spilling more.

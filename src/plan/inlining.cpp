@@ -123,8 +123,10 @@ class Inliner {
       if (demands[id].readers == 0 && !node.as<graph::Extent>() && !defines_symbols(node)) continue;
       should_store_[id] = is_worth_storing(id, demands[id]);
       // What a stored view picks from is stored too, so that the view is a pure copy.
-      const int readers = node.as<graph::View>() && (is_costly_view(node) || !options_.virtual_tensors) ? 2 : 1;
-      const Demand own = should_store_[id] ? Demand{readers, false, !is_constant_[id]} : demands[id];
+      const int readers =
+          node.as<graph::View>() && (is_costly_view(node) || !options_.virtual_tensors) ? 2 : 1;
+      const Demand own =
+          should_store_[id] ? Demand{readers, false, !is_constant_[id]} : demands[id];
       const std::set<NodeId> inputs(node.inputs.begin(), node.inputs.end());
       // A fill value or a concatenation makes a view larger without repeating anything.
       const auto* view = node.as<graph::View>();
@@ -226,7 +228,7 @@ class Inliner {
 
   static void add_stage(Stage stage, std::vector<Step>& steps) {
     if (element_count(extents_of(stage.variables)) == 0) return;
-    
+
     steps.emplace_back(Kernel{{}, {std::move(stage)}});
   }
 

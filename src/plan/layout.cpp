@@ -30,9 +30,7 @@ void sort_by_stride(std::vector<Expr>& variables, const Expr& position) {
 struct Relabelling {
   Coordinates coordinates;
 
-  Coordinates operator()(const Coordinates& old) const {
-    return at_coordinates(coordinates, old);
-  }
+  Coordinates operator()(const Coordinates& old) const { return at_coordinates(coordinates, old); }
 };
 
 class LayoutChooser {

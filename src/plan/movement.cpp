@@ -11,7 +11,8 @@ namespace {
 constexpr size_t kMostPiecesShown = 8;
 
 std::string name_of(const graph::Node& node) {
-  if (const auto* parameter = node.as<graph::Parameter>()) return fmt::format("input \"{}\"", parameter->name);
+  if (const auto* parameter = node.as<graph::Parameter>())
+    return fmt::format("input \"{}\"", parameter->name);
   const auto* constant = node.as<graph::Constant>();
   if (constant == nullptr) return node.origin;
   return constant->value.size() == 1 ? to_string(constant->value.get(0)) : "constant";
@@ -20,24 +21,30 @@ std::string name_of(const graph::Node& node) {
 /// One line for each piece.
 std::string describe_map(const graph::Graph& graph, const graph::Node& node) {
   if (const auto* scatter = node.as<graph::Scatter>()) {
-    return fmt::format("{}, updated at {}", name_of(graph[node.inputs[0]]), to_string(scatter->coordinates));
+    return fmt::format("{}, updated at {}", name_of(graph[node.inputs[0]]),
+                       to_string(scatter->coordinates));
   }
   const auto* view = node.as<graph::View>();
   if (view == nullptr) return node.origin;
   std::string text;
-  for (const Piece& piece : std::span(view->map).first(std::min(view->map.size(), kMostPiecesShown))) {
+  for (const Piece& piece :
+       std::span(view->map).first(std::min(view->map.size(), kMostPiecesShown))) {
     text += (text.empty() ? "" : "\n") + name_of(graph[node.inputs[piece.source]]);
     if (!piece.coordinates.empty()) text += to_string(piece.coordinates);
     for (const Expr& condition : piece.guard) {
-      text += fmt::format(" {} {} >= 0", &condition == piece.guard.data() ? "if" : "and", to_string(condition));
+      text += fmt::format(" {} {} >= 0", &condition == piece.guard.data() ? "if" : "and",
+                          to_string(condition));
     }
   }
-  if (view->map.size() > kMostPiecesShown) text += fmt::format("\nand {} more pieces", view->map.size() - kMostPiecesShown);
+  if (view->map.size() > kMostPiecesShown)
+    text += fmt::format("\nand {} more pieces", view->map.size() - kMostPiecesShown);
   return text;
 }
 
-std::string reason_for(const Stage& copy, const Plan& plan, bool is_dense, bool is_updated, const Options& options) {
-  const bool reads_input = std::ranges::any_of(reads_of(copy), [&](BufferId id) { return plan.buffers[id].storage == Storage::input; });
+std::string reason_for(const Stage& copy, const Plan& plan, bool is_dense, bool is_updated,
+                       const Options& options) {
+  const bool reads_input = std::ranges::any_of(
+      reads_of(copy), [&](BufferId id) { return plan.buffers[id].storage == Storage::input; });
   if (!options.virtual_tensors) return "virtual tensors are switched off";
   if (is_updated) {
     return reads_input ? "a scatter cannot write into an input unless it is donated and returned"
@@ -52,7 +59,8 @@ std::string reason_for(const Stage& copy, const Plan& plan, bool is_dense, bool 
 
 }  // namespace
 
-void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored, const Options& options) {
+void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,
+                       const Options& options) {
   const std::vector<bool> is_dense = find_dense_buffers(plan);
   std::set<BufferId> updated;
   for (const Stage* stage : stages_of(plan)) {
@@ -67,13 +75,15 @@ void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<
     if (!is_copy(*stage) || stage->stores[0].is_update) continue;
     copied.insert(id);
     std::string& reason = plan.buffers[id].copy_reason;
-    if (reason.empty()) reason = reason_for(*stage, plan, is_dense[id], updated.contains(id), options);
+    if (reason.empty())
+      reason = reason_for(*stage, plan, is_dense[id], updated.contains(id), options);
   }
   for (graph::NodeId id = 0; id < graph.size(); ++id) {
     const graph::Node& node = graph[id];
     if (!graph.is_moved(id) || copied.contains(stored[id]) || node.as<graph::Constant>()) continue;
-    plan.virtual_tensors.push_back({node.origin, node.type.element, node.type.shape, describe_map(graph, node),
-                                    node.as<graph::Scatter>() != nullptr || (stored[id] >= 0 && writers[stored[id]] > 0)});
+    plan.virtual_tensors.push_back(
+        {node.origin, node.type.element, node.type.shape, describe_map(graph, node),
+         node.as<graph::Scatter>() != nullptr || (stored[id] >= 0 && writers[stored[id]] > 0)});
   }
 }
 

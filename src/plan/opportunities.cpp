@@ -18,7 +18,8 @@ constexpr size_t kMostInheritedOrigins = 16;
 
 /// Where a copy puts each element of its source, if it takes them all, once each.
 std::optional<Coordinates> placement_of(Stage copy, const Plan& plan, BufferId source) {
-  if (copy.stores[0].value->kind != ScalarKind::load || copy.stores[0].value->buffer != source) return std::nullopt;
+  if (copy.stores[0].value->kind != ScalarKind::load || copy.stores[0].value->buffer != source)
+    return std::nullopt;
   split_divided_variables(copy);
   const Shape& shape = plan.buffers[source].shape;
   const auto solution = invert(copy.stores[0].value->indices, shape, axis_variables(shape));
@@ -63,13 +64,16 @@ void Opportunities::index(int position, bool is_added) {
 std::vector<Opportunities::Edge> Opportunities::edges_at(int position) const {
   std::set<BufferId> sources;
   for (const Stage& stage : stages_[position]) {
-    if (stage.reduction || !is_copy(stage) || plan_->buffers[stage.stores[0].buffer].storage == Storage::prepared) continue;
+    if (stage.reduction || !is_copy(stage) ||
+        plan_->buffers[stage.stores[0].buffer].storage == Storage::prepared)
+      continue;
     sources.merge(reads_of(stage));
   }
   if (sources.empty() || sources.size() > kMostSources) return {};
   std::vector<Edge> edges = {{position, -1}};
   for (const BufferId source : sources) {
-    if (plan_->buffers[source].storage == Storage::workspace && !is_dense_[source]) edges.push_back({position, source});
+    if (plan_->buffers[source].storage == Storage::workspace && !is_dense_[source])
+      edges.push_back({position, source});
   }
   return edges;
 }
@@ -92,7 +96,9 @@ std::optional<Opportunities::Change> Opportunities::read_through(int copy) const
   const Stage& definition = stages_[copy][0];
   const Store& store = definition.stores[0];
   const Buffer& buffer = plan_->buffers[store.buffer];
-  if (buffer.storage != Storage::workspace || is_dense_[store.buffer] || writers_[store.buffer].size() != 1) return std::nullopt;
+  if (buffer.storage != Storage::workspace || is_dense_[store.buffer] ||
+      writers_[store.buffer].size() != 1)
+    return std::nullopt;
   const auto solution = invert(store.coordinates, buffer.shape, axis_variables(buffer.shape));
   if (!solution) return std::nullopt;
   // The readers now read the sources later than the copy did.
@@ -108,7 +114,9 @@ std::optional<Opportunities::Change> Opportunities::read_through(int copy) const
       if (!reads_of(stage).contains(store.buffer)) continue;
       rewrite(stage, {}, [&](const Scalar& node) {
         if (node->kind != ScalarKind::load || node->buffer != store.buffer) return node;
-        return rewrite({element}, [&](const Expr& index) { return at_coordinates({index}, node->indices)[0]; })[0];
+        return rewrite({element}, [&](const Expr& index) {
+          return at_coordinates({index}, node->indices)[0];
+        })[0];
       });
       if (count_nodes(roots_of(stage)) > kMostNodesInReader) return std::nullopt;
       add_origins(stage, definition.origins);
@@ -123,20 +131,24 @@ std::optional<Opportunities::Change> Opportunities::write_through(int copy, Buff
     return std::nullopt;
   }
   std::vector<Stage> regions;
-  for (const Stage& stage : stages_[copy]) std::ranges::move(split_into_regions(stage), std::back_inserter(regions));
+  for (const Stage& stage : stages_[copy])
+    std::ranges::move(split_into_regions(stage), std::back_inserter(regions));
   std::optional<Coordinates> place;
   const auto region = std::ranges::find_if(regions, [&](const Stage& stage) {
     return !stage.reduction && (place = placement_of(stage, *plan_, source)).has_value();
   });
   if (!place) return std::nullopt;
   const BufferId destination = region->stores[0].buffer;
-  if (destination == source || *readers_[source].rbegin() >= next_update(destination, copy)) return std::nullopt;
+  if (destination == source || *readers_[source].rbegin() >= next_update(destination, copy))
+    return std::nullopt;
   std::vector<std::string> origins = region->origins;
   origins.resize(std::min(origins.size(), kMostInheritedOrigins));
   const Alias alias = {tensor_of(*region->stores[0].value), tensor_of(region->stores[0])};
   regions.erase(region);
   // A copy inside one buffer would have to be ordered against the stages that fill it.
-  if (std::ranges::any_of(regions, [&](const Stage& stage) { return reads_of(stage).contains(source); })) return std::nullopt;
+  if (std::ranges::any_of(regions,
+                          [&](const Stage& stage) { return reads_of(stage).contains(source); }))
+    return std::nullopt;
   Change change = {{{copy, std::move(regions)}}, alias};
   for (const std::set<int>* users : {&writers_[source], &readers_[source]}) {
     for (const int user : *users) change.stages.try_emplace(user, stages_[user]);
@@ -144,7 +156,8 @@ std::optional<Opportunities::Change> Opportunities::write_through(int copy, Buff
   for (auto& [position, stages] : change.stages) {
     for (Stage& stage : stages) {
       if (stage.stores[0].buffer == source) add_origins(stage, origins);
-      relocate(stage, source, destination, [&](const Coordinates& old) { return at_coordinates(*place, old); });
+      relocate(stage, source, destination,
+               [&](const Coordinates& old) { return at_coordinates(*place, old); });
     }
   }
   return change;
@@ -183,7 +196,8 @@ std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {
     }
   }
   std::vector<Edge> edges;
-  for (const int position : affected) std::ranges::copy(edges_at(position), std::back_inserter(edges));
+  for (const int position : affected)
+    std::ranges::copy(edges_at(position), std::back_inserter(edges));
   return edges;
 }
 
@@ -215,7 +229,8 @@ double Opportunities::take_greedily() {
 std::vector<Step> Opportunities::steps() const {
   std::vector<Step> steps;
   for (size_t position = 0; position < stages_.size(); ++position) {
-    if (!std::holds_alternative<Kernel>(plan_->steps[position])) steps.push_back(plan_->steps[position]);
+    if (!std::holds_alternative<Kernel>(plan_->steps[position]))
+      steps.push_back(plan_->steps[position]);
     for (const Stage& stage : stages_[position]) steps.emplace_back(Kernel{{}, {stage}});
   }
   return steps;

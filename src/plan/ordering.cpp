@@ -16,12 +16,14 @@ constexpr size_t kMostWriters = 16;
 
 class Orderer {
  public:
-  Orderer(const Plan& plan, std::span<const Step> steps) : plan_(plan), needs_(steps.size()), uses_(steps.size()) {
+  Orderer(const Plan& plan, std::span<const Step> steps)
+      : plan_(plan), needs_(steps.size()), uses_(steps.size()) {
     std::map<BufferId, Order> writers;
     std::map<BufferId, Order> readers;
     for (size_t position = 0; position < steps.size(); ++position) {
       const auto& kernel = std::get<Kernel>(steps[position]);
-      for (const BufferId buffer : updates_of(kernel)) needs_[position].insert(readers[buffer].begin(), readers[buffer].end());
+      for (const BufferId buffer : updates_of(kernel))
+        needs_[position].insert(readers[buffer].begin(), readers[buffer].end());
       uses_[position] = reads_of(kernel);
       for (const BufferId buffer : uses_[position]) {
         needs_[position].insert(writers[buffer].begin(), writers[buffer].end());
@@ -29,10 +31,12 @@ class Orderer {
         if (writers[buffer].size() > kMostWriters) writers[buffer] = {position};
       }
       // An update waits for all earlier users of its buffer, so it stands for them from here on.
-      for (const BufferId buffer : updates_of(kernel)) readers[buffer] = writers[buffer] = {position};
+      for (const BufferId buffer : updates_of(kernel))
+        readers[buffer] = writers[buffer] = {position};
       for (const Stage& stage : kernel.stages) {
         for (const Store& store : stage.stores) {
-          if (writers[store.buffer].empty() || writers[store.buffer].back() != position) writers[store.buffer].push_back(position);
+          if (writers[store.buffer].empty() || writers[store.buffer].back() != position)
+            writers[store.buffer].push_back(position);
           uses_[position].insert(store.buffer);
         }
       }
@@ -49,11 +53,13 @@ class Orderer {
  private:
   int64_t bytes_of(BufferId id) const {
     const Buffer& buffer = plan_.buffers[id];
-    return buffer.storage == Storage::workspace ? estimate(element_count(buffer.shape)) * size_of(buffer.type) : 0;
+    return buffer.storage == Storage::workspace
+               ? estimate(element_count(buffer.shape)) * size_of(buffer.type)
+               : 0;
   }
 
-  /// Depth first from the kernels that nothing needs. Among a kernel's inputs, the one at the end of
-  /// the longest chain goes first, so that the others do not wait in memory meanwhile.
+  /// Depth first from the kernels that nothing needs. Among a kernel's inputs, the one at the end
+  /// of the longest chain goes first, so that the others do not wait in memory meanwhile.
   Order on_demand() const {
     std::vector<int> depths(needs_.size());
     std::vector<bool> is_needed(needs_.size());
@@ -89,7 +95,8 @@ class Orderer {
   int64_t peak(const Order& order) const {
     std::map<BufferId, std::pair<size_t, size_t>> lives;
     for (size_t time = 0; time < order.size(); ++time) {
-      for (const BufferId buffer : uses_[order[time]]) lives.try_emplace(buffer, time, time).first->second.second = time;
+      for (const BufferId buffer : uses_[order[time]])
+        lives.try_emplace(buffer, time, time).first->second.second = time;
     }
     std::vector<int64_t> live(order.size() + 1);
     for (const auto& [buffer, life] : lives) {
@@ -113,7 +120,8 @@ void order_for_memory(Plan& plan) {
     const auto end = std::find_if_not(begin, plan.steps.end(), is_kernel);
     const std::span<Step> run(begin, end);
     std::vector<Step> ordered;
-    for (const size_t position : Orderer(plan, run).best()) ordered.push_back(std::move(run[position]));
+    for (const size_t position : Orderer(plan, run).best())
+      ordered.push_back(std::move(run[position]));
     std::ranges::move(ordered, begin);
     begin = std::find_if(end, plan.steps.end(), is_kernel);
   }

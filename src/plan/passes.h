@@ -37,7 +37,8 @@ void fuse_consumers(Plan& plan, const Options& options);
 bool split_sliced_buffers(Plan& plan);
 
 /// Lists the virtual tensors, and gives each remaining copy its reason.
-void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored, const Options& options);
+void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,
+                       const Options& options);
 
 /// Orders each stage's variables, and the axes of every buffer that is free to follow them.
 void choose_layouts(Plan& plan);

@@ -72,7 +72,8 @@ struct Donation {
   BufferId output = -1;
 };
 
-/// A copy of `tensor` into `host` that is gone, because the tensor now lies in that part of the host.
+/// A copy of `tensor` into `host` that is gone, because the tensor now lies in that part of the
+/// host.
 struct Alias {
   BufferId tensor = -1;
   BufferId host = -1;

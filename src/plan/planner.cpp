@@ -78,11 +78,12 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
     work.only_moves_data = work.only_moves_data && is_copy(stage);
     const Buffer& target = plan.buffers[stage.stores[0].buffer];
     if (is_copy(stage)) {
-      work.copies.push_back({target.name, element_count(extents_of(variables)) * 2 * size_of(target.type),
-                             stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});
+      work.copies.push_back(
+          {target.name, element_count(extents_of(variables)) * 2 * size_of(target.type),
+           stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});
     }
   }
-  
+
   for (const auto& [id, count] : touched) {
     const Buffer& buffer = plan.buffers[id];
     if (buffer.storage == Storage::local) continue;

@@ -29,7 +29,8 @@ class Conditions {
     plan::visit({scalar}, [&](const Scalar& node) {
       if (node->kind != ScalarKind::choice) return;
       for (const Expr& condition : node->indices) {
-        if (tests_only(condition, variable)) tests_[node.get()].push_back(substitute(condition, renaming));
+        if (tests_only(condition, variable))
+          tests_[node.get()].push_back(substitute(condition, renaming));
       }
     });
   }
@@ -37,11 +38,13 @@ class Conditions {
   bool empty() const { return tests_.empty(); }
 
   /// How the conditions that matter come out for one value.
-  void trace(const Scalar& node, int64_t value, std::set<const ScalarNode*>& seen, std::vector<bool>& path) const {
+  void trace(const Scalar& node, int64_t value, std::set<const ScalarNode*>& seen,
+             std::vector<bool>& path) const {
     if (node->operands.empty() || !seen.insert(node.get()).second) return;
     std::span<const Scalar> reached = node->operands;
     if (const auto tests = tests_.find(node.get()); tests != tests_.end()) {
-      path.push_back(std::ranges::all_of(tests->second, [&](const Expr& test) { return evaluate(test, {}, {&value, 1}) >= 0; }));
+      path.push_back(std::ranges::all_of(
+          tests->second, [&](const Expr& test) { return evaluate(test, {}, {&value, 1}) >= 0; }));
       if (!path.back()) {
         reached = reached.last(1);
       } else if (tests->second.size() == node->indices.size()) {
@@ -86,7 +89,8 @@ Scalar search(std::span<const std::pair<Guard, Scalar>> cases) {
   return make_choice(cases[half - 1].first, search(cases.first(half)), search(cases.subspan(half)));
 }
 
-Stage with_values(const Stage& stage, const Expr& variable, const Expr& first, int64_t step, const Expr& count) {
+Stage with_values(const Stage& stage, const Expr& variable, const Expr& first, int64_t step,
+                  const Expr& count) {
   Stage part = stage;
   const Expr inner = fresh_variable(count);
   std::ranges::replace(part.variables, variable, inner);
@@ -101,7 +105,8 @@ bool split_progressions(const Stage& stage, std::vector<Stage>& regions) {
   for (const Expr& variable : stage.variables) {
     const std::vector<Progression> parts = progressions_of(stage.stores[0].value, variable);
     if (parts.size() < 2 || regions.size() + parts.size() > 2 * kMostProgressions) continue;
-    for (const auto& [first, step, count] : parts) split(with_values(stage, variable, first, step, count), regions);
+    for (const auto& [first, step, count] : parts)
+      split(with_values(stage, variable, first, step, count), regions);
     return true;
   }
   return false;
@@ -172,7 +177,8 @@ void sort_reduction(Stage& stage) {
   if (!factors_of(stage)) return;
   for (const Expr& variable : stage.reduction->variables) {
     const std::vector<Progression> parts = progressions_of(stage.reduction->term, variable);
-    if (std::ranges::all_of(parts, [](const Progression& part) { return part.step == 1; })) continue;
+    if (std::ranges::all_of(parts, [](const Progression& part) { return part.step == 1; }))
+      continue;
     std::vector<Scalar> factors = stage.reduction->term->operands;
     for (Scalar& factor : factors) {
       std::vector<std::pair<Guard, Scalar>> cases;
@@ -195,7 +201,9 @@ std::vector<Stage> split_into_regions(Stage stage) {
   if (stage.reduction || !is_copy(stage)) return {std::move(stage)};
   std::vector<Stage> regions;
   split(std::move(stage), regions);
-  std::erase_if(regions, [](const Stage& region) { return element_count(extents_of(region.variables)) == 0; });
+  std::erase_if(regions, [](const Stage& region) {
+    return element_count(extents_of(region.variables)) == 0;
+  });
   return regions;
 }
 

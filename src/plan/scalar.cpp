@@ -34,8 +34,8 @@ struct HashOfNode {
 struct SameNode {
   bool operator()(const Scalar& left, const Scalar& right) const {
     const auto fields = [](const ScalarNode& of) {
-      return std::tie(of.kind, of.type, of.operation, of.literal, of.buffer, of.tensor,
-                      of.indices, of.operands);
+      return std::tie(of.kind, of.type, of.operation, of.literal, of.buffer, of.tensor, of.indices,
+                      of.operands);
     };
     return fields(*left) == fields(*right);
   }

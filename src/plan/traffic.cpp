@@ -21,10 +21,13 @@ constexpr double kGatherBytes = 24;
 constexpr double kTileColumns = 64;
 constexpr double kRowPointerBytes = 48;
 
-double count(const std::vector<Expr>& variables) { return static_cast<double>(typical_count(variables)); }
+double count(const std::vector<Expr>& variables) {
+  return static_cast<double>(typical_count(variables));
+}
 
 int last_long_axis(const Shape& shape) {
-  const auto found = std::find_if(shape.rbegin(), shape.rend(), [](const Expr& extent) { return extent != 1; });
+  const auto found =
+      std::find_if(shape.rbegin(), shape.rend(), [](const Expr& extent) { return extent != 1; });
   return static_cast<int>(shape.rend() - found) - 1;
 }
 
@@ -44,7 +47,8 @@ std::vector<Scalar> choices_of(const std::vector<Scalar>& roots) {
 }
 
 bool tests(const Scalar& choice, const Expr& variable) {
-  return std::ranges::any_of(choice->indices, [&](const Expr& condition) { return depends_on(condition, variable); });
+  return std::ranges::any_of(
+      choice->indices, [&](const Expr& condition) { return depends_on(condition, variable); });
 }
 
 }  // namespace
@@ -81,30 +85,37 @@ Expr Traffic::lane_variable(const Stage& stage) const {
   return best;
 }
 
-int64_t Traffic::contiguous_run(BufferId buffer, const Coordinates& coordinates, const Expr& variable) const {
+int64_t Traffic::contiguous_run(BufferId buffer, const Coordinates& coordinates,
+                                const Expr& variable) const {
   const int axis = innermost_[buffer];
   if (axis < 0) return 1;
   const Expr& coordinate = coordinates[axis];
   if (!depends_on(coordinate, variable) || typical_stride(coordinate, variable) != 1) return 1;
-  return std::max<int64_t>(std::min(typical_count({variable}), estimate(buffers_[buffer].shape[axis])), 1);
+  return std::max<int64_t>(
+      std::min(typical_count({variable}), estimate(buffers_[buffer].shape[axis])), 1);
 }
 
-double Traffic::access_cost(BufferId id, const Coordinates& coordinates, const Stage& stage, const Expr& lanes,
-                            double share) const {
+double Traffic::access_cost(BufferId id, const Coordinates& coordinates, const Stage& stage,
+                            const Expr& lanes, double share) const {
   const Buffer& buffer = buffers_[id];
   const auto uses = [&](const Expr& variable) {
-    return std::ranges::any_of(coordinates, [&](const Expr& index) { return depends_on(index, variable); });
+    return std::ranges::any_of(coordinates,
+                               [&](const Expr& index) { return depends_on(index, variable); });
   };
   std::vector<Expr> used = all_variables(stage);
   std::erase_if(used, [&](const Expr& variable) { return !uses(variable); });
   const double element = size_of(buffer.type);
-  const double bytes = element * std::min(share * count(used), static_cast<double>(estimate(element_count(buffer.shape))));
+  const double bytes =
+      element *
+      std::min(share * count(used), static_cast<double>(estimate(element_count(buffer.shape))));
   if (buffer.storage == Storage::constant || buffer.storage == Storage::prepared) return bytes;
   // Operands that lanes do not run along are read by the reduction, or one element at a time.
   const bool is_vector = uses(lanes);
   int64_t run = is_vector ? contiguous_run(id, coordinates, lanes) : 1;
-  for (const Expr& variable : is_vector ? std::vector<Expr>() : used) run = std::max(run, contiguous_run(id, coordinates, variable));
-  const double penalty = std::clamp(kCacheLine / (element * static_cast<double>(run)), 1.0, kWorstLinePenalty);
+  for (const Expr& variable : is_vector ? std::vector<Expr>() : used)
+    run = std::max(run, contiguous_run(id, coordinates, variable));
+  const double penalty =
+      std::clamp(kCacheLine / (element * static_cast<double>(run)), 1.0, kWorstLinePenalty);
   // A window gathers each element again for every tap.
   const bool gathers = is_vector && run == 1 && stage.reduction && !as_product(stage);
   return (bytes * penalty) + (gathers ? share * kGatherBytes * count(used) / 4 : 0);
@@ -118,15 +129,19 @@ double Traffic::operand_cost(const Scalar& left, const Stage& stage) const {
   const double steps = count(all_variables(stage)) / kTileColumns;
   double cost = steps * kRowPointerBytes * choices;
   for (const Expr& variable : reduced) {
-    const bool is_tested = std::ranges::any_of(choices_of({left}), [&](const Scalar& choice) { return tests(choice, variable); });
-    const auto segments = static_cast<double>(is_tested ? progressions_of(left, variable).size() : 1);
+    const bool is_tested = std::ranges::any_of(
+        choices_of({left}), [&](const Scalar& choice) { return tests(choice, variable); });
+    const auto segments =
+        static_cast<double>(is_tested ? progressions_of(left, variable).size() : 1);
     const double each = std::max(choices - segments + 1, 0.0) + segments;
-    if (segments > 0) cost = std::min(cost, steps / std::max(count({variable}), 1.0) * kRowPointerBytes * each);
+    if (segments > 0)
+      cost = std::min(cost, steps / std::max(count({variable}), 1.0) * kRowPointerBytes * each);
   }
   bool looks_up = false;
   for (const Scalar& load : loads_of({left})) {
     looks_up = looks_up || std::ranges::any_of(load->indices, [&](const Expr& index) {
-                 return std::ranges::all_of(reduced, [&](const Expr& variable) { return !stride_of(index, variable); });
+                 return std::ranges::all_of(
+                     reduced, [&](const Expr& variable) { return !stride_of(index, variable); });
                });
   }
   return looks_up ? std::max(cost, steps * kRowPointerBytes) : cost;
@@ -136,22 +151,26 @@ double Traffic::region_cost(const Stage& stage) const {
   const Expr lanes = lane_variable(stage);
   const auto product = as_product(stage);
   double cost = kLaunchBytes;
-  for (const Store& store : stage.stores) cost += access_cost(store.buffer, store.coordinates, stage, lanes, 1);
+  for (const Store& store : stage.stores)
+    cost += access_cost(store.buffer, store.coordinates, stage, lanes, 1);
   // The pieces of a view share its elements among them.
   const std::vector<Scalar> choices = choices_of(roots_of(stage));
   const std::vector<Scalar> guarded = loads_of(choices);
   for (const Scalar& load : loads_of(roots_of(stage))) {
-    const double share = std::ranges::count(guarded, load) > 0 ? 1.0 / static_cast<double>(guarded.size()) : 1;
+    const double share =
+        std::ranges::count(guarded, load) > 0 ? 1.0 / static_cast<double>(guarded.size()) : 1;
     cost += access_cost(load->buffer, load->indices, stage, lanes, share);
   }
   if (product) {
     const double right = count(variables_in(product->right, all_variables(stage)));
     const bool must_pack = !choices_of({product->right}).empty();
-    return cost + operand_cost(product->left, stage) + (must_pack ? 4 * right * size_of(product->right->type) : 0);
+    return cost + operand_cost(product->left, stage) +
+           (must_pack ? 4 * right * size_of(product->right->type) : 0);
   }
   double each = kOperationBytes * (count_nodes(roots_of(stage)) - 1);
   for (const Scalar& choice : choices) {
-    const bool is_periodic = std::ranges::any_of(choice->indices, [&](const Expr& condition) { return !stride_of(condition, lanes); });
+    const bool is_periodic = std::ranges::any_of(
+        choice->indices, [&](const Expr& condition) { return !stride_of(condition, lanes); });
     each += is_periodic ? kGatherBytes : kGuardBytes * (tests(choice, lanes) ? 1 : 0.25);
   }
   return cost + (each * count(all_variables(stage)));

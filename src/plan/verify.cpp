@@ -64,7 +64,8 @@ class Verifier {
         ensure(buffer.storage != Storage::input && buffer.storage != Storage::constant &&
                    is_preparation == (buffer.storage == Storage::prepared),
                "a stage stores where it may not");
-        ensure(!store.is_update || is_ready(store.buffer), "a buffer is updated before it is written");
+        ensure(!store.is_update || is_ready(store.buffer),
+               "a buffer is updated before it is written");
         is_written_[store.buffer] = true;
       }
     }
