@@ -16,7 +16,7 @@ int64_t with_headroom(int64_t bytes) {
 Memory Recycler::allocate(int64_t bytes) {
   bytes = with_headroom(bytes);
   Block block = take(bytes);
-  if (!block.memory) block = {device_.allocate(bytes), bytes};
+  if (!block.memory) block = {device_.allocate(bytes), bytes, block_count_++};
   std::byte* address = block.memory.get();
   return {address, [home = weak_from_this(), block = std::move(block)](std::byte*) mutable {
             if (const auto recycler = home.lock()) recycler->give_back(std::move(block));
@@ -25,12 +25,12 @@ Memory Recycler::allocate(int64_t bytes) {
 
 Recycler::Block Recycler::take(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  // Ties go to the lowest address, so that equal runs get equal addresses.
+  // Ties go to the first that was allocated, so that later runs get the first run's addresses.
   auto best = idle_.end();
   for (auto block = idle_.begin(); block != idle_.end(); ++block) {
     if (block->bytes < bytes || block->bytes > 2 * bytes) continue;
     if (best == idle_.end() ||
-        std::tie(block->bytes, block->memory) < std::tie(best->bytes, best->memory)) {
+        std::tie(block->bytes, block->number) < std::tie(best->bytes, best->number)) {
       best = block;
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -26,6 +27,7 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   struct Block {
     Memory memory;
     int64_t bytes = 0;
+    int64_t number = 0;  ///< In the order of allocation.
   };
 
   Block take(int64_t bytes);
@@ -33,6 +35,7 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
 
   Device& device_;
   size_t idle_limit_;
+  std::atomic<int64_t> block_count_ = 0;
   std::mutex mutex_;
   std::vector<Block> idle_;  ///< The oldest first.
 };
