@@ -97,9 +97,25 @@ def transposed_reductions(draw):
     return {"x": ("first", shape[1], "last")}, body, {}, {"first": shape[0], "last": shape[2]}
 
 
+def long_reductions(draw):
+    reduction = draw.choice(["ReduceMean", "ReduceMax", "ReduceL2"])
+    axes = draw.choice([[0, 2], [2], [0, 1, 2]])
+    body = f"a = Abs (x); r = {reduction} (a, {axes}); y = Div (x, r)"
+    sizes = {"batch": draw.choice([1, 3])}
+    return {"x": ("batch", draw.choice([1, 5]), draw.choice([30011, 70001]))}, body, {}, sizes
+
+
 @pytest.mark.parametrize("seed", seeds(6))
 @pytest.mark.parametrize(
-    "make", [deep_product, product_chain, grouped_attention, convolutions, transposed_reductions]
+    "make",
+    [
+        deep_product,
+        product_chain,
+        grouped_attention,
+        convolutions,
+        transposed_reductions,
+        long_reductions,
+    ],
 )
 def test_agrees_with_onnxruntime(make, seed):
     draw = random.Random(f"{make.__name__} {seed}")
@@ -117,6 +133,11 @@ def test_agrees_with_onnxruntime(make, seed):
     }
     if "w" in inputs:
         inputs["w"] /= np.float32(sizes["depth"] ** 0.5)
+    if "mask" in inputs and draw.random() < 0.6:
+        queries, length = inputs["mask"].shape
+        # A causal band, which leaves each query at least its own key.
+        ahead = np.arange(length) - np.arange(queries)[:, None] * (length - 1) // queries
+        inputs["mask"][(ahead > 0) | (ahead < -draw.choice([40, length]))] = -np.inf
     variant = draw.choice(_native.runnable_cpu_variants())
     (actual,) = compile_variant(model, variant, threads=draw.choice([1, 2, 5])).run(inputs)
     (expected,) = run_onnxruntime(model, inputs)
