@@ -1,5 +1,7 @@
 #pragma once
 
+#include <compare>
+
 #include "index/expr.h"
 
 // What the files of the algebra share. Nothing outside this folder includes it.
@@ -8,6 +10,10 @@ namespace sessile::detail {
 /// An expression of one new atom, with no simplification.
 Expr make_atom(AtomKind kind, int number, Expr left, Expr right, Interval interval,
                std::string name = {});
+
+/// An order that depends on no address, and only on the order of variables' numbers, so that equal
+/// kernels get equal code wherever their numbers start.
+std::strong_ordering order_of(const Expr& left, const Expr& right);
 
 bool varies(const AtomNode& atom);
 Expr term_as_expr(const Term& term);

@@ -130,7 +130,7 @@ Expr extremum(AtomKind kind, const Expr& left, const Expr& right) {
   const auto pick = [&](int64_t a, int64_t b) {
     return is_minimum ? std::min(a, b) : std::max(a, b);
   };
-  const bool swapped = right.hash() < left.hash();
+  const bool swapped = detail::order_of(right, left) < 0;
   return detail::make_atom(kind, 0, swapped ? right : left, swapped ? left : right,
                            {pick(first.lower, second.lower), pick(first.upper, second.upper)});
 }

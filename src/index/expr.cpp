@@ -48,10 +48,18 @@ Interval add(Interval left, Interval right) {
           add_bounds(left.upper, right.upper, kUnbounded)};
 }
 
-/// An order that does not depend on addresses, so that generated code is reproducible.
 std::strong_ordering compare(const Atom& left, const Atom& right) {
-  return std::tie(left->kind, left->number, left->hash) <=>
-         std::tie(right->kind, right->number, right->hash);
+  const auto order = std::tie(left->kind, left->number) <=> std::tie(right->kind, right->number);
+  if (order != 0 || left->hash == right->hash) return order;
+  const auto first = detail::order_of(left->left, right->left);
+  return first != 0 ? first : detail::order_of(left->right, right->right);
+}
+
+std::strong_ordering compare_terms(const Term& left, const Term& right) {
+  const auto order =
+      std::lexicographical_compare_three_way(left.factors.begin(), left.factors.end(),
+                                             right.factors.begin(), right.factors.end(), compare);
+  return order != 0 ? order : left.coefficient <=> right.coefficient;
 }
 
 bool precedes(const Term& left, const Term& right) {
@@ -87,6 +95,14 @@ Interval index_interval(const Expr& extent) {
 }  // namespace
 
 namespace detail {
+
+std::strong_ordering order_of(const Expr& left, const Expr& right) {
+  const std::span<const Term> first = left.terms();
+  const std::span<const Term> second = right.terms();
+  const auto order = std::lexicographical_compare_three_way(
+      first.begin(), first.end(), second.begin(), second.end(), compare_terms);
+  return order != 0 ? order : left.offset() <=> right.offset();
+}
 
 int64_t checked_add(int64_t left, int64_t right) {
   int64_t sum = 0;
