@@ -186,7 +186,9 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path("gpu.json"))
     parser.add_argument("--peer", choices=("eager", "compile"), default="eager")
     parser.add_argument("--no-checks", action="store_true", help="skip the tests")
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses")
+    parser.add_argument(
+        "--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the float32 cases"
+    )
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.worker:
