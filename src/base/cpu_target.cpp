@@ -57,6 +57,10 @@ CpuTarget cpu_target(std::string_view name) {
   }
   CpuTarget target = *found;
   if (std::ranges::count(runnable_cpu_targets(), name) != 0) {
+#if defined(__x86_64__)
+    if (name == "avx512" && __builtin_cpu_supports("avx512vnni")) target.features += ",+avx512vnni";
+    if (name == "avx2" && __builtin_cpu_supports("avxvnni")) target.features += ",+avxvnni";
+#endif
     // Asking may trap into a hypervisor. Machines that do not say keep the defaults.
     static const int64_t kLevel1 = sysconf(_SC_LEVEL1_DCACHE_SIZE);
     static const int64_t kLevel2 = sysconf(_SC_LEVEL2_CACHE_SIZE);

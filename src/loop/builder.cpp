@@ -240,6 +240,10 @@ void Builder::store(Value pointer, Value value, Value mask) {
   access(Opcode::store, type_of(value), {pointer, value}, mask);
 }
 
+void Builder::stream(Value pointer, Value value) {
+  append(make(Opcode::store, type_of(value), {pointer, value}, 1));
+}
+
 Value Builder::gather(Value pointer, Value offsets, Value mask) {
   return access(Opcode::gather, {type_of(pointer).element, type_of(offsets).lanes},
                 {pointer, offsets}, mask);

@@ -46,6 +46,8 @@ class Builder {
 
   Value load(Value pointer, int lanes, Value mask = kNoValue);
   void store(Value pointer, Value value, Value mask = kNoValue);
+  /// Stores an aligned vector past the caches.
+  void stream(Value pointer, Value value);
   Value gather(Value pointer, Value offsets, Value mask = kNoValue);
   void scatter(Value pointer, Value offsets, Value value, Value mask = kNoValue);
   void prefetch(Value pointer, int level);

@@ -35,18 +35,24 @@ enum class Opcode : uint8_t {
   operation,   ///< `operation` on operands of equal lanes. `select` also takes pointers.
   offset,      ///< [pointer, count of elements]
   load,        ///< [pointer, optional mask] Consecutive elements.
-  store,       ///< [pointer, value, optional mask]
-  gather,      ///< [pointer, int64 offsets, optional mask]
-  scatter,     ///< [pointer, int64 offsets, value, optional mask] Lanes store in order.
-  prefetch,    ///< [pointer] Into cache level `number`. Any address is allowed.
-  variable,    ///< A mutable value of `type`, visible to the rest of its block.
-  read,        ///< [variable]
-  write,       ///< [variable, value]
+  /// [pointer, value, optional mask] If `number` is one, the vector is aligned and need not stay in
+  /// cache.
+  store,
+  gather,    ///< [pointer, int64 offsets, optional mask]
+  scatter,   ///< [pointer, int64 offsets, value, optional mask] Lanes store in order.
+  prefetch,  ///< [pointer] Into cache level `number`. Any address is allowed.
+  variable,  ///< A mutable value of `type`, visible to the rest of its block.
+  read,      ///< [variable]
+  write,     ///< [variable, value]
   /// [begin, end] Runs `body` for each int64 in the range, which is its own value. If `number` is
   /// not zero, a GPU unrolls it so many times.
   loop,
   branch,  ///< [boolean scalar] Runs `body` or `alternative`.
   fault,   ///< [index, extent] Reports an index out of range. The task goes on.
+
+  /// [int32 sums, two int16, twice the sums' lanes of int16] Adds to each sum the dot product of
+  /// the first pair and its own pair.
+  pair_product,
 
   // The rest are for GPUs, where a task is a block of threads that all run the function.
   thread,    ///< Which of the block's threads this is, an int64.

@@ -10,7 +10,7 @@ namespace {
 
 using plan::ScalarKind;
 
-constexpr int64_t kScratchAlignment = 64;
+constexpr int64_t kCacheLine = 64;
 
 /// The first lane alone, which is where a vector access starts.
 Lanes first_of(const Lanes& lanes) { return {0, 1, lanes.mask, lanes.is_guarded}; }
@@ -49,9 +49,20 @@ void KernelBuilder::loops(std::span<const Expr> variables, const std::function<v
 Value KernelBuilder::reserve(ElementType element, const Expr& count) {
   const Value pointer = scratch(index(launch_.scratch_bytes), element);
   launch_.scratch_bytes =
-      launch_.scratch_bytes +
-      ceiling_divide(count * size_of(element), kScratchAlignment) * kScratchAlignment;
+      launch_.scratch_bytes + ceiling_divide(count * size_of(element), kCacheLine) * kCacheLine;
   return pointer;
+}
+
+plan::BufferId KernelBuilder::temporary(ElementType element, const Expr& count) {
+  const auto id = static_cast<plan::BufferId>(plan_.buffers.size() + temporaries_.size());
+  temporaries_.push_back({element, {count}, plan::Storage::local, "", {}, true});
+  place(id, reserve(element, count));
+  return id;
+}
+
+const plan::Buffer& KernelBuilder::buffer_of(plan::BufferId buffer) const {
+  const size_t planned = plan_.buffers.size();
+  return std::cmp_less(buffer, planned) ? plan_.buffers[buffer] : temporaries_[buffer - planned];
 }
 
 Value KernelBuilder::pointer_to(plan::BufferId id) {
@@ -183,10 +194,9 @@ Value KernelBuilder::any_lane(Value mask) {
 
 Value KernelBuilder::load_from(plan::BufferId buffer, const Expr& position, const Lanes& lanes) {
   if (is_uniform(position, lanes)) {
-    const bool is_safe =
-        !lanes.is_guarded ||
-        (is_nonnegative(position) &&
-         is_nonnegative(element_count(plan_.buffers[buffer].shape) - 1 - position));
+    const bool is_safe = !lanes.is_guarded ||
+                         (is_nonnegative(position) &&
+                          is_nonnegative(element_count(buffer_of(buffer).shape) - 1 - position));
     const Value pointer = address(buffer, position, lanes);
     return load(pointer, 1, is_safe ? kNoValue : any_lane(lanes.mask));
   }
@@ -211,7 +221,15 @@ void KernelBuilder::store_to(plan::BufferId buffer, const Expr& position, Value 
                              const Lanes& lanes) {
   value = broadcast(value, lanes.count);
   if (lanes.count == 1 || stride_of(position, lanes.variable) == 1) {
-    store(address(buffer, position, lanes), value, lanes.mask);
+    const bool is_whole_line = uncached_.contains(buffer) &&
+                               lanes.count * size_of(type_of(value).element) == kCacheLine &&
+                               constant_of(lanes.mask).value_or(lanes.mask == kNoValue) != 0 &&
+                               (position - lanes.variable) % lanes.count == 0;
+    if (is_whole_line) {
+      stream(address(buffer, position, lanes), value);
+    } else {
+      store(address(buffer, position, lanes), value, lanes.mask);
+    }
     return;
   }
   const auto [pointer, offsets] = scattered_address(buffer, position, lanes);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "loop/builder.h"
@@ -46,6 +48,12 @@ class KernelBuilder : public Builder {
   Value reserve(ElementType element, const Expr& count);
   /// Says where a local buffer lies. Other buffers become arguments when first used.
   void place(plan::BufferId buffer, Value pointer) { pointers_[buffer] = pointer; }
+  /// A local buffer that the plan does not have, in newly reserved memory.
+  plan::BufferId temporary(ElementType element, const Expr& count);
+  const plan::Buffer& buffer_of(plan::BufferId buffer) const;
+  /// Whole cache lines that are stored to the buffer go straight to memory. It must be aligned, and
+  /// the variable in the lanes must be bound to multiples of their count.
+  void bypass_caches(plan::BufferId buffer) { uncached_.insert(buffer); }
   Value pointer_to(plan::BufferId buffer);
   Value address(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
 
@@ -89,6 +97,8 @@ class KernelBuilder : public Builder {
   std::map<int, Value> variables_;
   std::map<int, Value> symbols_;
   std::map<plan::BufferId, Value> pointers_;
+  std::deque<plan::Buffer> temporaries_;
+  std::set<plan::BufferId> uncached_;
 };
 
 }  // namespace sessile::loop

@@ -37,6 +37,14 @@ std::vector<Expr> variables_in(const Scalar& scalar, const std::vector<Expr>& va
   return used;
 }
 
+std::vector<Expr> outer_variables(const Kernel& kernel, const Stage& stage) {
+  std::vector<Expr> variables = kernel.shared;
+  const auto position = static_cast<size_t>(&stage - kernel.stages.data());
+  if (position >= kernel.stream.begin && position < kernel.stream.end)
+    variables.push_back(kernel.stream.block);
+  return without_constants(std::move(variables));
+}
+
 std::vector<Expr> all_variables(const Stage& stage) {
   std::vector<Expr> variables = stage.variables;
   if (stage.reduction) std::ranges::copy(stage.reduction->variables, std::back_inserter(variables));
@@ -48,6 +56,13 @@ int64_t source_size(const Scalar& scalar, const Plan& plan) {
   for (const Scalar& load : loads_of({scalar}))
     size += estimate(element_count(plan.buffers[load->buffer].shape));
   return size;
+}
+
+const Scalar& without_widening(const Scalar& scalar) {
+  const bool widens = scalar->kind == ScalarKind::operation &&
+                      scalar->operation == Operation::cast &&
+                      size_of(scalar->operands[0]->type) < size_of(scalar->type);
+  return widens ? scalar->operands[0] : scalar;
 }
 
 bool is_known_before_running(const Scalar& scalar, const Plan& plan) {

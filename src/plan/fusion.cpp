@@ -92,7 +92,8 @@ class Fuser {
   std::vector<int> unfused_readers_;
 };
 
-/// Deciding a guard can leave a stored tensor without readers.
+}  // namespace
+
 void remove_unread_stores(Plan& plan) {
   std::vector<int> readers = count_readers(plan);
   for (Step& step : std::views::reverse(plan.steps)) {
@@ -111,8 +112,6 @@ void remove_unread_stores(Plan& plan) {
     return kernel != nullptr && kernel->stages[0].stores.empty();
   });
 }
-
-}  // namespace
 
 void fuse_consumers(Plan& plan, const Options& options) {
   remove_unread_stores(plan);

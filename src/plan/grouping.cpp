@@ -3,9 +3,11 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "plan/access.h"
 #include "plan/contraction.h"
 #include "plan/passes.h"
+#include "plan/winograd.h"
 
 namespace sessile::plan {
 namespace {
@@ -33,6 +35,17 @@ bool has_guards(const Stage& stage) {
   return found;
 }
 
+struct Verdict {
+  bool is_profitable = false;
+  std::string reason;
+};
+
+std::string in_words(int64_t bytes) {
+  if (bytes < (10 << 10)) return fmt::format("{} bytes", bytes);
+  return bytes < (10 << 20) ? fmt::format("{} KiB", bytes >> 10)
+                            : fmt::format("{} MiB", bytes >> 20);
+}
+
 struct Written {
   const Stage* stage;
   const Store* store;
@@ -52,7 +65,17 @@ class Grouper {
   Grouper(const Plan& plan, const Options& options)
       : plan_(plan), options_(options), writers_(count_writers(plan)) {}
 
-  bool join(Kernel& producer, const Stage& consumer) const {
+  void explain(Kernel& kernel) const {
+    const auto refusal = refusals_.find(kernel.stages[0].stores[0].buffer);
+    if (refusal == refusals_.end() || refusal->second.empty()) return;
+    kernel.reason +=
+        (kernel.reason.empty() ? "" : "; ") + ("not fused with its producer: " + refusal->second);
+  }
+
+  bool join(Kernel& producer, const Stage& consumer) {
+    if (prefers_winograd(consumer, plan_, options_) ||
+        prefers_winograd(producer.stages[0], plan_, options_))
+      return false;
     if (producer.stages.size() >= kMostStagesInKernel || is_preparation(producer, plan_) ||
         consumer.is_sequential || producer.stages[0].is_sequential ||
         !reads_rows_only(producer, consumer) || is_small_beside(producer, consumer) ||
@@ -65,7 +88,12 @@ class Grouper {
     if (!wanted) return false;
     joined.stages.push_back(consumer);
     share(joined, *wanted);
-    if (!is_profitable(joined)) return false;
+    const auto [is_profitable, reason] = judge(joined);
+    if (!is_profitable) {
+      refusals_[consumer.stores[0].buffer] = reason;
+      return false;
+    }
+    joined.reason = "fused: " + reason;
     producer = std::move(joined);
     return true;
   }
@@ -153,48 +181,74 @@ class Grouper {
     kernel.shared = std::move(shared);
   }
 
-  bool is_profitable(const Kernel& kernel) const {
-    const int64_t pieces = std::max<int64_t>(typical_count(kernel.shared), 1);
+  /// What the model of traffic and capacity needs to know of a kernel.
+  struct Footprint {
+    int64_t pieces = 1;
     int64_t largest_stage = 0;
-    int64_t handed_bytes = 0;  // By the stage that hands on the most, in all.
-    int64_t reused_bytes = 0;
-    int64_t fewest_rows = INT64_MAX;
+    int64_t handed_bytes = 0;  ///< By the stage that hands on the most, in all.
+    int64_t reused_bytes = 0;  ///< The right operands of one batch.
+    int64_t batch_rows = INT64_MAX;
+    int64_t piece_rows = 1;
     int products = 0;
+  };
+
+  Footprint footprint_of(const Kernel& kernel) const {
+    Footprint footprint;
+    footprint.pieces = std::max<int64_t>(typical_count(kernel.shared), 1);
     for (const Stage& stage : kernel.stages) {
-      largest_stage = std::max(largest_stage, typical_count(all_variables(stage)));
+      footprint.largest_stage =
+          std::max(footprint.largest_stage, typical_count(all_variables(stage)));
       if (&stage != &kernel.stages.back()) {
-        handed_bytes =
-            std::max(handed_bytes, typical_count(stage.variables) *
-                                       size_of(plan_.buffers[stage.stores[0].buffer].type));
+        const int64_t bytes =
+            typical_count(stage.variables) * size_of(plan_.buffers[stage.stores[0].buffer].type);
+        footprint.handed_bytes = std::max(footprint.handed_bytes, bytes);
       }
       const auto contraction = as_contraction(stage);
       if (!contraction) continue;
-      ++products;
-      reused_bytes += typical_count(contraction->columns) *
-                      typical_count(stage.reduction->variables) * size_of(contraction->right->type);
-      fewest_rows = std::min(fewest_rows, typical_count(contraction->rows));
-      if (!shares_whole_batches(kernel, *contraction)) return false;
+      ++footprint.products;
+      footprint.reused_bytes += typical_count(contraction->columns) *
+                                typical_count(stage.reduction->variables) *
+                                size_of(without_widening(contraction->right)->type);
+      const int64_t rows = typical_count(contraction->rows);
+      footprint.batch_rows = std::min(footprint.batch_rows, rows);
+      footprint.piece_rows = std::max(
+          footprint.piece_rows, rows * typical_count(contraction->batches) / footprint.pieces);
     }
+    return footprint;
+  }
+
+  Verdict judge(const Kernel& kernel) const {
+    const auto [pieces, largest_stage, handed, reused, batch_rows, piece_rows, products] =
+        footprint_of(kernel);
     const bool is_mixed = products > 0 && products < std::ssize(kernel.stages);
-    if ((is_mixed && !options_.group_contractions) ||
-        (products > 1 && !options_.fuse_contractions)) {
-      return false;
+    if (is_mixed && !options_.group_contractions) return {false, ""};
+    if (products > 1 && !options_.fuse_contractions)
+      return {false, "fusing contractions is switched off"};
+    if (!shares_whole_batches(kernel))
+      return {false, "the rows of one product are batches of another"};
+    if (largest_stage <= kSerialElements) return {true, "it is too small for launches of its own"};
+    if (pieces < options_.workers) return {false, "the stages share too few rows for the workers"};
+    const int64_t room = options_.local_bytes;
+    const int64_t rows = products == 0 ? pieces : std::max<int64_t>(typical_rows(kernel), 1);
+    // Streaming the right operands again for each task costs less than storing this much.
+    const bool saves_memory = products > 0 && piece_rows == 1 && batch_rows >= kEnoughRows &&
+                              handed > 4 * reused && handed > 4 * room * options_.workers;
+    if (handed / pieces > room / 2 && !saves_memory) {
+      return {false, fmt::format("the {} that a task would hand on exceed the cache",
+                                 in_words(handed / pieces))};
     }
-    if (largest_stage <= kSerialElements) return true;
-    const int64_t piece_bytes = handed_bytes / pieces;
-    if (pieces < options_.workers || piece_bytes > options_.local_bytes / 2) return false;
-    if (products == 0) return true;
-    const int64_t rows = typical_rows(kernel);
-    if (rows < std::min(fewest_rows, kEnoughRows) * options_.workers) return false;
-    const bool takes_whole_batches = fewest_rows <= kEnoughRows &&
-                                     rows >= fewest_rows * options_.workers &&
-                                     handed_bytes / rows * fewest_rows <= options_.local_bytes / 2;
-    if (reused_bytes <= options_.local_bytes || takes_whole_batches) return true;
-    // The right operands are fetched again for every task, which pays only against spilling more.
-    return handed_bytes > 4 * reused_bytes &&
-           handed_bytes > 4 * options_.local_bytes * options_.workers &&
-           handed_bytes / rows * kEnoughRows <= options_.local_bytes / 2 &&
-           fewest_rows >= kEnoughRows;
+    const std::string kept = fmt::format("{} of intermediates stay in cache", in_words(handed));
+    if (products == 0) return {true, kept};
+    if (rows < std::min(batch_rows, kEnoughRows) * options_.workers)
+      return {false, fmt::format("{} rows are too few to tile rows alone", rows)};
+    if (reused <= room)
+      return {true, fmt::format("{}, beside {} of right operands", kept, in_words(reused))};
+    const bool reads_once = batch_rows <= kEnoughRows && handed / rows * batch_rows <= room / 2;
+    if (reads_once || saves_memory)
+      return {true, fmt::format("{}, which outweighs streaming {} of right operands", kept,
+                                in_words(reused))};
+    return {false, fmt::format("every task would stream {} of right operands to save {} in all",
+                               in_words(reused), in_words(handed))};
   }
 
   /// The rows of the smallest product, over all its batches.
@@ -210,18 +264,25 @@ class Grouper {
   }
 
   /// A variable that is a batch of one product cannot be tiled, so it must not be another's row.
-  static bool shares_whole_batches(const Kernel& kernel, const Contraction& contraction) {
-    return std::ranges::none_of(kernel.stages, [&](const Stage& stage) {
-      const auto other = as_contraction(stage);
-      return other && std::ranges::any_of(contraction.batches, [&](const Expr& batch) {
-               return contains(kernel.shared, batch) && contains(other->rows, batch);
-             });
+  static bool shares_whole_batches(const Kernel& kernel) {
+    std::vector<Expr> rows;
+    std::vector<Expr> batches;
+    for (const Stage& stage : kernel.stages) {
+      const auto contraction = as_contraction(stage);
+      if (!contraction) continue;
+      std::ranges::copy(contraction->rows, std::back_inserter(rows));
+      std::ranges::copy(contraction->batches, std::back_inserter(batches));
+    }
+    return std::ranges::none_of(kernel.shared, [&](const Expr& variable) {
+      return contains(rows, variable) && contains(batches, variable);
     });
   }
 
   const Plan& plan_;
   const Options& options_;
   std::vector<int> writers_;
+  /// Why a stage did not join its producer, by the buffer that it stores first.
+  std::map<BufferId, std::string> refusals_;
 };
 
 /// Shrinks a buffer to the part that one value of the shared variables writes.
@@ -244,7 +305,7 @@ void make_local(Kernel& kernel, Stage& writer, Store& store, Buffer& buffer) {
 }  // namespace
 
 void group_stages(Plan& plan, const Options& options) {
-  const Grouper grouper(plan, options);
+  Grouper grouper(plan, options);
   merge_with_producers(plan, [&](Kernel& producer, const Kernel& consumer) {
     return grouper.join(producer, consumer.stages[0]);
   });
@@ -252,6 +313,7 @@ void group_stages(Plan& plan, const Options& options) {
   const std::vector<int> writers = count_writers(plan);
   for (Step& step : plan.steps) {
     auto* kernel = std::get_if<Kernel>(&step);
+    if (kernel != nullptr) grouper.explain(*kernel);
     if (kernel == nullptr || kernel->stages.size() == 1) continue;
     std::set<BufferId> reads;
     for (Stage& stage : kernel->stages) {

@@ -96,9 +96,11 @@ class Inliner {
                                  [&](NodeId input) { return size_of(graph_[input]) > 1; }) > 1;
   }
 
-  bool is_widening(const Node& node) const {
+  bool is_widening(NodeId id) const {
+    const Node& node = graph_[id];
     const auto* map = node.as<graph::Map>();
-    return options_.convert_operands && map != nullptr && map->operation == Operation::cast &&
+    return (options_.convert_operands || is_constant_[id]) && map != nullptr &&
+           map->operation == Operation::cast &&
            sessile::size_of(graph_[node.inputs[0]].type.element) <
                sessile::size_of(node.type.element);
   }
@@ -109,7 +111,7 @@ class Inliner {
     if (const auto* view = node.as<graph::View>()) {
       return view->map.size() > kMostInlinedPieces || (demand.is_repeated && is_costly_view(node));
     }
-    if (node.as<graph::Index>() || is_widening(node)) return false;
+    if (node.as<graph::Index>() || is_widening(id)) return false;
     if (!node.as<graph::Map>()) return true;
     if (is_constant_[id] && size_of(node) == 1) return false;
     return demand.readers > 1 || demand.is_repeated || (is_constant_[id] && demand.is_at_run_time);

@@ -40,11 +40,20 @@ bool split_sliced_buffers(Plan& plan);
 void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,
                        const Options& options);
 
+/// Reduces long rows in two steps, for accuracy and to give every worker a part.
+void split_long_reductions(Plan& plan);
+
 /// Orders each stage's variables, and the axes of every buffer that is free to follow them.
 void choose_layouts(Plan& plan);
 
+/// Gives products of quantised tensors 16-bit operands and integer sums.
+void narrow_quantized_products(Plan& plan);
+
 /// Joins stages that work on the same rows into kernels, and makes buffers local to them.
 void group_stages(Plan& plan, const Options& options);
+
+/// Makes the softmax between two contractions an online one, where its rows are long.
+void stream_softmaxes(Plan& plan);
 
 /// Replaces coordinates by positions, and merges the variables that this allows.
 void flatten_accesses(Plan& plan);
@@ -53,6 +62,9 @@ void flatten_accesses(Plan& plan);
 void order_for_memory(Plan& plan);
 
 // What the passes share.
+
+/// Deciding a guard or narrowing an operand can leave a stored tensor without readers.
+void remove_unread_stores(Plan& plan);
 
 /// A kernel counts as reading the buffers that it updates.
 std::set<BufferId> reads_of(const Kernel& kernel);

@@ -104,6 +104,10 @@ class Printer {
     for (const Stage& stage : kernel.stages) {
       values_.clear();
       next_value_ = 0;
+      const auto position = static_cast<size_t>(&stage - kernel.stages.data());
+      if (kernel.stream.end != 0 && position == kernel.stream.begin)
+        text_ += "  stream" + declare({kernel.stream.block}) + "\n";
+      if (kernel.stream.end != 0 && position == kernel.stream.end) text_ += "  after the stream\n";
       text_ += "  for" + declare(stage.variables);
       if (stage.reduction)
         text_ +=

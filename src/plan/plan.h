@@ -33,11 +33,25 @@ struct Buffer {
   std::string copy_reason;
 };
 
+/// Stages of a kernel, from `begin` up to `end`, that run again for each value of `block`, in
+/// order.
+struct Stream {
+  Expr block;
+  size_t begin = 0;
+  size_t end = 0;
+  /// For some stages, a local boolean that they store. Where it is false the rest of the block
+  /// changes nothing, and may be skipped.
+  std::map<size_t, BufferId> gates;
+};
+
 /// Stages that run in order for each value of `shared`, which are free in all of them. A stage
 /// reads what an earlier one of its kernel wrote only for the same value of `shared`.
 struct Kernel {
   std::vector<Expr> shared;
   std::vector<Stage> stages;
+  /// Why it is fused as it is, for reports.
+  std::string reason;
+  Stream stream;
 };
 
 struct Plan;

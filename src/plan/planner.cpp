@@ -5,6 +5,7 @@
 #include "plan/access.h"
 #include "plan/contraction.h"
 #include "plan/passes.h"
+#include "plan/winograd.h"
 
 namespace sessile::plan {
 namespace {
@@ -38,8 +39,12 @@ Plan make_plan(const graph::Graph& graph, const Options& options) {
   fuse_consumers(plan, options);
   if (options.virtual_tensors && split_sliced_buffers(plan)) fuse_consumers(plan, options);
   describe_movement(plan, graph, stored, options);
+  split_long_reductions(plan);
   choose_layouts(plan);
+  if (options.multiply_pairs) narrow_quantized_products(plan);
   group_stages(plan, options);
+  if (options.stream_softmax) stream_softmaxes(plan);
+  apply_winograd(plan, options);
   flatten_accesses(plan);
   separate_preparation(plan);
   order_for_memory(plan);
@@ -60,9 +65,10 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
   };
   for (const Stage& stage : kernel.stages) {
     std::vector<Expr> variables = all_variables(stage);
-    variables.insert(variables.end(), kernel.shared.begin(), kernel.shared.end());
+    const std::vector<Expr> outer = outer_variables(kernel, stage);
+    variables.insert(variables.end(), outer.begin(), outer.end());
     const Expr outputs =
-        element_count(extents_of(kernel.shared)) * element_count(extents_of(stage.variables));
+        element_count(extents_of(outer)) * element_count(extents_of(stage.variables));
     std::vector<Scalar> values;
     for (const Store& store : stage.stores) {
       values.push_back(store.value);
@@ -77,7 +83,8 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
     }
     work.only_moves_data = work.only_moves_data && is_copy(stage);
     const Buffer& target = plan.buffers[stage.stores[0].buffer];
-    if (is_copy(stage)) {
+    // Staging within a task, which no operator of the model asked for, is part of a schedule.
+    if (is_copy(stage) && (target.storage != Storage::local || !target.copy_reason.empty())) {
       work.copies.push_back(
           {target.name, element_count(extents_of(variables)) * 2 * size_of(target.type),
            stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});

@@ -16,7 +16,14 @@ struct Options {
   /// Whether it may share one with another contraction.
   bool fuse_contractions = true;
   /// Whether readers widen narrow elements as they load them, rather than read a wide copy.
+  /// Constants always stay narrow.
   bool convert_operands = true;
+  /// Of one worker, in float32. Winograd convolution is considered only if this is known.
+  int multiply_adds_per_cycle = 0;
+  /// Whether the target multiplies pairs of 16-bit integers in one step.
+  bool multiply_pairs = false;
+  /// Whether the back end runs a kernel's `Stream`.
+  bool stream_softmax = false;
   /// If false, each node that the graph marks as moved is a real copy.
   bool virtual_tensors = true;
   /// The positions of the inputs whose memory may become an output's.

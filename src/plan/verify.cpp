@@ -33,7 +33,7 @@ class Verifier {
 
   static void check_variables(const Kernel& kernel, const Stage& stage) {
     std::vector<Expr> bound = all_variables(stage);
-    bound.insert(bound.end(), kernel.shared.begin(), kernel.shared.end());
+    std::ranges::copy(outer_variables(kernel, stage), std::back_inserter(bound));
     ensure(std::ranges::none_of(
                bound, [](const Expr& variable) { return variable.constant().has_value(); }),
            "a stage has a variable of extent one");

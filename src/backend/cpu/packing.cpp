@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/cpu/elementwise.h"
+#include "backend/cpu/left_operand.h"
 #include "backend/cpu/tiling.h"
 #include "plan/access.h"
 
@@ -39,11 +40,13 @@ class Packer {
  private:
   void pack(Kernel& kernel, bool is_preparation) {
     for (Stage& stage : kernel.stages) {
-      const auto product = as_product(kernel, stage, plan_, machine_.target);
-      if (product) {
-        choose_inner_variable(stage, product->contraction.left);
-        if (needs_packing(*product, stage)) pack_panels(kernel, stage, *product);
+      if (const auto contraction = plan::as_contraction(stage);
+          contraction && as_product(kernel, stage, plan_, machine_.target)) {
+        choose_inner_variable(stage, plan::without_widening(contraction->left));
       }
+      const auto product = as_product(kernel, stage, plan_, machine_.target);
+      if (product && product->needs_packing && !product->packs_in_task)
+        pack_panels(kernel, stage, *product);
       if (!is_preparation) rearrange_constants(kernel, stage, product.has_value());
     }
   }
@@ -52,29 +55,17 @@ class Packer {
   static void choose_inner_variable(Stage& stage, const Scalar& left) {
     std::vector<Expr>& variables = stage.reduction->variables;
     const auto merit = [&](const Expr& variable) -> int64_t {
-      const auto stride = pointer_stride(left, variable);
-      return stride ? plan::typical_count({variable}) * (*stride == 1 ? 8 : 1) : 0;
+      const std::vector<Segment> segments = segments_of(left, variable);
+      int64_t total = 0;
+      for (const auto& [begin, inner, value, stride] : segments) {
+        total += stride ? plan::typical_count({inner}) * (*stride == 1 ? 8 : 1) : 0;
+      }
+      return total / std::ssize(segments);
     };
     const auto best =
         std::max_element(variables.rbegin(), variables.rend(),
                          [&](const Expr& a, const Expr& b) { return merit(a) < merit(b); });
     std::rotate(best.base() - 1, best.base(), variables.end());
-  }
-
-  bool needs_packing(const Product& product, const Stage& stage) const {
-    constexpr int64_t kFewRows = 32;
-    const Scalar& right = product.contraction.right;
-    if (is_known_before_running(right, plan_) || right->kind != ScalarKind::load ||
-        product.contraction.columns.size() > 1 ||
-        stride_of(right->indices[0], stage.variables.back()) != 1) {
-      return true;
-    }
-    // Rows of a panel that lie far apart crowd into a few sets of the cache.
-    const int64_t spread =
-        plan::typical_stride(right->indices[0], stage.reduction->variables.back());
-    return estimate(product.rows) > kFewRows && spread > product.tile.columns() &&
-           estimate(product.depth) * product.tile.columns() * size_of(right->type) >
-               2 * machine_.target.level1_bytes;
   }
 
   /// Adds a kernel that stores `value` densely, in the order of `variables`.
@@ -88,7 +79,8 @@ class Packer {
                    is_fixed ? plan::Storage::prepared : plan::Storage::workspace,
                    loads.empty() ? "" : plan_.buffers[loads[0]->buffer].name,
                    {}});
-    plan_.buffers[buffer].copy_reason = "an operand is packed in the order that its product reads";
+    plan_.buffers[buffer].copy_reason =
+        "many rows of a product reuse this operand, which pays for packing it";
     Stage copy;
     copy.variables = plan::without_constants(variables);
     copy.stores = {{buffer, {flatten(variables, extents_of(variables))}, std::move(value)}};
@@ -110,25 +102,39 @@ class Packer {
     const int64_t width = product.tile.columns();
     const Expr panel = plan::fresh_variable(ceiling_divide(extent_of(column), width));
     const Expr lane = plan::fresh_variable(width);
-    std::vector<Expr> order = plan::variables_in(contraction.right, kernel.shared);
+    std::vector<Expr> order = plan::variables_in(contraction.right, outer_variables(kernel, stage));
     std::ranges::copy(contraction.batches, std::back_inserter(order));
-    order.push_back(panel);
-    std::ranges::copy(stage.reduction->variables, std::back_inserter(order));
-    order.push_back(lane);
-    const Expr source = panel * width + lane;
+    Coordinates place = order;
+    const auto add_axis = [&](const Expr& variable, const Expr& coordinate) {
+      order.push_back(variable);
+      place.push_back(coordinate);
+    };
+    add_axis(panel, column / width);
+    for (const Expr& variable : stage.reduction->variables) add_axis(variable, variable);
+    Substitution source = {{number_of(column), panel * width + lane}};
+    const Expr inner = order.back();
+    if (product.takes_pairs) {
+      order.back() = plan::fresh_variable(extent_of(inner) / 2);
+      place.back() = inner / 2;
+      source[number_of(inner)] = order.back() * 2;
+    }
+    add_axis(lane, column % width);
+    if (product.takes_pairs) {
+      add_axis(plan::fresh_variable(2), inner % 2);
+      source[number_of(inner)] = source[number_of(inner)] + order.back();
+    }
+    // Narrow weights stay narrow, and are widened as they are loaded.
+    const Scalar& stored = plan::without_widening(contraction.right);
     const Scalar padded =
-        plan::make_choice({extent_of(column) - 1 - source},
-                          substitute(contraction.right, {{number_of(column), source}}),
-                          plan::make_literal({contraction.right->type, 0}));
+        plan::make_choice({extent_of(column) - 1 - (panel * width + lane)},
+                          substitute(stored, source), plan::make_literal({stored->type, 0}));
     const plan::BufferId buffer = add_copy(stage, padded, order);
     plan_.buffers[buffer].is_padded = true;
-    Coordinates place = order;
-    place[place.size() - 2 - stage.reduction->variables.size()] = column / width;
-    place.back() = column % width;
-    const Scalar packed =
-        plan::make_load(padded->type, buffer, {flatten(place, extents_of(order))});
+    const ElementType type = contraction.right->type;
+    Scalar packed = plan::make_load(stored->type, buffer, {flatten(place, extents_of(order))});
+    if (stored->type != type) packed = plan::make_operation(Operation::cast, type, {packed});
     stage.reduction->term =
-        plan::make_operation(Operation::multiply, padded->type, {contraction.left, packed});
+        plan::make_operation(Operation::multiply, type, {contraction.left, packed});
   }
 
   /// Gives constants the stage's own order, where they would be gathered: depthwise weights, say.
@@ -137,7 +143,7 @@ class Packer {
     const bool is_row = !is_product && reduces_along_memory(stage, plan_);
     if (stage.variables.empty() && !is_row) return;
     const Expr along = is_row ? stage.reduction->variables.back() : stage.variables.back();
-    std::vector<Expr> order = kernel.shared;
+    std::vector<Expr> order = outer_variables(kernel, stage);
     std::ranges::copy(all_variables(stage), std::back_inserter(order));
     std::ranges::stable_partition(order, [&](const Expr& variable) { return variable != along; });
     for (const Scalar& leaf :

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/elementwise.h"
+#include "backend/cpu/left_operand.h"
 #include "backend/cpu/tiling.h"
 #include "plan/access.h"
 
@@ -16,112 +17,132 @@ using plan::Stage;
 /// A costlier epilogue runs as a loop over stored sums, rather than once for each register.
 constexpr int kCostliestEpilogueInRegisters = 10;
 constexpr int64_t kLongestUnrolledDepth = 4;
+/// With fewer multiply-adds than this for each row's pointer, finding the pointers shows.
+constexpr int64_t kShortInnerLoop = 48;
 
 class ProductEmitter {
  public:
-  ProductEmitter(KernelBuilder& builder, Stage stage, const Product& product, const CpuTarget& target)
-      : builder_(builder), target_(target), stage_(std::move(stage)), tile_(product.tile) {
-    type_ = stage_.reduction->term->type;
-    const plan::Contraction whole = *plan::as_contraction(stage_);
-    const std::vector<Expr> rows = flattenable_suffix({&stage_, 1}, whole.rows);
-    row_ = flatten_variables(stage_, rows);
+  ProductEmitter(KernelBuilder& builder, Stage stage, const Product& product,
+                 const CpuTarget& target)
+      : builder_(builder),
+        target_(target),
+        product_(product),
+        stage_(std::move(stage)),
+        tile_(product.tile),
+        type_(stage_.reduction->term->type) {
+    const plan::Contraction whole = plan::as_contraction(stage_).value_or(product.contraction);
+    row_ = flatten_variables(stage_, flattenable_suffix({&stage_, 1}, whole.rows));
     tile_ = with_rows(tile_, extent_of(row_).constant() ? extent_of(row_) : product.rows, target);
+    tiles_ = ceiling_divide(extent_of(row_), tile_.rows);
     cut_into_panels(flatten_variables(stage_, whole.columns));
-    cut_into_blocks(product);
-    const auto factors = *plan::factors_of(stage_);
+    if (product.takes_pairs) count_pairs();
+    cut_into_blocks();
+    const std::vector<Scalar>& factors = stage_.reduction->term->operands;
     const bool is_swapped = depends_on(factors[0], column_);
     left_ = factors[is_swapped ? 1 : 0];
     right_ = factors[is_swapped ? 0 : 1];
-    left_stride_ = pointer_stride(left_, inner_);
-    const int64_t bytes = estimate(product.columns * product.depth) * size_of(type_);
-    prefetches_ = is_packed_ && bytes > target.level2_bytes / 8 && estimate(product.rows) > tile_.rows;
+    stored_right_ = plan::without_widening(right_);
+    if (product.takes_pairs) left_ = Scalar(plan::without_widening(left_));
+    segments_ = segments_of(left_, reduced().back());
+    if (!product.takes_pairs && segments_.size() == 1 && reduced().size() > 1 &&
+        plan::typical_count({reduced().back()}) * tile_.vectors <= kShortInnerLoop) {
+      interior_ = interior_of(left_, row_, tile_.rows, reduced());
+    }
   }
 
   void emit() {
-    if (left_stride_) fill_padding();
-    const Expr tiles = ceiling_divide(extent_of(row_), tile_.rows);
-    if (!block_.constant() || cost_of(stored_values(stage_)) > kCostliestEpilogueInRegisters ||
-        !has_contiguous_epilogue()) {
-      sums_ = builder_.reserve(type_, upper_bound(tiles) *
-                                          (tile_.rows * tile_.columns()));
-    }
+    RowPointers pointers(builder_, segments_, tile_.lanes);
+    if (!has_epilogue_in_registers())
+      sums_ = builder_.reserve(type_, upper_bound(tiles_) * (tile_.rows * tile_.columns()));
     builder_.loops(outer_, [&] {
       builder_.loops(std::array{block_}, [&] {
-        builder_.loop(builder_.integer(0), builder_.index(tiles), [&](Value tile) { emit_tile(tile); });
+        if (product_.packs_in_task) pack_panel();
+        builder_.loop(builder_.integer(0), builder_.index(tiles_),
+                      [&](Value tile) { emit_tile(tile, pointers); });
       });
       if (sums_ != kNoValue) emit_epilogue_loop();
     });
   }
 
  private:
+  const std::vector<Expr>& reduced() const { return stage_.reduction->variables; }
+  const plan::Buffer& buffer_of(const Scalar& load) const {
+    return builder_.buffer_of(load->buffer);
+  }
+  bool is_packed() const {
+    return stored_right_->kind == ScalarKind::load && buffer_of(stored_right_).is_padded;
+  }
+  int elements_per_step() const { return product_.takes_pairs ? 2 : 1; }
+
+  void count_pairs() {
+    Expr& inner = stage_.reduction->variables.back();
+    const int number = number_of(inner);
+    inner = plan::fresh_variable(extent_of(inner) / 2);
+    substitute(stage_, {{number, inner * 2}});
+  }
+
   void cut_into_panels(const Expr& columns) {
-    const Scalar right = plan::as_contraction(stage_)->right;
     const Expr panel = plan::fresh_variable(ceiling_divide(extent_of(columns), tile_.columns()));
     // The variable spans the padding too, and `valid_columns_` says where that starts.
     column_ = plan::fresh_variable(tile_.columns());
     valid_columns_ = minimum(tile_.columns(), extent_of(columns) - panel * tile_.columns());
-    const Substitution digits = {{number_of(columns), panel * tile_.columns() + column_}};
-    is_packed_ = right->kind == ScalarKind::load && builder_.plan().buffers[right->buffer].is_padded;
-    substitute(stage_, digits);
+    substitute(stage_, {{number_of(columns), panel * tile_.columns() + column_}});
     outer_ = stage_.variables;
-    std::erase_if(outer_, [&](const Expr& variable) { return variable == row_ || variable == columns; });
+    std::erase_if(outer_,
+                  [&](const Expr& variable) { return variable == row_ || variable == columns; });
     outer_.push_back(panel);
   }
 
   /// Keeps the part of a panel that the rows reuse well within the second-level cache.
-  void cut_into_blocks(const Product& product) {
-    std::vector<Expr>& variables = stage_.reduction->variables;
+  void cut_into_blocks() {
     const int64_t most = target_.level2_bytes / 4 / (tile_.columns() * size_of(type_));
-    const int64_t depth = estimate(product.depth);
-    if (depth > most && estimate(extent_of(row_)) > tile_.rows) {
-      const Expr whole = variables.front();
-      const int64_t extent = estimate(extent_of(whole));
-      const Tile cut = cut_variable(whole, even_size(extent, std::max<int64_t>(most / (depth / extent), 1)));
-      block_ = cut.outer;
-      variables.front() = cut.inner;
-      substitute(stage_, {{number_of(whole), cut.value}});
-    }
-    inner_ = variables.back();
+    const int64_t depth = estimate(product_.depth) / elements_per_step();
+    const Expr whole = reduced().front();
+    if (depth <= most || estimate(tiles_) <= 1 ||
+        segments_of(stage_.reduction->term, whole).size() > 1)
+      return;
+    const int64_t extent = std::max<int64_t>(estimate(extent_of(whole)), 1);
+    const Tile cut =
+        cut_variable(whole, even_size(extent, std::max<int64_t>(most * extent / depth, 1)));
+    block_ = cut.outer;
+    stage_.reduction->variables.front() = cut.inner;
+    substitute(stage_, {{number_of(whole), cut.value}});
   }
 
-  bool has_contiguous_epilogue() const {
-    return std::ranges::all_of(stage_.stores, [&](const plan::Store& store) {
-      return is_contiguous(store.coordinates[0], column_) && is_contiguous(store.value, column_);
-    });
+  bool has_epilogue_in_registers() const {
+    // Rows past the end repeat the last one, which an update cannot bear.
+    return block_.constant() && cost_of(stored_values(stage_)) <= kCostliestEpilogueInRegisters &&
+           std::ranges::all_of(stage_.stores, [&](const plan::Store& store) {
+             return is_contiguous(store.coordinates[0], column_) &&
+                    is_contiguous(store.value, column_) && !reads_of(stage_).contains(store.buffer);
+           });
   }
 
-  /// A row that falls into padding points here instead.
-  void fill_padding() {
-    plan::visit({left_}, [&](const Scalar& node) {
-      if (node->kind != ScalarKind::literal) return;
-      const Value pointer = builder_.reserve(type_, upper_bound(extent_of(inner_)) * *left_stride_ + 1);
-      padding_[node.get()] = pointer;
-      const Expr position = plan::fresh_variable(upper_bound(extent_of(inner_)));
-      if (*left_stride_ == 1 && !position.constant()) {
-        vector_loop(builder_, position, tile_.lanes, false, [&](const Lanes& lanes) {
-          builder_.store(builder_.offset(pointer, builder_.index(position)), builder_.literal(node->literal, lanes.count), lanes.mask);
-        });
-        return;
-      }
-      builder_.loops(std::array{position}, [&] {
-        builder_.store(builder_.offset(pointer, builder_.index(position * *left_stride_)), builder_.literal(node->literal));
-      });
-    });
-  }
-
-  Value row_pointer(const Scalar& node) {
-    if (node->kind == ScalarKind::literal) return padding_.at(node.get());
-    if (node->kind == ScalarKind::load) return builder_.address(node->buffer, node->indices[0]);
-    const Value condition = builder_.holds(node->indices);
-    const Value inside = row_pointer(node->operands[0]);
-    return builder_.select(condition, inside, row_pointer(node->operands[1]));
+  /// Copies the panel to scratch, where all of the task's rows then read it.
+  void pack_panel() {
+    Stage copy;
+    copy.variables = reduced();
+    copy.variables.push_back(column_);
+    Shape shape;
+    for (const Expr& variable : copy.variables) shape.push_back(upper_bound(extent_of(variable)));
+    const Expr position = flatten(copy.variables, shape);
+    copy.variables = plan::without_constants(std::move(copy.variables));
+    const plan::BufferId panel = builder_.temporary(type_, element_count(shape));
+    copy.stores = {{panel,
+                    {position},
+                    plan::make_choice({valid_columns_ - 1 - column_}, right_,
+                                      plan::make_literal({type_, 0}))}};
+    emit_elementwise(builder_, copy, column_, target_);
+    right_ = stored_right_ = plan::make_load(type_, panel, {position});
   }
 
   /// Rows past the end repeat the last one, and so store the same values to the same place.
   void bind_row(Value tile, int row) {
-    Value value = builder_.add(builder_.multiply(tile, builder_.integer(tile_.rows)), builder_.integer(row));
-    const auto last_rows = ((extent_of(row_) - 1) % tile_.rows).constant();
-    if (!last_rows || row > *last_rows) value = builder_.apply(Operation::minimum, {value, builder_.index(extent_of(row_) - 1)});
+    Value value =
+        builder_.add(builder_.multiply(tile, builder_.integer(tile_.rows)), builder_.integer(row));
+    const auto last_row = ((extent_of(row_) - 1) % tile_.rows).constant();
+    if (row > last_row.value_or(0))
+      value = builder_.apply(Operation::minimum, {value, builder_.index(extent_of(row_) - 1)});
     builder_.bind(row_, value);
   }
 
@@ -129,35 +150,46 @@ class ProductEmitter {
     const int64_t start = int64_t{vector} * tile_.lanes;
     builder_.bind(column_, builder_.integer(start));
     if (is_nonnegative(valid_columns_ - start - tile_.lanes)) return {column_, tile_.lanes};
-    return {column_, tile_.lanes, builder_.first_lanes(builder_.index(valid_columns_ - start), tile_.lanes)};
+    return {column_, tile_.lanes,
+            builder_.first_lanes(builder_.index(valid_columns_ - start), tile_.lanes)};
   }
 
   Value stored_sum(Value row, Value column) {
-    return builder_.offset(builder_.offset(sums_, builder_.multiply(row, builder_.integer(tile_.columns()))), column);
+    return builder_.offset(
+        builder_.offset(sums_, builder_.multiply(row, builder_.integer(tile_.columns()))), column);
   }
 
   void for_each_register(const std::function<void(int row, int vector, Value accumulator)>& body) {
     for (int row = 0; row < tile_.rows; ++row) {
-      for (int vector = 0; vector < tile_.vectors; ++vector) body(row, vector, accumulators_[(row * tile_.vectors) + vector]);
+      for (int vector = 0; vector < tile_.vectors; ++vector)
+        body(row, vector, accumulators_[(row * tile_.vectors) + vector]);
     }
   }
 
-  void emit_tile(Value tile) {
+  void emit_tile(Value tile, RowPointers& pointers) {
     accumulators_.assign(static_cast<size_t>(tile_.rows) * tile_.vectors, kNoValue);
     for (Value& accumulator : accumulators_) {
-      accumulator = builder_.variable(builder_.literal(identity_of(Operation::add, type_), tile_.lanes));
+      accumulator =
+          builder_.variable(builder_.literal(identity_of(Operation::add, type_), tile_.lanes));
     }
     const auto place_of = [&](int row, int vector) {
       const Value first = builder_.multiply(tile, builder_.integer(tile_.rows));
-      return stored_sum(builder_.add(first, builder_.integer(row)), builder_.integer(int64_t{vector} * tile_.lanes));
+      return stored_sum(builder_.add(first, builder_.integer(row)),
+                        builder_.integer(int64_t{vector} * tile_.lanes));
     };
     builder_.branch(builder_.holds({block_ - 1}), [&] {
       for_each_register([&](int row, int vector, Value accumulator) {
         builder_.write(accumulator, builder_.load(place_of(row, vector), tile_.lanes));
       });
     });
-    const std::vector<Expr>& variables = stage_.reduction->variables;
-    builder_.loops(std::span(variables).first(variables.size() - 1), [&] { emit_inner_loop(tile); });
+    bind_row(tile, 0);
+    builder_.branch(
+        builder_.holds(interior_ ? interior_->guard : Guard{-1}), [&] { sum_interior(tile); },
+        [&] {
+          builder_.loops(std::span(reduced()).first(reduced().size() - 1), [&] {
+            for (const Segment& segment : segments_) sum_segment(tile, segment, pointers);
+          });
+        });
     if (sums_ == kNoValue) {
       emit_epilogue_in_registers(tile);
       return;
@@ -167,69 +199,145 @@ class ProductEmitter {
     });
   }
 
-  void emit_inner_loop(Value tile) {
-    std::vector<Value> pointers;
-    builder_.bind(inner_, builder_.integer(0));
-    for (int row = 0; left_stride_ && row < tile_.rows; ++row) {
-      bind_row(tile, row);
-      pointers.push_back(row_pointer(left_));
-    }
-    const auto step = [&](Value position) {
-      builder_.bind(inner_, position);
-      std::vector<Value> vectors;
-      for (int vector = 0; vector < tile_.vectors; ++vector) {
-        Lanes lanes = bind_vector(vector);
-        if (is_packed_) lanes.mask = kNoValue;
-        vectors.push_back(builder_.evaluate({right_}, lanes)[0]);
-      }
-      if (prefetches_) prefetch_next_block(tile);
-      Value element = kNoValue;
-      for_each_register([&](int row, int vector, Value accumulator) {
-        if (vector == 0 && left_stride_) {
-          element = builder_.load(builder_.offset(pointers[row], builder_.index(inner_ * *left_stride_)), 1);
-        } else if (vector == 0) {
-          bind_row(tile, row);
-          element = builder_.evaluate({left_})[0];
-        }
-        const Value sum = builder_.read(accumulator);
-        builder_.write(accumulator, is_float(type_)
-                                        ? builder_.apply(Operation::multiply_add, {element, vectors[vector], sum})
-                                        : builder_.add(builder_.multiply(element, vectors[vector]), sum));
-      });
-    };
-    const int64_t extent = extent_of(inner_).constant().value_or(INT64_MAX);
-    if (extent > kLongestUnrolledDepth) {
-      builder_.loop(builder_.integer(0), builder_.index(extent_of(inner_)), step);
+  void inner_loop(const Expr& variable, bool may_unroll, const std::function<void()>& body) {
+    const int64_t extent = extent_of(variable).constant().value_or(INT64_MAX);
+    if (extent > kLongestUnrolledDepth || !may_unroll) {
+      builder_.loops({&variable, 1}, body);
       return;
     }
-    for (int64_t position = 0; position < extent; ++position) step(builder_.integer(position));
+    for (int64_t position = 0; position < extent; ++position) {
+      builder_.bind(variable, builder_.integer(position));
+      body();
+    }
+  }
+
+  void sum_interior(Value tile) {
+    const Interior& interior = *interior_;  // NOLINT(bugprone-unchecked-optional-access)
+    // Unrolled taps that overlap would share their loads, and run out of registers holding them.
+    const int64_t along = plan::typical_stride(interior.value->indices[0], reduced().back());
+    const int64_t across =
+        std::max<int64_t>(plan::typical_stride(interior.value->indices[0], interior.member), 1);
+    const bool overlaps = along < across * tile_.rows &&
+                          along * (plan::typical_count({reduced().back()}) - 1) >= across;
+    builder_.loops(std::span(reduced()).first(reduced().size() - 1), [&] {
+      inner_loop(reduced().back(), !overlaps, [&] {
+        step(tile, [&](int row) {
+          builder_.bind(interior.member, builder_.integer(row));
+          return builder_.evaluate({interior.value})[0];
+        });
+      });
+    });
+  }
+
+  void sum_segment(Value tile, const Segment& segment, RowPointers& pointers) {
+    std::vector<Value> rows;
+    for (int row = 0; segment.stride && row < tile_.rows; ++row) {
+      bind_row(tile, row);
+      rows.push_back(pointers.find(segment));
+    }
+    inner_loop(segment.variable, true, [&] {
+      if (segment.variable != reduced().back())
+        builder_.bind(reduced().back(), builder_.index(segment.variable + segment.begin));
+      step(tile, [&](int row) {
+        if (segment.stride)
+          return builder_.load(
+              builder_.offset(rows[row], builder_.index(segment.variable * *segment.stride)),
+              elements_per_step());
+        bind_row(tile, row);
+        return builder_.evaluate({segment.value})[0];
+      });
+    });
+  }
+
+  /// One value of the reduction's variables, for the whole tile.
+  void step(Value tile, const std::function<Value(int row)>& left_element) {
+    std::vector<Value> vectors;
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      Lanes lanes = bind_vector(vector);
+      if (is_packed()) lanes.mask = kNoValue;
+      vectors.push_back(
+          product_.takes_pairs
+              ? builder_.load(builder_.address(stored_right_->buffer, stored_right_->indices[0]),
+                              2 * tile_.lanes)
+              : builder_.evaluate({right_}, lanes)[0]);
+    }
+    prefetch_right(tile);
+    prefetch_left(tile);
+    Value element = kNoValue;
+    for_each_register([&](int row, int vector, Value accumulator) {
+      if (vector == 0) element = left_element(row);
+      builder_.write(accumulator,
+                     multiply_add(element, vectors[vector], builder_.read(accumulator)));
+    });
+  }
+
+  Value multiply_add(Value element, Value vector, Value sum) {
+    if (is_float(type_)) return builder_.apply(Operation::multiply_add, {element, vector, sum});
+    if (!product_.takes_pairs) return builder_.add(builder_.multiply(element, vector), sum);
+    loop::Instruction instruction;
+    instruction.opcode = loop::Opcode::pair_product;
+    instruction.type = builder_.type_of(sum);
+    instruction.operands = {sum, element, vector};
+    return builder_.append(std::move(instruction));
+  }
+
+  int64_t bytes_of(const Scalar& load) const {
+    return estimate(element_count(buffer_of(load).shape)) * size_of(load->type);
   }
 
   /// The block that follows this one in the packed operand is fetched evenly over all row tiles, so
   /// that memory works while the core multiplies.
-  void prefetch_next_block(Value tile) {
-    const std::vector<Expr> variables = plan::without_constants(stage_.reduction->variables);
+  void prefetch_right(Value tile) {
+    if (!is_packed() || product_.packs_in_task ||
+        bytes_of(stored_right_) <= target_.level2_bytes / 8 || estimate(tiles_) <= 1)
+      return;
+    const std::vector<Expr> variables = plan::without_constants(reduced());
     Substitution start = {{number_of(column_), 0}};
     for (const Expr& variable : variables) start[number_of(variable)] = 0;
     const Expr depth = element_count(extents_of(variables));
-    const Value next = builder_.address(right_->buffer, substitute(right_->indices[0], start) + depth * tile_.columns());
-    const int64_t tiles = std::max<int64_t>(estimate(ceiling_divide(extent_of(row_), tile_.rows)), 1);
-    const int64_t pace = (tile_.columns() + tiles - 1) / tiles;
-    const Value first = builder_.offset(next, builder_.multiply(tile, builder_.index(depth * pace)));
-    const Value place = builder_.offset(first, builder_.index(flatten(variables, extents_of(variables)) * pace));
-    builder_.prefetch(place, 2);
+    const int64_t width = tile_.columns() * elements_per_step();
+    const Value next = builder_.address(
+        stored_right_->buffer, substitute(stored_right_->indices[0], start) + depth * width);
+    const int64_t pace = (width + estimate(tiles_) - 1) / estimate(tiles_);
+    const Value first =
+        builder_.offset(next, builder_.multiply(tile, builder_.index(depth * pace)));
+    builder_.prefetch(
+        builder_.offset(first, builder_.index(flatten(variables, extents_of(variables)) * pace)),
+        2);
+  }
+
+  /// Short rows from memory come in bursts that the hardware does not foresee, so each tile fetches
+  /// its counterpart in the next task.
+  void prefetch_left(Value tile) {
+    if (left_->kind != ScalarKind::load || reduced().size() != 1 || !block_.constant() ||
+        !exceeds_caches(buffer_of(left_), target_))
+      return;
+    const Expr& inner = reduced().back();
+    const Expr& position = left_->indices[0];
+    if (row_.constant() || stride_of(position, inner) != 1 ||
+        stride_of(position, row_) != extent_of(inner))
+      return;
+    const Expr start = substitute(
+        position, {{number_of(row_), upper_bound(extent_of(row_))}, {number_of(inner), 0}});
+    const Value first =
+        builder_.offset(builder_.address(left_->buffer, start),
+                        builder_.multiply(tile, builder_.index(extent_of(inner) * tile_.rows)));
+    builder_.prefetch(builder_.offset(first, builder_.index(inner * tile_.rows)), 2);
   }
 
   void emit_epilogue_in_registers(Value tile) {
     // What all rows share, such as a bias, is loaded once for each vector.
     std::vector<Scalar> shared = unguarded_leaves(stored_values(stage_));
-    std::erase_if(shared, [&](const Scalar& leaf) { return leaf->kind != ScalarKind::load || depends_on(leaf, row_); });
+    std::erase_if(shared, [&](const Scalar& leaf) {
+      return leaf->kind != ScalarKind::load || depends_on(leaf, row_);
+    });
     std::vector<KernelBuilder::Known> known(tile_.vectors);
     for_each_register([&](int row, int vector, Value accumulator) {
       bind_row(tile, row);
       const Lanes lanes = bind_vector(vector);
       if (row == 0) {
-        for (const Scalar& leaf : shared) known[vector][leaf.get()] = builder_.evaluate({leaf}, lanes)[0];
+        for (const Scalar& leaf : shared)
+          known[vector][leaf.get()] = builder_.evaluate({leaf}, lanes)[0];
       }
       builder_.run_stores(stage_.stores, lanes, builder_.read(accumulator), known[vector]);
     });
@@ -243,27 +351,28 @@ class ProductEmitter {
     substitute(epilogue, {{number_of(column_), column}});
     emit_elementwise(builder_, epilogue, column, target_, [&](const Lanes& lanes) {
       const Value row = builder_.index(row_);
-      return builder_.load(stored_sum(row, builder_.index(column)), lanes.count, lanes.count > tile_.lanes ? lanes.mask : kNoValue);
+      return builder_.load(stored_sum(row, builder_.index(column)), lanes.count,
+                           lanes.count > tile_.lanes ? lanes.mask : kNoValue);
     });
   }
 
   KernelBuilder& builder_;
   const CpuTarget& target_;
+  const Product& product_;
   Stage stage_;
   RegisterTile tile_;
   ElementType type_;
   std::vector<Expr> outer_;  ///< Batches, then panels.
   Expr block_;
   Expr row_;
+  Expr tiles_;
   Expr column_;
   Expr valid_columns_;
-  Expr inner_;
   Scalar left_;
   Scalar right_;
-  std::optional<Expr> left_stride_;
-  bool is_packed_ = false;
-  bool prefetches_ = false;
-  std::map<const plan::ScalarNode*, Value> padding_;
+  Scalar stored_right_;  ///< Before it is widened.
+  std::vector<Segment> segments_;
+  std::optional<Interior> interior_;
   std::vector<Value> accumulators_;
   /// Where tiles leave their sums between blocks, and for an epilogue that runs as a loop.
   Value sums_ = kNoValue;
@@ -271,7 +380,8 @@ class ProductEmitter {
 
 }  // namespace
 
-void emit_product(KernelBuilder& builder, Stage stage, const Product& product, const CpuTarget& target) {
+void emit_product(KernelBuilder& builder, Stage stage, const Product& product,
+                  const CpuTarget& target) {
   ProductEmitter(builder, std::move(stage), product, target).emit();
 }
 

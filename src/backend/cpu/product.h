@@ -22,6 +22,13 @@ struct Product {
   Expr rows;
   Expr columns;
   Expr depth;
+  /// Whether the right operand has to be copied into panels, and whether each task does that for
+  /// itself, in scratch.
+  bool needs_packing = false;
+  bool packs_in_task = false;
+  /// Whether it takes the reduction's last variable two steps at a time, from 16-bit operands. The
+  /// right one then has its pairs side by side.
+  bool takes_pairs = false;
 };
 
 /// The stage as a product, if register tiles suit it. Packing does not change the answer.
@@ -30,10 +37,6 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
 
 /// The best tile of a given width for so many rows.
 RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target);
-
-/// The step of the left operand along a reduction variable, if within it each row is a pointer into
-/// a tensor or into padding.
-std::optional<Expr> pointer_stride(const plan::Scalar& left, const Expr& variable);
 
 /// The stage has been cut to one task, and its right operand packed where that was needed.
 void emit_product(KernelBuilder& builder, plan::Stage stage, const Product& product,

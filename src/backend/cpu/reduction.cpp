@@ -19,7 +19,8 @@ constexpr int kAccumulators = 4;
 constexpr int64_t kLongestUnrolledWindow = 7;
 
 Value new_accumulator(KernelBuilder& builder, const Reduction& reduction, int lanes) {
-  return builder.variable(builder.literal(identity_of(reduction.operation, reduction.term->type), lanes));
+  return builder.variable(
+      builder.literal(identity_of(reduction.operation, reduction.term->type), lanes));
 }
 
 std::span<const Expr> all_but_last(const std::vector<Expr>& variables, size_t count = 1) {
@@ -39,7 +40,8 @@ Value partial_results(KernelBuilder& builder, const Reduction& reduction, int la
     builder.write(sum, where.mask == kNoValue ? after : builder.select(where.mask, after, before));
   };
   builder.loops(all_but_last(reduction.variables), [&] {
-    const Value groups = unroll == 1 ? builder.integer(0) : builder.index(extent_of(inner) / (int64_t{lanes} * unroll));
+    const Value groups = unroll == 1 ? builder.integer(0)
+                                     : builder.index(extent_of(inner) / (int64_t{lanes} * unroll));
     builder.loop(builder.integer(0), groups, [&](Value group) {
       const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
       for (int part = 0; part < unroll; ++part) {
@@ -47,14 +49,31 @@ Value partial_results(KernelBuilder& builder, const Reduction& reduction, int la
         step(sums[part], {inner, lanes});
       }
     });
-    vector_loop(builder, inner, lanes, false, [&](const Lanes& where) { step(sums.back(), where); },
-                builder.multiply(groups, builder.integer(unroll)));
+    vector_loop(
+        builder, inner, lanes, false, [&](const Lanes& where) { step(sums.back(), where); },
+        builder.multiply(groups, builder.integer(unroll)));
   });
   for (Value& sum : sums) sum = builder.read(sum);
   for (int half = unroll / 2; half >= 1; half /= 2) {
-    for (int part = 0; part < half; ++part) sums[part] = builder.apply(reduction.operation, {sums[part], sums[part + half]});
+    for (int part = 0; part < half; ++part)
+      sums[part] = builder.apply(reduction.operation, {sums[part], sums[part + half]});
   }
   return sums[0];
+}
+
+/// The stage's variables but the last, as those that move its largest operand and those that do
+/// not. The second kind goes inside, so that a key is fetched once for its whole group of heads.
+std::pair<std::vector<Expr>, std::vector<Expr>> split_by_reuse(const Stage& stage) {
+  const std::vector<Scalar> loads = plan::loads_of({stage.reduction->term});
+  const auto largest = std::ranges::max_element(loads, {}, [&](const Scalar& load) {
+    return plan::typical_count(plan::variables_in(load, all_variables(stage)));
+  });
+  std::pair<std::vector<Expr>, std::vector<Expr>> kinds;
+  for (const Expr& variable : all_but_last(stage.variables)) {
+    (largest == loads.end() || depends_on(*largest, variable) ? kinds.first : kinds.second)
+        .push_back(variable);
+  }
+  return kinds;
 }
 
 /// A term's single guard, split into what is tested once for a whole tile and the rest.
@@ -78,7 +97,8 @@ Unswitched unswitch(const Reduction& reduction, const std::vector<Expr>& tile_va
   if (choices.size() != 1) return result;
   Guard rest;
   for (const Expr& condition : choices[0]->indices) {
-    const bool varies = std::ranges::any_of(tile_variables, [&](const Expr& variable) { return depends_on(condition, variable); });
+    const bool varies = std::ranges::any_of(
+        tile_variables, [&](const Expr& variable) { return depends_on(condition, variable); });
     (varies ? rest : result.guard).push_back(condition);
   }
   const auto with = [&](const std::function<Scalar(const Scalar&)>& replacement) {
@@ -86,17 +106,21 @@ Unswitched unswitch(const Reduction& reduction, const std::vector<Expr>& tile_va
       return node->kind == ScalarKind::choice ? replacement(node) : node;
     })[0];
   };
-  result.inside.term = with([&](const Scalar& node) { return plan::make_choice(rest, node->operands[0], node->operands[1]); });
+  result.inside.term = with([&](const Scalar& node) {
+    return plan::make_choice(rest, node->operands[0], node->operands[1]);
+  });
   result.outside.term = with([&](const Scalar& node) { return node->operands[1]; });
   return result;
 }
 
 /// Reduces several vectors at once, at `places`, which bind their variables and give their lanes.
 void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& reduction,
-                 std::vector<Expr> tile_variables, int lanes, int count, const std::function<Lanes(int)>& place) {
+                 std::vector<Expr> tile_variables, int lanes, int count,
+                 const std::function<Lanes(int)>& place) {
   const Expr& inner = reduction.variables.back();
   const int64_t window = extent_of(inner).constant().value_or(INT64_MAX);
-  const bool is_unrolled = window <= kLongestUnrolledWindow && window * count * cost_of({reduction.term}) <= 512;
+  const bool is_unrolled =
+      window <= kLongestUnrolledWindow && window * count * cost_of({reduction.term}) <= 512;
   if (is_unrolled) tile_variables.push_back(inner);
   const Unswitched cases = unswitch(reduction, tile_variables);
   std::vector<Value> sums(count);
@@ -113,7 +137,8 @@ void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& re
     }
   };
   builder.loops(all_but_last(reduction.variables, is_unrolled ? 1 : 0), [&] {
-    builder.branch(builder.holds(cases.guard), [&] { steps(cases.inside); }, [&] { steps(cases.outside); });
+    builder.branch(
+        builder.holds(cases.guard), [&] { steps(cases.inside); }, [&] { steps(cases.outside); });
   });
   for (int part = 0; part < count; ++part) {
     const Lanes where = place(part);
@@ -123,7 +148,8 @@ void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& re
 
 bool is_guarded_along(const Stage& stage, const Expr& variable) {
   return std::ranges::any_of(choices_in(stage.reduction->term), [&](const Scalar& choice) {
-    return std::ranges::any_of(choice->indices, [&](const Expr& condition) { return depends_on(condition, variable); });
+    return std::ranges::any_of(
+        choice->indices, [&](const Expr& condition) { return depends_on(condition, variable); });
   });
 }
 
@@ -133,7 +159,8 @@ void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const C
   const Expr& along = stage.variables.back();
   const Expr& stepped = stage.variables[stage.variables.size() - 2];
   const int64_t extent = extent_of(stepped).constant().value_or(0);
-  const int64_t most = std::clamp(192 / (cost_of(roots_of(stage)) + 1), 2, target.vector_registers >= 32 ? 8 : 6);
+  const int64_t most =
+      std::clamp(192 / (cost_of(roots_of(stage)) + 1), 2, target.vector_registers >= 32 ? 8 : 6);
   int64_t width = (extent + ((extent + most - 1) / most) - 1) / ((extent + most - 1) / most);
   for (int64_t exact = most; exact > most / 2 + 1 && extent % width != 0; --exact) {
     if (extent % exact == 0) width = exact;
@@ -147,10 +174,11 @@ void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const C
     substitute(part, {{number_of(stepped), begin + tile * count + member}});
     builder.loops(std::array{tile}, [&] {
       vector_loop(builder, along, lanes, target.has_cheap_masks, [&](const Lanes& where) {
-        reduce_tile(builder, part, *part.reduction, {along, member}, lanes, static_cast<int>(count), [&](int position) {
-          builder.bind(member, builder.integer(position));
-          return where;
-        });
+        reduce_tile(builder, part, *part.reduction, {along, member}, lanes, static_cast<int>(count),
+                    [&](int position) {
+                      builder.bind(member, builder.integer(position));
+                      return where;
+                    });
       });
     });
   };
@@ -169,7 +197,8 @@ void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const C
 void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Reduction& reduction = *stage.reduction;
   const int lanes = narrowed(lanes_for(stage, target), reduction.variables.back());
-  const bool has_many_rows = !stage.variables.empty() && lanes > 1 && reduction.term->type != ElementType::boolean &&
+  const bool has_many_rows = !stage.variables.empty() && lanes > 1 &&
+                             reduction.term->type != ElementType::boolean &&
                              2 * plan::typical_count({stage.variables.back()}) >= lanes;
   if (!has_many_rows) {
     builder.loops(stage.variables, [&] {
@@ -184,17 +213,26 @@ void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTar
   const auto partial_at = [&](Value position) {
     return builder.offset(partials, builder.multiply(position, builder.integer(lanes)));
   };
-  builder.loops(all_but_last(stage.variables), [&] {
+  const auto kinds = split_by_reuse(stage);
+  const auto vectors_of_rows = [&](const std::function<void(const Lanes&, Value)>& body) {
     vector_loop(builder, row, lanes, true, [&](const Lanes& rows) {
       const Value start = builder.index(row);
+      builder.loops(kinds.second, [&] { body(rows, start); });
+    });
+  };
+  builder.loops(kinds.first, [&] {
+    vectors_of_rows([&](const Lanes& rows, Value start) {
       const Value left = builder.subtract(builder.index(extent_of(row)), start);
-      builder.loop(builder.integer(0), builder.apply(Operation::minimum, {left, builder.integer(lanes)}), [&](Value position) {
-        builder.bind(row, builder.add(start, position));
-        const Value partial = partial_results(builder, reduction, lanes);
-        builder.store(partial_at(position), partial);
-      });
+      builder.loop(builder.integer(0),
+                   builder.apply(Operation::minimum, {left, builder.integer(lanes)}),
+                   [&](Value position) {
+                     builder.bind(row, builder.add(start, position));
+                     const Value partial = partial_results(builder, reduction, lanes);
+                     builder.store(partial_at(position), partial);
+                   });
       std::vector<Value> vectors(lanes);
-      for (int position = 0; position < lanes; ++position) vectors[position] = builder.load(partial_at(builder.integer(position)), lanes);
+      for (int position = 0; position < lanes; ++position)
+        vectors[position] = builder.load(partial_at(builder.integer(position)), lanes);
       builder.bind(row, start);
       builder.run_stores(stage.stores, rows, reduce_each(builder, reduction.operation, vectors));
     });
@@ -204,13 +242,15 @@ void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTar
 void emit_column_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Expr& along = stage.variables.back();
   const int lanes = narrowed(lanes_for(stage, target), along);
-  if (stage.variables.size() >= 2 && extent_of(stage.variables[stage.variables.size() - 2]).constant()) {
+  if (stage.variables.size() >= 2 &&
+      extent_of(stage.variables[stage.variables.size() - 2]).constant()) {
     emit_windows(builder, stage, lanes, target);
     return;
   }
   const int unroll = cost_of(roots_of(stage)) > 48 ? 1 : kAccumulators;
   builder.loops(all_but_last(stage.variables), [&] {
-    const Value groups = unroll == 1 ? builder.integer(0) : builder.index(extent_of(along) / (int64_t{lanes} * unroll));
+    const Value groups = unroll == 1 ? builder.integer(0)
+                                     : builder.index(extent_of(along) / (int64_t{lanes} * unroll));
     builder.loop(builder.integer(0), groups, [&](Value group) {
       const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
       reduce_tile(builder, stage, *stage.reduction, {along}, lanes, unroll, [&](int part) {
@@ -220,22 +260,29 @@ void emit_column_reduction(KernelBuilder& builder, const Stage& stage, const Cpu
     });
     vector_loop(
         builder, along, lanes, target.has_cheap_masks,
-        [&](const Lanes& where) { reduce_tile(builder, stage, *stage.reduction, {along}, lanes, 1, [&](int) { return where; }); },
+        [&](const Lanes& where) {
+          reduce_tile(builder, stage, *stage.reduction, {along}, lanes, 1,
+                      [&](int) { return where; });
+        },
         builder.multiply(groups, builder.integer(unroll)));
   });
 }
 
 void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Reduction& reduction = *stage.reduction;
-  const bool is_vector = !stage.variables.empty() && stride_of(stage.stores[0].coordinates[0], stage.variables.back()) == 1;
+  const bool is_vector = !stage.variables.empty() &&
+                         stride_of(stage.stores[0].coordinates[0], stage.variables.back()) == 1;
   const auto innermost = [&](const std::function<void(const Lanes&)>& body) {
     if (!is_vector) return body({});
     const Expr& along = stage.variables.back();
-    vector_loop(builder, along, narrowed(lanes_for(stage, target), along), target.has_cheap_masks, body);
+    vector_loop(builder, along, narrowed(lanes_for(stage, target), along), target.has_cheap_masks,
+                body);
   };
   builder.loops(all_but_last(stage.variables, is_vector ? 1 : 0), [&] {
     if (!reduction.term) {
-      builder.loops(reduction.variables, [&] { innermost([&](const Lanes& where) { builder.run_stores(stage.stores, where); }); });
+      builder.loops(reduction.variables, [&] {
+        innermost([&](const Lanes& where) { builder.run_stores(stage.stores, where); });
+      });
       return;
     }
     innermost([&](const Lanes& where) {

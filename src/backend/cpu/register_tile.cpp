@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/left_operand.h"
 #include "backend/cpu/product.h"
 #include "plan/access.h"
 
@@ -20,7 +21,8 @@ double step_cycles(const RegisterTile& tile) {
   constexpr double kLatency = 4;
   constexpr double kCyclesPerVectorFromLevel2 = 2.5;
   const double loads = tile.rows + tile.vectors;
-  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, kLatency, tile.vectors * kCyclesPerVectorFromLevel2}) +
+  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, kLatency,
+                   tile.vectors * kCyclesPerVectorFromLevel2}) +
          (0.06 * loads) + 0.2;
 }
 
@@ -42,17 +44,51 @@ RegisterTile best_tile(const Expr& rows, const Expr& columns, int lanes, const C
   return best.value_or(RegisterTile());
 }
 
-bool has_lookups(const Expr& expression) {
-  bool found = false;
-  visit_atoms(expression, [&](const Atom& atom) { found = found || atom->kind == AtomKind::lookup; });
-  return found;
+bool takes_pairs(const plan::Stage& stage, const plan::Plan& plan) {
+  const auto contraction = plan::as_contraction(stage);
+  const auto is_narrow = [](const Scalar& operand) {
+    return operand->type == ElementType::int32 &&
+           plan::without_widening(operand)->type == ElementType::int16;
+  };
+  if (!contraction || !is_narrow(contraction->left) || !is_narrow(contraction->right) ||
+      !is_known_before_running(contraction->right, plan)) {
+    return false;
+  }
+  const Expr& inner = stage.reduction->variables.back();
+  const std::vector<Segment> segments =
+      segments_of(plan::without_widening(contraction->left), inner);
+  return extent_of(inner).constant().value_or(1) % 2 == 0 && segments.size() == 1 &&
+         segments[0].stride == 1;
+}
+
+void decide_packing(Product& product, const plan::Stage& stage, bool is_direct,
+                    const plan::Plan& plan, const CpuTarget& target) {
+  constexpr int64_t kFewRows = 32;
+  constexpr int64_t kMostRowsInTask = 256;
+  const Scalar& right = product.contraction.right;
+  const Scalar& stored = plan::without_widening(right);
+  if (stored->kind == ScalarKind::load && plan.buffers[stored->buffer].is_padded) return;
+  const bool is_fixed = is_known_before_running(right, plan);
+  // Rows of a panel that lie far apart crowd into a few sets of the cache.
+  const bool is_spread =
+      is_direct && estimate(product.rows) > kFewRows &&
+      plan::typical_stride(right->indices[0], stage.reduction->variables.back()) >
+          product.tile.columns() &&
+      estimate(product.depth) * product.tile.columns() * size_of(right->type) >
+          2 * target.level1_bytes;
+  product.needs_packing = is_fixed || !is_direct || is_spread;
+  product.packs_in_task =
+      product.needs_packing && !is_fixed && estimate(product.rows) <= kMostRowsInTask;
 }
 
 }  // namespace
 
 RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target) {
-  const int most = std::clamp((target.vector_registers - tile.vectors - 1) / tile.vectors, 1, kMostRows);
-  const auto cycles = [&](const RegisterTile& of) { return count_tiles(rows, of.rows) * step_cycles(of); };
+  const int most =
+      std::clamp((target.vector_registers - tile.vectors - 1) / tile.vectors, 1, kMostRows);
+  const auto cycles = [&](const RegisterTile& of) {
+    return count_tiles(rows, of.rows) * step_cycles(of);
+  };
   tile.rows = 1;
   for (RegisterTile other = tile; other.rows <= most; ++other.rows) {
     if (cycles(other) < cycles(tile)) tile = other;
@@ -60,32 +96,14 @@ RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& tar
   return tile;
 }
 
-std::optional<Expr> pointer_stride(const Scalar& left, const Expr& variable) {
-  std::optional<Expr> common;
-  bool fits = true;
-  plan::visit({left}, [&](const Scalar& node) {
-    if (node->kind == ScalarKind::load) {
-      const auto stride = stride_of(node->indices[0], variable);
-      fits = fits && stride && !stride->has_variables() && is_nonnegative(*stride) &&
-             common.value_or(*stride) == *stride && (node == left || !has_lookups(node->indices[0]));
-      common = stride;
-    } else if (node->kind == ScalarKind::choice) {
-      fits = fits && std::ranges::none_of(node->indices, [&](const Expr& condition) {
-               return depends_on(condition, variable) || has_lookups(condition);
-             });
-    } else {
-      fits = fits && node->kind == ScalarKind::literal;
-    }
-  });
-  return fits ? common : std::nullopt;
-}
-
 std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage& stage,
                                   const plan::Plan& plan, const CpuTarget& target) {
   const auto contraction = plan::as_contraction(stage);
   if (!contraction || contraction->right->type == ElementType::boolean) return std::nullopt;
   const Scalar& right = contraction->right;
-  Product product{*contraction, {}, element_count(extents_of(contraction->rows)),
+  Product product{*contraction,
+                  {},
+                  element_count(extents_of(contraction->rows)),
                   element_count(extents_of(contraction->columns)),
                   element_count(extents_of(stage.reduction->variables))};
   for (const Expr& variable : kernel.shared) {
@@ -97,12 +115,17 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
                          stride_of(right->indices[0], stage.variables.back()) == 1;
   if (!is_direct) {
     std::vector<Expr> variables = all_variables(stage);
-    variables.insert(variables.end(), kernel.shared.begin(), kernel.shared.end());
-    if (plan::typical_count(plan::variables_in(right, variables)) > 2 * source_size(right, plan)) return std::nullopt;
-    if (!is_known_before_running(right, plan) && estimate(product.rows) < kRowsThatRepayPacking) return std::nullopt;
+    std::ranges::copy(outer_variables(kernel, stage), std::back_inserter(variables));
+    if (plan::typical_count(plan::variables_in(right, variables)) > 2 * source_size(right, plan))
+      return std::nullopt;
+    if (!is_known_before_running(right, plan) && estimate(product.rows) < kRowsThatRepayPacking)
+      return std::nullopt;
   }
   const int lanes = target.vector_bytes / std::max(size_of(right->type), 4);
-  product.tile = best_tile(product.rows, product.columns, narrowed(lanes, plan::fresh_variable(product.columns)), target);
+  product.tile = best_tile(product.rows, product.columns,
+                           narrowed(lanes, plan::fresh_variable(product.columns)), target);
+  decide_packing(product, stage, is_direct, plan, target);
+  product.takes_pairs = takes_pairs(stage, plan);
   return product;
 }
 

@@ -52,7 +52,8 @@ Tile cut_in_place(Stage& stage, const Expr& variable, int64_t size) {
 
 /// The size of tile for a variable: near `wanted`, a multiple of `grain`, and such that threads get
 /// equal numbers of tasks, given that there are `others` tasks for each tile.
-int64_t balanced_size(const Expr& variable, int64_t wanted, int64_t grain, int64_t others, const Machine& machine) {
+int64_t balanced_size(const Expr& variable, int64_t wanted, int64_t grain, int64_t others,
+                      const Machine& machine) {
   const auto extent = extent_of(variable).constant();
   const int64_t grains = at_least_one(wanted / grain);
   if (!extent) return grains * grain;
@@ -75,18 +76,26 @@ Tasks cut_loop_nest(Stage stage, const plan::Plan& plan, const Machine& machine)
     return variable == across ? lanes : 1;
   };
   // A window keeps its second variable whole, because its borders are resolved at compile time.
-  const bool is_window = stage.reduction && !stage.is_sequential && fills_lanes && variables.size() > 2;
+  const bool is_window =
+      stage.reduction && !stage.is_sequential && fills_lanes && variables.size() > 2;
   std::vector<Expr> order = variables;
-  std::ranges::stable_partition(order, [&](const Expr& variable) { return variable != along && variable != across; });
+  std::ranges::stable_partition(
+      order, [&](const Expr& variable) { return variable != along && variable != across; });
   size_t cut = order.size() - (is_window ? 3 : 1);
-  const auto inside = [&] { return at_least_one(typical_count({order.begin() + static_cast<int64_t>(cut) + 1, order.end()})); };
+  const auto inside = [&] {
+    return at_least_one(
+        typical_count({order.begin() + static_cast<int64_t>(cut) + 1, order.end()}));
+  };
   // A square needs both of its variables, so only the outer one is ever cut.
   if (across) cut = std::min(cut, order.size() - 2);
   while (cut > 0 && inside() * typical_count({order[cut]}) <= wanted) --cut;
   Tasks tasks;
   tasks.variables.assign(order.begin(), order.begin() + static_cast<int64_t>(cut));
-  std::erase_if(stage.variables, [&](const Expr& variable) { return std::ranges::count(tasks.variables, variable) > 0; });
-  const int64_t size = balanced_size(order[cut], wanted / inside(), grain_of(order[cut]), typical_count(tasks.variables), machine);
+  std::erase_if(stage.variables, [&](const Expr& variable) {
+    return std::ranges::count(tasks.variables, variable) > 0;
+  });
+  const int64_t size = balanced_size(order[cut], wanted / inside(), grain_of(order[cut]),
+                                     typical_count(tasks.variables), machine);
   tasks.variables.push_back(cut_in_place(stage, order[cut], size).outer);
   tasks.stages = {std::move(stage)};
   return tasks;
@@ -100,11 +109,15 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   Tasks tasks;
   const std::vector<Expr> inner_rows = flattenable_suffix({&stage, 1}, product.contraction.rows);
   for (const Expr& variable : stage.variables) {
-    if (std::ranges::count(inner_rows, variable) + std::ranges::count(product.contraction.columns, variable) == 0) {
+    if (std::ranges::count(inner_rows, variable) +
+            std::ranges::count(product.contraction.columns, variable) ==
+        0) {
       tasks.variables.push_back(variable);
     }
   }
-  std::erase_if(stage.variables, [&](const Expr& variable) { return std::ranges::count(tasks.variables, variable) > 0; });
+  std::erase_if(stage.variables, [&](const Expr& variable) {
+    return std::ranges::count(tasks.variables, variable) > 0;
+  });
   const Expr row = flatten_variables(stage, inner_rows);
   const Expr column = flatten_variables(stage, product.contraction.columns);
 
@@ -112,24 +125,35 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   const int64_t rows = at_least_one(typical_count({row}));
   const int64_t depth = at_least_one(estimate(product.depth));
   const int64_t panels = at_least_one(divide_up(estimate(product.columns), product.tile.columns()));
-  const int64_t panel_bytes = depth * product.tile.columns() * size_of(product.contraction.right->type);
+  const int64_t panel_bytes =
+      depth * product.tile.columns() * size_of(product.contraction.right->type);
   const bool is_resident = panels * panel_bytes <= machine.target.level2_bytes / 2;
   const int64_t row_work = panels * product.tile.columns() * depth;
-  int64_t wanted = is_resident ? std::clamp(kMostTaskWork / row_work, kFewestRows, kMostRows) : kMostRows;
+  int64_t wanted =
+      is_resident ? std::clamp(kMostTaskWork / row_work, kFewestRows, kMostRows) : kMostRows;
   const bool is_large = rows * row_work >= 4 * kLeastTaskWork;
   const bool splits_rows = rows >= panels * product.tile.columns() / 2 || panels < machine.threads;
-  if (is_large && splits_rows && batches < machine.threads) wanted = std::min(wanted, round_up(divide_up(rows, machine.threads), product.tile.rows));
-  if (!splits_rows) wanted = kMostRows;
+  if (is_large && splits_rows && batches < machine.threads)
+    wanted = std::min(wanted, round_up(divide_up(rows, machine.threads), product.tile.rows));
+  if (!splits_rows || (product.packs_in_task && batches * panels >= machine.threads))
+    wanted = kMostRows;
   const bool is_transposed = crossing_variable(stage, column).has_value();
   int64_t grain = product.tile.rows;
   // Whole squares, and whole cache lines of the output, where the register tile allows it.
-  if (const int64_t both = std::lcm(grain, product.tile.lanes); is_transposed && both <= wanted && rows > 8 * both) grain = both;
+  if (const int64_t both = std::lcm(grain, product.tile.lanes);
+      is_transposed && both <= wanted && rows > 8 * both)
+    grain = both;
   const int64_t block = balanced_size(row, wanted, grain, batches, machine);
-  const bool has_enough = is_resident && batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
-  const int64_t task_panels = has_enough ? panels : std::clamp<int64_t>(2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1, panels);
+  const bool has_enough =
+      is_resident && batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
+  const int64_t task_panels =
+      has_enough ? panels
+                 : std::clamp<int64_t>(
+                       2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1, panels);
   tasks.variables.push_back(cut_in_place(stage, row, block).outer);
   if (task_panels < panels || !product.columns.constant()) {
-    tasks.variables.push_back(cut_in_place(stage, column, task_panels * product.tile.columns()).outer);
+    tasks.variables.push_back(
+        cut_in_place(stage, column, task_panels * product.tile.columns()).outer);
   }
   tasks.stages = {std::move(stage)};
   return tasks;
@@ -137,33 +161,46 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
 
 /// How many values of the tiled variables a task of a kernel with several stages covers.
 int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<Product>>& products,
-                    const Expr& tiled, int64_t others, const plan::Plan& plan, const Machine& machine) {
+                    const Expr& tiled, int64_t others, const plan::Plan& plan,
+                    const Machine& machine) {
+  constexpr int64_t kFewestRows = 24;
   constexpr int64_t kRowsThatAmortiseLoads = 96;
   Expr local_bytes = 0;
   int64_t work = 0;
   int64_t grain = 1;
   int64_t product_rows = INT64_MAX;
+  bool packs_in_task = false;
+  std::set<plan::BufferId> counted;
   for (size_t position = 0; position < kernel.stages.size(); ++position) {
     const Stage& stage = kernel.stages[position];
     work += typical_count(stage.variables) * element_work(stage);
     for (const plan::Store& store : stage.stores) {
       const plan::Buffer& buffer = plan.buffers[store.buffer];
-      if (buffer.storage == plan::Storage::local) local_bytes = local_bytes + element_count(buffer.shape) * size_of(buffer.type);
+      // An elementwise stage mostly overwrites what it reads.
+      const bool is_new = stage.reduction || position == 0 || stage.stores.size() > 1;
+      if (buffer.storage == plan::Storage::local && counted.insert(store.buffer).second && is_new)
+        local_bytes = local_bytes + element_count(buffer.shape) * size_of(buffer.type);
     }
     if (!products[position]) continue;
     const int64_t rows = at_least_one(typical_count(products[position]->contraction.rows));
     product_rows = std::min(product_rows, rows);
-    if (rows == 1 && std::lcm(grain, products[position]->tile.rows) <= 24) grain = std::lcm(grain, products[position]->tile.rows);
+    packs_in_task = packs_in_task || products[position]->packs_in_task;
+    if (rows == 1 && std::lcm(grain, products[position]->tile.rows) <= 24)
+      grain = std::lcm(grain, products[position]->tile.rows);
   }
   // An open size may be far above the typical one.
   const int64_t bytes = at_least_one(estimate(local_bytes)) * (local_bytes.constant() ? 1 : 4);
   const int64_t count = typical_count({tiled}) * others;
-  int64_t wanted = std::min(pieces_per_task(count, work, machine), at_least_one(machine.target.level1_bytes / 2 / bytes));
+  int64_t wanted = std::min(pieces_per_task(count, work, machine),
+                            at_least_one(machine.target.level1_bytes / 2 / bytes));
   if (product_rows != INT64_MAX) {
     const int64_t fitting = machine.target.level2_bytes / 2 / bytes;
-    wanted = std::max(wanted, std::clamp(fitting, divide_up(24, product_rows), divide_up(kRowsThatAmortiseLoads, product_rows)));
+    const int64_t most = divide_up(kRowsThatAmortiseLoads * (packs_in_task ? 3 : 1), product_rows);
+    wanted = std::max(wanted, std::clamp(fitting, at_least_one(kFewestRows / product_rows), most));
+
     if (others < machine.threads && work * count >= 4 * kLeastTaskWork) {
-      wanted = std::min(wanted, round_up(divide_up(typical_count({tiled}), machine.threads), grain));
+      wanted =
+          std::min(wanted, round_up(divide_up(typical_count({tiled}), machine.threads), grain));
     }
   }
   return balanced_size(tiled, wanted, wanted >= grain ? grain : 1, others, machine);
@@ -174,29 +211,41 @@ Tasks cut_shared(const plan::Kernel& kernel, const std::vector<std::optional<Pro
   // A tile of rows shares one right operand, so it cannot span batches.
   std::vector<Expr> tiled = kernel.shared;
   std::erase_if(tiled, [&](const Expr& variable) {
-    return std::ranges::any_of(products, [&](const auto& product) { return product && depends_on(product->contraction.right, variable); });
+    return std::ranges::any_of(products, [&](const auto& product) {
+      return product && depends_on(product->contraction.right, variable);
+    });
   });
   tiled = flattenable_suffix(kernel.stages, tiled);
   Tasks tasks{kernel.shared, kernel.stages};
-  std::erase_if(tasks.variables, [&](const Expr& variable) { return std::ranges::count(tiled, variable) > 0; });
+  std::erase_if(tasks.variables,
+                [&](const Expr& variable) { return std::ranges::count(tiled, variable) > 0; });
   if (tiled.empty()) return tasks;
   const Expr whole = plan::fresh_variable(element_count(extents_of(tiled)));
-  tasks.shared_count = shared_tile(kernel, products, whole, at_least_one(typical_count(tasks.variables)), plan, machine);
+  tasks.shared_count = shared_tile(kernel, products, whole,
+                                   at_least_one(typical_count(tasks.variables)), plan, machine);
   const Tile tile = cut_variable(whole, tasks.shared_count);
   tasks.variables.push_back(tile.outer);
+  tasks.row = tile.inner;
   const Coordinates digits = unflatten(tile.value, extents_of(tiled));
   Substitution values;
-  for (size_t digit = 0; digit < tiled.size(); ++digit) values[number_of(tiled[digit])] = digits[digit];
+  for (size_t digit = 0; digit < tiled.size(); ++digit)
+    values[number_of(tiled[digit])] = digits[digit];
   const auto in_tile = [&](plan::BufferId id, const Expr& position) {
     const plan::Buffer& buffer = plan.buffers[id];
-    return buffer.storage == plan::Storage::local ? position + tile.inner * element_count(buffer.shape) : position;
+    return buffer.storage == plan::Storage::local
+               ? position + tile.inner * element_count(buffer.shape)
+               : position;
   };
   for (Stage& stage : tasks.stages) {
-    rewrite(stage, [&](const Expr& index) { return substitute(index, values); }, [&](const Scalar& node) {
-      if (node->kind != plan::ScalarKind::load) return node;
-      return plan::make_load(node->type, node->buffer, {in_tile(node->buffer, node->indices[0])});
-    });
-    for (plan::Store& store : stage.stores) store.coordinates[0] = in_tile(store.buffer, store.coordinates[0]);
+    rewrite(
+        stage, [&](const Expr& index) { return substitute(index, values); },
+        [&](const Scalar& node) {
+          if (node->kind != plan::ScalarKind::load) return node;
+          return plan::make_load(node->type, node->buffer,
+                                 {in_tile(node->buffer, node->indices[0])});
+        });
+    for (plan::Store& store : stage.stores)
+      store.coordinates[0] = in_tile(store.buffer, store.coordinates[0]);
     if (!tile.inner.constant()) stage.variables.insert(stage.variables.begin(), tile.inner);
   }
   return tasks;
@@ -207,11 +256,14 @@ Tasks cut_shared(const plan::Kernel& kernel, const std::vector<std::optional<Pro
 Tile cut_variable(const Expr& variable, int64_t size) {
   const Expr extent = extent_of(variable);
   const Expr outer = plan::fresh_variable(ceiling_divide(extent, size));
-  const Expr inner = size == 1 ? Expr(0) : plan::fresh_variable(minimum(size, extent - outer * size));
+  const Expr inner =
+      size == 1 ? Expr(0) : plan::fresh_variable(minimum(size, extent - outer * size));
   return {outer, inner, outer * size + inner};
 }
 
-int64_t even_size(int64_t extent, int64_t most) { return divide_up(extent, at_least_one(divide_up(extent, most))); }
+int64_t even_size(int64_t extent, int64_t most) {
+  return divide_up(extent, at_least_one(divide_up(extent, most)));
+}
 
 Expr upper_bound(const Expr& extent) {
   // Variables only ever shorten a tile.
@@ -226,10 +278,12 @@ Expr flatten_variables(Stage& stage, const std::vector<Expr>& variables) {
   Expr whole = plan::fresh_variable(element_count(extents));
   const Coordinates digits = unflatten(whole, extents);
   Substitution values;
-  for (size_t digit = 0; digit < digits.size(); ++digit) values[number_of(variables[digit])] = digits[digit];
+  for (size_t digit = 0; digit < digits.size(); ++digit)
+    values[number_of(variables[digit])] = digits[digit];
   substitute(stage, values);
   std::ranges::replace(stage.variables, variables.back(), whole);
-  std::erase_if(stage.variables, [&](const Expr& variable) { return std::ranges::count(variables, variable) > 0; });
+  std::erase_if(stage.variables,
+                [&](const Expr& variable) { return std::ranges::count(variables, variable) > 0; });
   return whole;
 }
 
@@ -241,7 +295,8 @@ std::vector<Expr> flattenable_suffix(std::span<const Stage> stages, std::vector<
     for (const plan::Store& store : stage.stores) {
       auto start = variables.end();
       Expr stride = 1;
-      while (start != variables.begin() && stride_of(store.coordinates[0], *(start - 1)) == stride) {
+      while (start != variables.begin() &&
+             stride_of(store.coordinates[0], *(start - 1)) == stride) {
         --start;
         stride = stride * extent_of(*start);
       }
@@ -252,8 +307,9 @@ std::vector<Expr> flattenable_suffix(std::span<const Stage> stages, std::vector<
   return variables;
 }
 
-Tasks cut_into_tasks(const plan::Kernel& kernel, const std::vector<std::optional<Product>>& products,
-                     const plan::Plan& plan, const Machine& machine) {
+Tasks cut_into_tasks(const plan::Kernel& kernel,
+                     const std::vector<std::optional<Product>>& products, const plan::Plan& plan,
+                     const Machine& machine) {
   Tasks tasks;
   if (kernel.stages.size() > 1) {
     tasks = cut_shared(kernel, products, plan, machine);

@@ -24,7 +24,8 @@ Expr upper_bound(const Expr& extent);
 Expr flatten_variables(plan::Stage& stage, const std::vector<Expr>& variables);
 
 /// The last of the variables that can count as one, while stores that run along them stay linear.
-std::vector<Expr> flattenable_suffix(std::span<const plan::Stage> stages, std::vector<Expr> variables);
+std::vector<Expr> flattenable_suffix(std::span<const plan::Stage> stages,
+                                     std::vector<Expr> variables);
 
 /// A kernel cut into tasks. The stages are one task's, with the task's variables free.
 struct Tasks {
@@ -32,10 +33,13 @@ struct Tasks {
   std::vector<plan::Stage> stages;
   /// How many values of the kernel's shared variables a task covers.
   int64_t shared_count = 1;
+  /// The variable that counts through them.
+  Expr row;
 };
 
 /// `products` has an entry for each stage.
-Tasks cut_into_tasks(const plan::Kernel& kernel, const std::vector<std::optional<Product>>& products,
-                     const plan::Plan& plan, const Machine& machine);
+Tasks cut_into_tasks(const plan::Kernel& kernel,
+                     const std::vector<std::optional<Product>>& products, const plan::Plan& plan,
+                     const Machine& machine);
 
 }  // namespace sessile::cpu

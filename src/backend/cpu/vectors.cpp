@@ -39,13 +39,23 @@ int narrowed(int lanes, const Expr& variable) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(extent)));
 }
 
+bool exceeds_caches(const plan::Buffer& buffer, const CpuTarget& target) {
+  // A core's share of the last level is rarely more than this, and cannot be asked for reliably.
+  constexpr int64_t kLevel2Multiple = 24;
+  const bool is_of_one_run =
+      buffer.storage != plan::Storage::local && buffer.storage != plan::Storage::prepared;
+  return is_of_one_run && element_count(buffer.shape).interval().lower * size_of(buffer.type) >
+                              kLevel2Multiple * target.level2_bytes;
+}
+
 int cost_of(const std::vector<Scalar>& roots) {
   constexpr int kPolynomial = 16;
   constexpr int kDivision = 3;
   int cost = 0;
   plan::visit(roots, [&](const Scalar& node) {
     if (node->kind == ScalarKind::literal || node->kind == ScalarKind::reduced) return;
-    cost += node->kind == ScalarKind::operation && is_transcendental(node->operation) ? kPolynomial : 1;
+    cost +=
+        node->kind == ScalarKind::operation && is_transcendental(node->operation) ? kPolynomial : 1;
     cost += node->kind == ScalarKind::choice ? kDivision : 0;
   });
   return cost;
@@ -81,8 +91,9 @@ bool is_contiguous(const Expr& position, const Expr& variable) {
 }
 
 bool is_contiguous(const Scalar& scalar, const Expr& variable) {
-  return std::ranges::all_of(plan::loads_of({scalar}),
-                             [&](const Scalar& load) { return is_contiguous(load->indices[0], variable); });
+  return std::ranges::all_of(plan::loads_of({scalar}), [&](const Scalar& load) {
+    return is_contiguous(load->indices[0], variable);
+  });
 }
 
 void vector_loop(KernelBuilder& builder, const Expr& variable, int lanes, bool compact,
@@ -92,12 +103,14 @@ void vector_loop(KernelBuilder& builder, const Expr& variable, int lanes, bool c
     const Value start = builder.multiply(vector, builder.integer(lanes));
     builder.bind(variable, start);
     body({variable, lanes,
-          is_masked ? builder.first_lanes(builder.subtract(builder.index(extent), start), lanes) : kNoValue});
+          is_masked ? builder.first_lanes(builder.subtract(builder.index(extent), start), lanes)
+                    : kNoValue});
   };
   if (first == kNoValue) first = builder.integer(0);
   const bool has_tail = extent % lanes != 0;
   if (compact && has_tail) {
-    builder.loop(first, builder.index(ceiling_divide(extent, lanes)), [&](Value vector) { run(vector, true); });
+    builder.loop(first, builder.index(ceiling_divide(extent, lanes)),
+                 [&](Value vector) { run(vector, true); });
     return;
   }
   const Value whole = builder.index(extent / lanes);
@@ -122,7 +135,8 @@ Value reduce_lanes(KernelBuilder& builder, Operation operation, Value vector) {
     std::vector<int> high(half);
     std::iota(low.begin(), low.end(), 0);
     std::iota(high.begin(), high.end(), half);
-    vector = builder.apply(operation, {builder.shuffle(vector, vector, low), builder.shuffle(vector, vector, high)});
+    vector = builder.apply(
+        operation, {builder.shuffle(vector, vector, low), builder.shuffle(vector, vector, high)});
   }
   return vector;
 }
@@ -138,13 +152,16 @@ Value reduce_each(KernelBuilder& builder, Operation operation, std::vector<Value
 }
 
 void transpose(KernelBuilder& builder, Value pointer, int lanes) {
-  const auto row_at = [&](int row) { return builder.offset(pointer, builder.integer(int64_t{row} * lanes)); };
+  const auto row_at = [&](int row) {
+    return builder.offset(pointer, builder.integer(int64_t{row} * lanes));
+  };
   std::vector<Value> rows(lanes);
   for (int row = 0; row < lanes; ++row) rows[row] = builder.load(row_at(row), lanes);
   for (int width = lanes / 2; width >= 1; width /= 2) {
     for (int row = 0; row < lanes; ++row) {
       if ((row & width) != 0) continue;
-      std::tie(rows[row], rows[row + width]) = exchange(builder, rows[row], rows[row + width], width);
+      std::tie(rows[row], rows[row + width]) =
+          exchange(builder, rows[row], rows[row + width], width);
     }
   }
   for (int row = 0; row < lanes; ++row) builder.store(row_at(row), rows[row]);

@@ -15,6 +15,9 @@ int lanes_for(const plan::Stage& stage, const CpuTarget& target);
 /// Fewer lanes, if the variable's extent needs no more.
 int narrowed(int lanes, const Expr& variable);
 
+/// Whether the buffer is so large that it comes from memory, and goes back there before it is read.
+bool exceeds_caches(const plan::Buffer& buffer, const CpuTarget& target);
+
 /// A rough count of the instructions that evaluating the roots takes.
 int cost_of(const std::vector<plan::Scalar>& roots);
 std::vector<plan::Scalar> stored_values(const plan::Stage& stage);

@@ -44,6 +44,8 @@ class Emitter {
     end_of_variables_ = LLVMBuildBr(builder_, body);
     LLVMPositionBuilderAtEnd(builder_, body);
     emit_block(function_.body);
+    // Streamed stores are weakly ordered, and other threads go by the end of the task.
+    if (has_streamed_) LLVMBuildFence(builder_, LLVMAtomicOrderingSequentiallyConsistent, 0, "");
     LLVMBuildRetVoid(builder_);
   }
 
@@ -112,6 +114,7 @@ class Emitter {
         return load(type, offset(type.element, first, second), operand(instruction, 2),
                     "llvm.masked.gather");
       case Opcode::store:
+        if (instruction.number == 1) return stream(first, second);
         return store(operand_type(instruction, 1), first, second, operand(instruction, 2),
                      "llvm.masked.store");
       case Opcode::scatter: {
@@ -119,6 +122,8 @@ class Emitter {
         return store(stored, offset(stored.element, first, second), operand(instruction, 2),
                      operand(instruction, 3), "llvm.masked.scatter");
       }
+      case Opcode::pair_product:
+        return pair_product(type, first, second, operand(instruction, 2));
       case Opcode::prefetch:
         return prefetch(first, instruction.number);
       case Opcode::variable:
@@ -220,6 +225,29 @@ class Emitter {
     return LLVMBuildICmp(builder_, LLVMIntNE, loaded, LLVMConstNull(stored), "");
   }
 
+  LLVMValueRef pair_product(loop::Type type, LLVMValueRef sums, LLVMValueRef pair,
+                            LLVMValueRef pairs) {
+    LLVMValueRef word = LLVMBuildBitCast(builder_, pair, writer_.type({ElementType::int32}), "");
+    LLVMValueRef words = shuffle(word, word, std::vector(type.lanes, 0));
+    return LLVMBuildAdd(builder_, sums,
+                        writer_.multiply_pairs(
+                            LLVMBuildBitCast(builder_, words, LLVMTypeOf(pairs), ""), pairs, type),
+                        "");
+  }
+
+  LLVMValueRef stream(LLVMValueRef address, LLVMValueRef value) {
+    constexpr unsigned kCacheLine = 64;
+    constexpr std::string_view kKind = "nontemporal";
+    LLVMValueRef store = LLVMBuildStore(builder_, value, address);
+    LLVMSetAlignment(store, kCacheLine);
+    LLVMMetadataRef one = LLVMValueAsMetadata(writer_.integer(ElementType::int32, 1));
+    LLVMSetMetadata(
+        store, LLVMGetMDKindIDInContext(writer_.context(), kKind.data(), kKind.size()),
+        LLVMMetadataAsValue(writer_.context(), LLVMMDNodeInContext2(writer_.context(), &one, 1)));
+    has_streamed_ = true;
+    return store;
+  }
+
   LLVMValueRef store(loop::Type type, LLVMValueRef address, LLVMValueRef value, LLVMValueRef mask,
                      std::string_view intrinsic) {
     if (type.element == ElementType::boolean) {
@@ -314,6 +342,7 @@ class Emitter {
   LLVMBuilderRef builder_;
   std::vector<LLVMValueRef> values_;
   LLVMValueRef kernel_ = nullptr;
+  bool has_streamed_ = false;
   LLVMValueRef end_of_variables_ = nullptr;
 };
 

@@ -67,6 +67,27 @@ LLVMValueRef IrWriter::call(LLVMValueRef function, std::vector<LLVMValueRef> arg
                         arguments.size(), "");
 }
 
+LLVMValueRef IrWriter::multiply_pairs(LLVMValueRef left, LLVMValueRef right,
+                                      loop::Type result) const {
+  if (!instructions_.is_arm && result.lanes >= 4) {
+    const char* name = result.lanes == 4 ? "llvm.x86.sse2.pmadd.wd" : "llvm.x86.avx2.pmadd.wd";
+    return call(declare(result.lanes == 16 ? "llvm.x86.avx512.pmaddw.d.512" : name, {}),
+                {left, right});
+  }
+  LLVMValueRef half = integer(ElementType::int32, 16, result.lanes);
+  const auto element = [&](LLVMValueRef pairs, bool is_second) {
+    LLVMValueRef words = LLVMBuildBitCast(builder(), pairs, type(result), "");
+    return LLVMBuildAShr(builder(), is_second ? words : LLVMBuildShl(builder(), words, half, ""),
+                         half, "");
+  };
+  const auto product = [&](bool is_second) {
+    LLVMValueRef first = element(left, is_second);
+    return LLVMBuildMul(builder(), first, element(right, is_second), "");
+  };
+  LLVMValueRef first = product(false);
+  return LLVMBuildAdd(builder(), first, product(true), "");
+}
+
 LLVMValueRef IrWriter::call_on_like(std::string_view intrinsic, const Operands& operands) const {
   return call(declare(intrinsic, {LLVMTypeOf(operands[0])}), operands);
 }

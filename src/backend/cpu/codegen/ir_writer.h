@@ -35,6 +35,9 @@ class IrWriter {
   LLVMValueRef apply(Operation operation, loop::Type result, loop::Type operand,
                      const std::vector<LLVMValueRef>& operands) const;
 
+  /// The dot products of neighbouring pairs of int16 lanes.
+  LLVMValueRef multiply_pairs(LLVMValueRef left, LLVMValueRef right, loop::Type result) const;
+
  private:
   using Operands = std::vector<LLVMValueRef>;
 

@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <utility>
+
+#include "plan/access.h"
+
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+constexpr int64_t kLongestReduction = 1 << 16;
+constexpr int64_t kTermsInPart = 1 << 12;
+
+bool is_long(const Stage& stage) {
+  if (!stage.reduction || stage.is_sequential) return false;
+  // Many outputs give every worker its work, and would need many partial results.
+  if (typical_count(stage.variables) > kTermsInPart) return false;
+  return element_count(extents_of(stage.reduction->variables)).constant() > kLongestReduction;
+}
+
+/// Adds the stages that reduce the parts, and makes `stage` reduce their results.
+void reduce_parts(Stage& stage, Plan& plan) {
+  Reduction& reduction = *stage.reduction;
+  const Expr whole = *std::ranges::max_element(
+      reduction.variables, {}, [](const Expr& variable) { return typical_count({variable}); });
+  const Expr extent = extent_of(whole);
+  const int64_t size =
+      std::max<int64_t>(kTermsInPart * estimate(extent) / typical_count(reduction.variables), 1);
+  const Expr part = fresh_variable(ceiling_divide(extent, size));
+  Coordinates place = stage.variables;
+  place.push_back(part);
+  const ElementType type = reduction.term->type;
+  const Buffer& target = plan.buffers[stage.stores[0].buffer];
+  const BufferId partial =
+      plan.add({type,
+                extents_of(place),
+                target.storage == Storage::prepared ? target.storage : Storage::workspace,
+                target.name,
+                {}});
+  // The last, short part is a stage of its own, so that the others need no guard.
+  const auto add_stage = [&](const Expr& position, const Expr& length) {
+    if (length == 0) return;
+    Stage first = stage;
+    const Expr inner = fresh_variable(length);
+    if (!position.constant()) first.variables.insert(first.variables.begin(), position);
+    std::ranges::replace(first.reduction->variables, whole, inner);
+    first.reduction->variables = without_constants(first.reduction->variables);
+    first.reduction->term =
+        substitute(reduction.term, {{number_of(whole), position * size + inner}});
+    first.stores = {{partial, place, make_reduced(type)}};
+    first.stores[0].coordinates.back() = position;
+    if (first.reduction->variables.empty())
+      first.stores[0].value = std::exchange(first.reduction, {})->term;
+    plan.steps.emplace_back(Kernel{{}, {std::move(first)}});
+  };
+  add_stage(fresh_variable(extent / size), size);
+  add_stage(extent / size, extent % size);
+  reduction.variables = {part};
+  reduction.term = make_load(type, partial, place);
+}
+
+}  // namespace
+
+void split_long_reductions(Plan& plan) {
+  for (Step& step : std::exchange(plan.steps, {})) {
+    auto* kernel = std::get_if<Kernel>(&step);
+    if (kernel != nullptr && is_long(kernel->stages[0])) reduce_parts(kernel->stages[0], plan);
+    plan.steps.push_back(std::move(step));
+  }
+}
+
+}  // namespace sessile::plan

@@ -1,0 +1,327 @@
+// An online softmax. Where a kernel takes the softmax of long rows only to contract them, it can
+// work through the rows block by block, rescaling its sums whenever a block raises the maximum.
+// The row is then never whole in memory, and blocks that count for nothing can be skipped.
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "plan/access.h"
+#include "plan/contraction.h"
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+constexpr ElementType kType = ElementType::float32;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// Shorter rows stay in cache whole.
+constexpr int64_t kShortestRow = 1024;
+constexpr int64_t kLongestBlock = 256;
+constexpr int64_t kFewestRows = 24;
+/// The exponential of anything lower is zero in float32.
+constexpr double kUnderflow = -104;
+
+/// The six stages, in their order in the kernel.
+enum Role : uint8_t { kScores, kMaximum, kExponentials, kSum, kWeights, kContraction, kRoles };
+
+Scalar number(double value) { return make_literal(Literal::from_double(kType, value)); }
+Scalar truth(bool value) { return make_literal({ElementType::boolean, value ? 1U : 0U}); }
+
+Scalar apply(Operation operation, std::vector<Scalar> operands) {
+  const ElementType type = is_comparison(operation) ? ElementType::boolean : operands.back()->type;
+  return make_operation(operation, type, std::move(operands));
+}
+
+bool is(const Scalar& node, Operation operation) {
+  return node->kind == ScalarKind::operation && node->operation == operation;
+}
+
+bool uses_reduced(const Scalar& root) {
+  bool found = false;
+  plan::visit({root},
+              [&](const Scalar& node) { found = found || node->kind == ScalarKind::reduced; });
+  return found;
+}
+
+/// Where a score is minus infinity whatever finite value the reduction has, or null for nowhere.
+Scalar masked_where(const Scalar& score, int depth = 0) {
+  constexpr int kDeepest = 8;
+  if (score->kind == ScalarKind::literal)
+    return score->literal.as_double() == -kInfinity ? truth(true) : nullptr;
+  if (!uses_reduced(score)) return apply(Operation::equal, {score, number(-kInfinity)});
+  const std::vector<Scalar>& operands = score->operands;
+  if (depth == kDeepest || score->kind != ScalarKind::operation) return nullptr;
+  if (is(score, Operation::multiply) || is(score, Operation::divide)) {
+    const bool is_positive =
+        operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0;
+    return is_positive ? masked_where(operands[0], depth + 1) : nullptr;
+  }
+  const bool is_select = is(score, Operation::select) && !uses_reduced(operands[0]);
+  if (!is_select && !is(score, Operation::add)) return nullptr;
+  const Scalar first = masked_where(operands[operands.size() - 2], depth + 1);
+  const Scalar second = masked_where(operands.back(), depth + 1);
+  if (!first && !second) return nullptr;
+  const std::vector<Scalar> sides = {first ? first : truth(false), second ? second : truth(false)};
+  return is_select ? apply(Operation::select, {operands[0], sides[0], sides[1]})
+                   : apply(Operation::bitwise_or, sides);
+}
+
+class Streamer {
+ public:
+  Streamer(Plan& plan, Kernel& kernel, size_t first)
+      : plan_(plan), kernel_(kernel), first_(first) {}
+
+  bool matches() {
+    for (int role = kScores; role < kContraction; ++role) {
+      const Stage& of = stage(role);
+      const bool is_row = role == kMaximum || role == kSum;
+      if (of.stores.size() != 1 || of.stores[0].value->type != kType ||
+          of.variables.size() != (is_row ? 0 : 1) ||
+          plan_.buffers[buffer(role)].storage != Storage::local ||
+          !is_read_only_here(buffer(role)) ||
+          (role != kScores && of.reduction.has_value() != is_row)) {
+        return false;
+      }
+    }
+    length_ = extent_of(stage(kScores).variables[0]).constant().value_or(0);
+    const auto contraction = as_contraction(stage(kContraction));
+    if (length_ < kShortestRow || !contraction ||
+        stage(kContraction).reduction->variables.size() != 1 || !contraction->rows.empty() ||
+        !contraction->batches.empty()) {
+      return false;
+    }
+    values_ = contraction->right;
+    const int64_t batches = typical_count(variables_in(values_, kernel_.shared));
+    const Scalar& exponential = stage(kExponentials).stores[0].value;
+    return typical_count(kernel_.shared) >= kFewestRows * batches &&
+           reduces(kMaximum, Operation::maximum, kScores) &&
+           stage(kMaximum).stores[0].value->kind == ScalarKind::reduced &&
+           is(exponential, Operation::exponential) &&
+           is(exponential->operands[0], Operation::subtract) &&
+           reads(exponential->operands[0]->operands[0], kScores, stage(kExponentials).variables) &&
+           reads(exponential->operands[0]->operands[1], kMaximum, {}) &&
+           reduces(kSum, Operation::add, kExponentials) && matches_weights() &&
+           reads(contraction->left, kWeights, stage(kContraction).reduction->variables) &&
+           std::ranges::none_of(loads_of(stored(kContraction)),
+                                [&](const Scalar& load) { return is_ours(load->buffer); });
+  }
+
+  void rewrite_kernel() {
+    int64_t size = kLongestBlock;
+    for (int64_t exact = kLongestBlock; exact >= kLongestBlock / 2 && length_ % size != 0;
+         exact -= 16) {
+      if (length_ % exact == 0) size = exact;
+    }
+    Stream& stream = kernel_.stream;
+    stream.block = fresh_variable(ceiling_divide(length_, size));
+    key_ = fresh_variable(size);
+    position_ = stream.block * size + key_;
+    const std::vector<Expr>& outputs = stage(kContraction).variables;
+    const BufferId maximum = local({});
+    const BufferId sum = local({});
+    const BufferId totals = local(extents_of(outputs));
+
+    std::vector<Stage> stages(kernel_.stages.begin(),
+                              kernel_.stages.begin() + static_cast<int64_t>(first_));
+    stages.push_back(made(kMaximum, {}, {{maximum, {}, number(-kInfinity)}, {sum, {}, number(0)}}));
+    stages.push_back(made(kContraction, outputs, {{totals, outputs, number(0)}}));
+    stream.begin = stages.size();
+    add_block(stages, maximum, sum, totals);
+    stream.end = stages.size();
+    stages.push_back(finish(sum, totals));
+    stages.insert(stages.end(), kernel_.stages.begin() + static_cast<int64_t>(first_) + kRoles,
+                  kernel_.stages.end());
+    kernel_.stages = std::move(stages);
+    kernel_.reason += fmt::format("; the softmax runs online, in blocks of {}", size);
+  }
+
+ private:
+  const Stage& stage(int role) const { return kernel_.stages[first_ + role]; }
+  BufferId buffer(int role) const { return stage(role).stores[0].buffer; }
+  static Scalar load(BufferId buffer, Coordinates at = {}) {
+    return make_load(kType, buffer, std::move(at));
+  }
+
+  std::vector<Scalar> stored(int role) const {
+    std::vector<Scalar> values;
+    for (const Store& store : stage(role).stores) values.push_back(store.value);
+    return values;
+  }
+
+  bool is_ours(BufferId id) const {
+    return std::ranges::any_of(std::array{kScores, kMaximum, kExponentials, kSum, kWeights},
+                               [&](Role role) { return buffer(role) == id; });
+  }
+
+  bool is_read_only_here(BufferId id) const {
+    return std::ranges::none_of(std::span(kernel_.stages).subspan(first_ + kRoles),
+                                [&](const Stage& later) { return reads_of(later).contains(id); });
+  }
+
+  bool reads(const Scalar& node, int role, const Coordinates& at) const {
+    return node->kind == ScalarKind::load && node->buffer == buffer(role) && node->indices == at &&
+           extents_of(at) == plan_.buffers[node->buffer].shape;
+  }
+
+  bool reduces(int role, Operation operation, int source) const {
+    const Reduction& reduction = *stage(role).reduction;
+    return reduction.operation == operation && reads(reduction.term, source, reduction.variables) &&
+           loads_of(stored(role)).empty();
+  }
+
+  /// The exponentials times or over a function of their sum, perhaps with zero in place of NaN.
+  bool matches_weights() {
+    scaled_ = stage(kWeights).stores[0].value;
+    if (is(scaled_, Operation::select)) {
+      const Scalar test = scaled_->operands[0];
+      const Scalar zero = scaled_->operands[1];
+      scaled_ = Scalar(scaled_->operands[2]);
+      zeroes_nan_ = is(test, Operation::bitwise_not) && is(test->operands[0], Operation::equal) &&
+                    test->operands[0]->operands == std::vector{scaled_, scaled_} &&
+                    zero->kind == ScalarKind::literal && zero->literal.as_double() == 0;
+      if (!zeroes_nan_) return false;
+    }
+    // Only a true normalisation makes a row NaN as a whole or not at all.
+    const Scalar& factor = stage(kSum).stores[0].value;
+    const bool is_reciprocal = is(factor, Operation::divide) &&
+                               factor->operands[0]->kind == ScalarKind::literal &&
+                               factor->operands[1]->kind == ScalarKind::reduced;
+    const bool normalises = is(scaled_, Operation::divide)
+                                ? factor->kind == ScalarKind::reduced
+                                : is(scaled_, Operation::multiply) && is_reciprocal;
+    return normalises && reads(scaled_->operands[0], kExponentials, stage(kWeights).variables) &&
+           reads(scaled_->operands[1], kSum, {});
+  }
+
+  BufferId local(Shape shape, ElementType type = kType) {
+    return plan_.add(
+        {type, std::move(shape), Storage::local, plan_.buffers[buffer(kScores)].name, {}});
+  }
+
+  Stage made(int role, std::vector<Expr> variables, std::vector<Store> stores,
+             std::optional<Reduction> reduction = {}) const {
+    return {std::move(variables), std::move(reduction), false, std::move(stores),
+            stage(role).origins};
+  }
+
+  /// The scalar at this block's keys, and `outside` past the last of them.
+  Scalar in_block(const Scalar& scalar, const Expr& variable, Scalar outside) const {
+    return make_choice({length_ - 1 - position_},
+                       substitute(scalar, {{number_of(variable), position_}}), std::move(outside));
+  }
+
+  void add_gated(std::vector<Stage>& stages, Stage stage, Scalar goes_on) {
+    const BufferId flag = local({}, ElementType::boolean);
+    stage.stores.push_back({flag, {}, std::move(goes_on)});
+    kernel_.stream.gates[stages.size()] = flag;
+    stages.push_back(std::move(stage));
+  }
+
+  void add_scores(std::vector<Stage>& stages, BufferId scores) {
+    const Stage& whole = stage(kScores);
+    const Expr& key = whole.variables[0];
+    if (const Scalar masked = whole.reduction ? masked_where(whole.stores[0].value) : nullptr) {
+      const Scalar open =
+          in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
+      add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
+                apply(Operation::less, {number(0), make_reduced(kType)}));
+    }
+    Stage block = made(kScores, {key_},
+                       {{scores, {key_}, in_block(whole.stores[0].value, key, number(-kInfinity))}},
+                       whole.reduction);
+    if (const auto product = as_contraction(whole)) {
+      block.reduction->term = apply(
+          Operation::multiply,
+          {product->left, in_block(product->right, key, make_literal({product->right->type, 0}))});
+    } else if (whole.reduction) {
+      block.reduction->term =
+          in_block(whole.reduction->term, key, make_literal({whole.reduction->term->type, 0}));
+    }
+    stages.push_back(std::move(block));
+  }
+
+  void add_block(std::vector<Stage>& stages, BufferId maximum, BufferId sum, BufferId totals) {
+    const BufferId scores = local({extent_of(key_)});
+    const BufferId exponentials = local({extent_of(key_)});
+    const BufferId base = local({});
+    const BufferId rescale = local({});
+    add_scores(stages, scores);
+
+    const Scalar reduced = make_reduced(kType);
+    const Scalar before = load(maximum);
+    const Scalar highest = apply(Operation::maximum, {before, reduced});
+    // While every score has been masked, subtracting the maximum would give NaN.
+    const Scalar safe =
+        apply(Operation::select,
+              {apply(Operation::equal, {highest, number(-kInfinity)}), number(0), highest});
+    const Scalar vanishes =
+        apply(Operation::less, {apply(Operation::subtract, {reduced, safe}), number(kUnderflow)});
+    add_gated(stages,
+              made(kMaximum, {},
+                   {{maximum, {}, highest},
+                    {base, {}, safe},
+                    {rescale,
+                     {},
+                     apply(Operation::exponential, {apply(Operation::subtract, {before, safe})})}},
+                   Reduction{Operation::maximum, {key_}, load(scores, {key_})}),
+              apply(Operation::bitwise_not, {vanishes}));
+
+    const Scalar exponential = apply(
+        Operation::exponential, {apply(Operation::subtract, {load(scores, {key_}), load(base)})});
+    stages.push_back(made(kExponentials, {key_}, {{exponentials, {key_}, exponential}}));
+    const auto running = [&](BufferId id, const Coordinates& at) {
+      return Store{id, at, apply(Operation::multiply_add, {load(id, at), load(rescale), reduced})};
+    };
+    stages.push_back(made(kSum, {}, {running(sum, {})},
+                          Reduction{Operation::add, {key_}, load(exponentials, {key_})}));
+    const Stage& whole = stage(kContraction);
+    const Scalar term = apply(
+        Operation::multiply,
+        {load(exponentials, {key_}), in_block(values_, whole.reduction->variables[0], number(0))});
+    stages.push_back(made(kContraction, whole.variables, {running(totals, whole.variables)},
+                          Reduction{Operation::add, {key_}, term}));
+  }
+
+  Stage finish(BufferId sum, BufferId totals) const {
+    const auto with_reduced = [](Stage of, const Scalar& value) {
+      rewrite(of, {},
+              [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? value : node; });
+      return of;
+    };
+    const Stage& whole = stage(kContraction);
+    const Scalar factor =
+        with_reduced(made(kSum, {}, stage(kSum).stores), load(sum)).stores[0].value;
+    Scalar value = apply(scaled_->operation, {load(totals, whole.variables), factor});
+    if (zeroes_nan_)
+      value = apply(Operation::select,
+                    {apply(Operation::less, {number(0), load(sum)}), value, number(0)});
+    return with_reduced(made(kContraction, whole.variables, whole.stores), value);
+  }
+
+  Plan& plan_;
+  Kernel& kernel_;
+  size_t first_;
+  int64_t length_ = 0;
+  Scalar values_;
+  Scalar scaled_;
+  bool zeroes_nan_ = false;
+  Expr key_;       ///< Within a block.
+  Expr position_;  ///< Of that key in the row.
+};
+
+}  // namespace
+
+void stream_softmaxes(Plan& plan) {
+  for (Step& step : plan.steps) {
+    auto* kernel = std::get_if<Kernel>(&step);
+    for (size_t first = 0; kernel != nullptr && first + kRoles <= kernel->stages.size(); ++first) {
+      Streamer streamer(plan, *kernel, first);
+      if (!streamer.matches()) continue;
+      streamer.rewrite_kernel();
+      break;
+    }
+  }
+}
+
+}  // namespace sessile::plan

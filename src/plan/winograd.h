@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plan/planner.h"
+
+// Winograd's minimal filtering. A convolution with a small window becomes a transform of input
+// tiles, one matrix product for each element of a tile, and a transform back.
+namespace sessile::plan {
+
+/// Whether the stage is such a convolution, and the cost model expects the transform to win.
+bool prefers_winograd(const Stage& stage, const Plan& plan, const Options& options);
+
+/// Rewrites those stages, which must be kernels of their own.
+void apply_winograd(Plan& plan, const Options& options);
+
+}  // namespace sessile::plan
