@@ -1,15 +1,40 @@
 #include "driver/least_work.h"
 
+#include <algorithm>
 #include <map>
 
 #include "plan/access.h"
-#include "plan/contraction.h"
 #include "plan/plan.h"
 
 namespace sessile::driver {
 
-LeastWork least_work(const plan::Plan& plan) {
-  LeastWork work;
+namespace {
+
+/// The plan cannot say, as it may use a cheaper algorithm, or compute some elements twice.
+Expr direct_flops(const graph::Graph& graph) {
+  std::vector<bool> varies(graph.size());
+  for (graph::NodeId id = 0; id < graph.size(); ++id) {
+    varies[id] =
+        graph[id].as<graph::Parameter>() != nullptr ||
+        std::ranges::any_of(graph[id].inputs, [&](graph::NodeId input) { return varies[input]; });
+  }
+  std::vector<bool> is_needed(graph.size());
+  for (const graph::Output& output : graph.outputs()) is_needed[output.node] = true;
+  Expr flops;
+  for (graph::NodeId id = graph.size(); id-- > 0;) {
+    if (!is_needed[id] || !varies[id]) continue;
+    for (graph::NodeId input : graph[id].inputs) is_needed[input] = true;
+    const auto* reduce = graph[id].as<graph::Reduce>();
+    if (reduce == nullptr || reduce->operation != Operation::add) continue;
+    const graph::Node& terms = graph[graph[id].inputs[0]];
+    const auto* map = terms.as<graph::Map>();
+    if (map != nullptr && map->operation == Operation::multiply)
+      flops = flops + element_count(terms.type.shape) * 2;
+  }
+  return flops;
+}
+
+Expr unavoidable_bytes(const plan::Plan& plan) {
   std::map<plan::BufferId, Expr> touched;
   for (const plan::Step& step : plan.steps) {
     const auto* kernel = std::get_if<plan::Kernel>(&step);
@@ -17,7 +42,6 @@ LeastWork least_work(const plan::Plan& plan) {
     for (const plan::Stage& stage : kernel->stages) {
       std::vector<Expr> variables = all_variables(stage);
       variables.insert(variables.end(), kernel->shared.begin(), kernel->shared.end());
-      if (factors_of(stage)) work.flops = work.flops + element_count(extents_of(variables)) * 2;
       const auto touch = [&](plan::BufferId buffer, const Expr& position) {
         const plan::Storage storage = plan.buffers[buffer].storage;
         if (storage == plan::Storage::workspace || storage == plan::Storage::local) return;
@@ -32,11 +56,18 @@ LeastWork least_work(const plan::Plan& plan) {
         touch(load->buffer, load->indices[0]);
     }
   }
+  Expr bytes;
   for (const auto& [id, count] : touched) {
     const plan::Buffer& buffer = plan.buffers[id];
-    work.bytes = work.bytes + minimum(count, element_count(buffer.shape)) * size_of(buffer.type);
+    bytes = bytes + minimum(count, element_count(buffer.shape)) * size_of(buffer.type);
   }
-  return work;
+  return bytes;
+}
+
+}  // namespace
+
+LeastWork least_work(const graph::Graph& graph, const plan::Plan& plan) {
+  return {direct_flops(graph), unavoidable_bytes(plan)};
 }
 
 }  // namespace sessile::driver

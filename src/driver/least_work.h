@@ -1,6 +1,6 @@
 #pragma once
 
-#include "index/expr.h"
+#include "graph/graph.h"
 
 namespace sessile::plan {
 struct Plan;
@@ -14,6 +14,6 @@ struct LeastWork {
   Expr bytes;  ///< Of the inputs, weights and outputs that it touches, each once.
 };
 
-LeastWork least_work(const plan::Plan& plan);
+LeastWork least_work(const graph::Graph& graph, const plan::Plan& plan);
 
 }  // namespace sessile::driver

@@ -111,7 +111,7 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   planner.virtual_tensors = options.virtual_tensors;
   planner.donated = options.donated;
   plan::Plan plan = plan::make_plan(graph, planner);
-  statistics.least = least_work(plan);
+  statistics.least = least_work(graph, plan);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });

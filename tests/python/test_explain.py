@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
+import sessile
 from sessile._cli import main
 from sessile._explain import page, terminal
 from support import SMALL_NETWORK, make_model
@@ -178,3 +179,13 @@ def test_a_model_with_no_kernels(tmp_path, capsys):
     assert "Kernels: none." in capsys.readouterr().out
     assert main([*words, str(tmp_path / "absent/page.html")]) == 1
     assert "cannot write" in capsys.readouterr().err
+
+
+def test_the_least_arithmetic_is_direct_whatever_the_algorithm():
+    nodes = [
+        make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4),
+        make_node("Conv", ["y", "w"], ["unused"], pads=[1] * 4),
+    ]
+    ports = [{name: ("float32", [1, 64, 56, 56])} for name in "xy"]
+    source = make_model(nodes, *ports, {"w": np.ones((64, 64, 3, 3), np.float32)})
+    assert sessile.compile(source).report()["least_flops"] == 2 * 64 * 56 * 56 * 64 * 9
