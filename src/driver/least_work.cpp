@@ -41,7 +41,7 @@ Expr unavoidable_bytes(const plan::Plan& plan) {
     if (kernel == nullptr) continue;
     for (const plan::Stage& stage : kernel->stages) {
       std::vector<Expr> variables = all_variables(stage);
-      variables.insert(variables.end(), kernel->shared.begin(), kernel->shared.end());
+      std::ranges::copy(outer_variables(*kernel, stage), std::back_inserter(variables));
       const auto touch = [&](plan::BufferId buffer, const Expr& position) {
         const plan::Storage storage = plan.buffers[buffer].storage;
         if (storage == plan::Storage::workspace || storage == plan::Storage::local) return;

@@ -48,6 +48,7 @@ runtime::Description describe(const plan::Kernel& kernel, const plan::Plan& plan
   description.name = fmt::format("{}_{}", kind_of(kernel, work), number);
   description.flops = work.flops;
   description.bytes = work.bytes;
+  description.reason = kernel.reason;
   std::set<std::string_view> seen = {""};
   for (const plan::Stage& stage : kernel.stages) {
     for (const std::string& origin : stage.origins) {

@@ -165,6 +165,8 @@ def test_the_switch_turns_virtual_tensors_into_copies(capsys):
     on, off = explain(), explain("--no-virtual-tensors")
     assert 'Concat "joined"' in [tensor["origin"] for tensor in on["virtual_tensors"]]
     assert off["virtual_tensors"] == []
+    assert any(kernel["reason"] for kernel in on["kernels"])
+    assert all(copy["reason"] for copy in on["copies"] + off["copies"])
     joined = [copy for copy in off["copies"] if copy["tensor"] == 'Concat "joined"']
     assert sum(copy["bytes"] for copy in joined) == 2 * 4 * 32 * 16 * 16
     assert {copy["reason"] for copy in joined} == {"virtual tensors are switched off"}
