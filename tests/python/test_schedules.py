@@ -52,7 +52,7 @@ def convolve(x, w, pad, stride=1):
     [
         ((1, 64, 30, 37), 72, (3, 3), 1, ()),
         ((2, 70, 13, 14), 130, (3, 3), 0, ()),
-        ((1, 256, 7, 7), 256, (3, 3), 1, ()),
+        ((1, 256, 11, 10), 256, (3, 3), 1, ()),
         ((1, 133, 16, 15), 140, (4, 3), 2, ()),
         ((2, 64, 9, 21), 64, (3, 3), 1, (0, 2, 3)),
     ],
@@ -161,7 +161,7 @@ def integers(seed, element, *shape):
     return np.random.default_rng(seed).integers(limits.min, limits.max, shape, element, True)
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(2, 3), (130, 70), (4100, 33), (7, 20)])
+@pytest.mark.parametrize(("depth", "columns"), [(2, 9), (130, 70), (4100, 33), (7, 20)])
 @pytest.mark.parametrize("element", [np.int8, np.uint8])
 def test_integer_product_is_exact(variant, depth, columns, element):
     x, w = integers(0, np.uint8, 29, depth), integers(1, element, depth, columns)
