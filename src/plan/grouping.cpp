@@ -231,8 +231,10 @@ class Grouper {
     const int64_t room = options_.local_bytes;
     const int64_t rows = products == 0 ? pieces : std::max<int64_t>(typical_rows(kernel), 1);
     // Streaming the right operands again for each task costs less than storing this much.
-    const bool saves_memory = products > 0 && piece_rows == 1 && batch_rows >= kEnoughRows &&
-                              handed > 4 * reused && handed > 4 * room * options_.workers;
+    // Open sizes may turn out small, and then nothing is saved.
+    const bool saves_memory = element_count(extents_of(kernel.shared)).constant() && products > 0 &&
+                              piece_rows == 1 && batch_rows >= kEnoughRows && handed > 4 * reused &&
+                              handed > 4 * room * options_.workers;
     if (handed / pieces > room / 2 && !saves_memory) {
       return {false, fmt::format("the {} that a task would hand on exceed the cache",
                                  in_words(handed / pieces))};

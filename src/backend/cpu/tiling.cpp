@@ -41,7 +41,7 @@ int64_t pieces_per_task(int64_t count, int64_t work, const Machine& machine) {
 }
 
 /// Replaces a variable of the stage by its part within a task.
-Tile cut_in_place(Stage& stage, const Expr& variable, int64_t size) {
+Tile cut_in_place(Stage& stage, const Expr& variable, const Expr& size) {
   if (variable.constant()) return {};
   Tile tile = cut_variable(variable, size);
   substitute(stage, {{number_of(variable), tile.value}});
@@ -61,6 +61,15 @@ int64_t balanced_size(const Expr& variable, int64_t wanted, int64_t grain, int64
   int64_t tiles = divide_up(total, grains);
   if (tiles > 1 && others % machine.threads != 0) tiles = round_up(tiles, machine.threads);
   return divide_up(total, tiles) * grain;
+}
+
+/// The same balance for an open extent, worked out in each run: a size of at most `most` that gives
+/// a multiple of `parts` tiles.
+Expr size_in_each_run(const Expr& variable, int64_t most, int64_t grain, int64_t parts) {
+  const Expr extent = extent_of(variable);
+  if (extent.constant() || most <= grain) return most;
+  const Expr tiles = maximum(ceiling_divide(extent, most * parts), 1) * parts;
+  return minimum(maximum(ceiling_divide(extent, tiles * grain), 1) * grain, most);
 }
 
 Tasks cut_loop_nest(Stage stage, const plan::Plan& plan, const Machine& machine) {
@@ -135,7 +144,8 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   const bool splits_rows = rows >= panels * product.tile.columns() / 2 || panels < machine.threads;
   if (is_large && splits_rows && batches < machine.threads)
     wanted = std::min(wanted, round_up(divide_up(rows, machine.threads), product.tile.rows));
-  if (!splits_rows || (product.packs_in_task && batches * panels >= machine.threads))
+  if (!splits_rows || (!extent_of(row).constant() && panels >= machine.threads) ||
+      (product.packs_in_task && batches * panels >= machine.threads))
     wanted = kMostRows;
   const bool is_transposed = crossing_variable(stage, column).has_value();
   int64_t grain = product.tile.rows;
@@ -144,13 +154,15 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
       is_transposed && both <= wanted && rows > 8 * both)
     grain = both;
   const int64_t block = balanced_size(row, wanted, grain, batches, machine);
-  const bool has_enough =
-      is_resident && batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
+  const bool has_enough = is_resident && (extent_of(row).constant() || panels < machine.threads) &&
+                          batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
   const int64_t task_panels =
       has_enough ? panels
                  : std::clamp<int64_t>(
                        2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1, panels);
-  tasks.variables.push_back(cut_in_place(stage, row, block).outer);
+  const Expr size =
+      size_in_each_run(row, block, grain, panels < machine.threads ? machine.threads : 1);
+  tasks.variables.push_back(cut_in_place(stage, row, size).outer);
   if (task_panels < panels || !product.columns.constant()) {
     tasks.variables.push_back(
         cut_in_place(stage, column, task_panels * product.tile.columns()).outer);
@@ -223,7 +235,13 @@ Tasks cut_shared(const plan::Kernel& kernel, const std::vector<std::optional<Pro
   const Expr whole = plan::fresh_variable(element_count(extents_of(tiled)));
   tasks.shared_count = shared_tile(kernel, products, whole,
                                    at_least_one(typical_count(tasks.variables)), plan, machine);
-  const Tile tile = cut_variable(whole, tasks.shared_count);
+  const auto product =
+      std::ranges::find_if(products, [](const auto& each) { return each.has_value(); });
+  const Tile tile = cut_variable(
+      whole, product == products.end()
+                 ? tasks.shared_count
+                 : size_in_each_run(whole, tasks.shared_count, product->value().tile.rows,
+                                    tasks.variables.empty() ? machine.threads : 1));
   tasks.variables.push_back(tile.outer);
   tasks.row = tile.inner;
   const Coordinates digits = unflatten(tile.value, extents_of(tiled));
@@ -253,7 +271,7 @@ Tasks cut_shared(const plan::Kernel& kernel, const std::vector<std::optional<Pro
 
 }  // namespace
 
-Tile cut_variable(const Expr& variable, int64_t size) {
+Tile cut_variable(const Expr& variable, const Expr& size) {
   const Expr extent = extent_of(variable);
   const Expr outer = plan::fresh_variable(ceiling_divide(extent, size));
   const Expr inner =

@@ -12,7 +12,7 @@ struct Tile {
   Expr inner;
   Expr value;
 };
-Tile cut_variable(const Expr& variable, int64_t size);
+Tile cut_variable(const Expr& variable, const Expr& size);
 
 /// A size of at most `most` that cuts `extent` into tiles of nearly the same size.
 int64_t even_size(int64_t extent, int64_t most);
