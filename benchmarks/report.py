@@ -14,7 +14,7 @@ Results = dict[str, Any]
 Workload = dict[str, Any]
 
 ENGINES = {"sessile": "Sessile", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-START, END = "<!-- results: written by benchmarks/run.py -->", "<!-- end of results -->"
+END = "<!-- end of results -->"
 
 
 class Switch(NamedTuple):
@@ -48,13 +48,13 @@ def _groups(results: Results) -> dict[str, list[Workload]]:
     return groups
 
 
-def _cells(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def cells(texts: Iterable[str]) -> str:
+    return f"| {' | '.join(texts)} |"
 
 
-def _table(heading: list[str], text_columns: int, rows: list[str]) -> str:
+def table(heading: list[str], text_columns: int, rows: list[str]) -> str:
     rule = ["---"] * text_columns + ["---:"] * (len(heading) - text_columns)
-    return "\n".join([_cells(heading), _cells(rule), *rows])
+    return "\n".join([cells(heading), cells(rule), *rows])
 
 
 def _ratio(value: float | None) -> str:
@@ -90,7 +90,7 @@ def row(workload: Workload, peaks: Peaks | None) -> str:
     floor = None
     if "least_flops" in workload:
         floor = floor_seconds(workload["least_flops"], workload["least_bytes"], peaks)
-    return _cells(
+    return cells(
         [
             workload["group"],
             workload["model"] + (" (donated)" if workload.get("donate") else ""),
@@ -108,11 +108,11 @@ def row(workload: Workload, peaks: Peaks | None) -> str:
 
 def _switch_row(workload: Workload) -> str:
     if not is_checked(workload):
-        return _cells([workload["model"], "no checked result", *["-"] * 5])
+        return cells([workload["model"], "no checked result", *["-"] * 5])
     on, off = workload, workload["switched_off"]
     ours = [run["engines"]["sessile"] for run in (on, off)]
     copied = [run["copied_bytes"] for run in (on, off)]
-    return _cells(
+    return cells(
         [
             workload["model"],
             " / ".join(_figure(each, "seconds", 1e3) for each in ours),
@@ -134,7 +134,7 @@ def switch_tables(results: Results) -> list[str]:
             parts += [
                 f"### {title}, on and off",
                 f"Each pair is Sessile by default / with `{flag}`.",
-                _table([*heading, "Copied bytes gone"], 1, rows),
+                table([*heading, "Copied bytes gone"], 1, rows),
             ]
     return parts
 
@@ -149,9 +149,9 @@ def summary(results: Results) -> str:
             _mean([_ready_ratio(member) for member in members]),
             _mean([member.get("memory_ratio") for member in members]),
         ]
-        rows.append(_cells([group, str(len(members)), *map(_ratio, figures)]))
+        rows.append(cells([group, str(len(members)), *map(_ratio, figures)]))
     heading = ["Group", "Workloads", "Speed-up", "Lowest speed-up"]
-    return _table([*heading, "Ready, over OpenVINO's", "Memory, over the leaner peer's"], 1, rows)
+    return table([*heading, "Ready, over OpenVINO's", "Memory, over the leaner peer's"], 1, rows)
 
 
 def markdown(results: Results, chart_path: str) -> str:
@@ -181,7 +181,7 @@ def markdown(results: Results, chart_path: str) -> str:
             summary(results),
             f"![Speed-up over the faster peer, for each workload]({chart_path})",
             f"Ready time and memory are given as {' / '.join(ENGINES.values())}.",
-            _table(heading, 2, [row(each, peaks) for each in workloads]),
+            table(heading, 2, [row(each, peaks) for each in workloads]),
             *switch_tables(results),
         ]
     )
@@ -241,10 +241,14 @@ def write(results: Results, folder: Path) -> None:
     (folder / "results.md").write_text(markdown(results, "speedup.svg") + "\n")
 
 
+def replace_section(page: Path, script: str, text: str) -> None:
+    """Replace the part of the page that the script writes."""
+    start = f"<!-- results: written by benchmarks/{script} -->"
+    before, rest = page.read_text().split(start)
+    page.write_text(f"{before}{start}\n\n{text}\n\n{rest[rest.index(END) :]}")
+
+
 def publish(results: Results, page: Path) -> None:
-    """Replace the marked part of the page. Its data go in a folder of the same name."""
-    before, rest = page.read_text().split(START)
-    after = rest.split(END)[1]
+    """The data go in a folder with the page's name."""
     _write_data(results, page.with_suffix(""))
-    tables = markdown(results, f"{page.stem}/speedup.svg")
-    page.write_text(f"{before}{START}\n\n{tables}\n\n{END}{after}")
+    replace_section(page, "run.py", markdown(results, f"{page.stem}/speedup.svg"))

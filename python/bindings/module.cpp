@@ -107,11 +107,13 @@ nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
 }
 
 void compile(driver::Model* model, const graph::Graph& graph, nb::handle observer,
-             std::string target, std::string cpu_variant, int threads, std::vector<int> donated,
-             bool virtual_tensors, bool fuse_contractions, const nb::bytes& cache_directory) {
+             std::string target, std::string cpu_variant, int cpu_tiled_dimensions, int threads,
+             std::vector<int> donated, bool virtual_tensors, bool fuse_contractions,
+             const nb::bytes& cache_directory) {
   driver::Options options;
   options.target = std::move(target);
   options.cpu_variant = std::move(cpu_variant);
+  options.cpu_tiled_dimensions = cpu_tiled_dimensions;
   options.threads = threads;
   options.donated = std::move(donated);
   options.virtual_tensors = virtual_tensors;
@@ -187,8 +189,8 @@ void define(nb::module_& module) {
 
   nb::class_<driver::Model>(module, "Model")
       .def("__init__", compile, "graph"_a, "observer"_a.none(), "target"_a, "cpu_variant"_a,
-           "threads"_a, "donated"_a, "virtual_tensors"_a, "fuse_contractions"_a,
-           "cache_directory"_a, nb::keep_alive<1, 3>())
+           "cpu_tiled_dimensions"_a, "threads"_a, "donated"_a, "virtual_tensors"_a,
+           "fuse_contractions"_a, "cache_directory"_a, nb::keep_alive<1, 3>())
       .def("donors", &driver::Model::donors)
       .def("run", run)
       .def("profile", profile)

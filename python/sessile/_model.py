@@ -97,6 +97,7 @@ def compile_graph(
     fuse_contractions: bool = True,
     cpu_variant: str = "",
     observer: Observer | None = None,
+    cpu_tiled_dimensions: int = 0,
 ) -> Model:
     """`compile`, with the choices that only tests and the command line make.
 
@@ -114,6 +115,7 @@ def compile_graph(
         observer,
         target=target,
         cpu_variant=cpu_variant,
+        cpu_tiled_dimensions=cpu_tiled_dimensions,
         threads=int(threads or 0),
         donated=donated,
         virtual_tensors=bool(virtual_tensors),

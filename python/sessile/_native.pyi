@@ -17,6 +17,7 @@ class Model:
         observer: Callable[[str, str], None] | None,
         target: str,
         cpu_variant: str,
+        cpu_tiled_dimensions: int,
         threads: int,
         donated: list[int],
         virtual_tensors: bool,

@@ -42,13 +42,16 @@ std::string_view kind_of(const plan::Kernel& kernel, const plan::Work& work) {
   return "elementwise";
 }
 
-runtime::Description describe(const plan::Kernel& kernel, const plan::Plan& plan, int number) {
+runtime::Description describe(const plan::Kernel& kernel, const plan::Plan& plan, int number,
+                              const std::string& schedule_reason) {
   const plan::Work work = plan::work_of(kernel, plan);
   runtime::Description description;
   description.name = fmt::format("{}_{}", kind_of(kernel, work), number);
   description.flops = work.flops;
   description.bytes = work.bytes;
   description.reason = kernel.reason;
+  if (!schedule_reason.empty())
+    description.reason += (kernel.reason.empty() ? "" : "; ") + schedule_reason;
   std::set<std::string_view> seen = {""};
   for (const plan::Stage& stage : kernel.stages) {
     for (const std::string& origin : stage.origins) {
@@ -112,8 +115,12 @@ class Translator {
     const auto [entry, is_new] =
         numbers_.try_emplace(to_string(launch.function), static_cast<int>(functions_.size()));
     if (is_new) functions_.push_back(std::move(launch.function));
-    return {entry->second, std::move(launch.buffers), std::move(launch.scalars),
-            launch.tasks,  launch.scratch_bytes,      describe(kernel, plan, entry->second)};
+    return {entry->second,
+            std::move(launch.buffers),
+            std::move(launch.scalars),
+            launch.tasks,
+            launch.scratch_bytes,
+            describe(kernel, plan, entry->second, launch.reason)};
   }
 
   const LowerKernel& lower_;

@@ -15,6 +15,8 @@ struct Options {
   std::string target = "cpu";
   /// A name from `known_cpu_targets`. Empty means the fastest that this machine runs.
   std::string cpu_variant;
+  /// See `cpu::Machine`.
+  int cpu_tiled_dimensions = 0;
   /// Zero means the cores that this process may use.
   int threads = 0;
   bool fuse_contractions = true;

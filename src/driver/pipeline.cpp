@@ -101,7 +101,8 @@ double typical_bytes(const runtime::Program& program) {
 }
 
 Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
-  const cpu::Machine machine{chosen_cpu(options), thread_count(options)};
+  const cpu::Machine machine{chosen_cpu(options), thread_count(options),
+                             options.cpu_tiled_dimensions};
   Statistics statistics{options.target, machine.target.name, machine.threads};
   Progress progress(options, statistics);
   progress.show("graph", [&] { return to_string(graph); });

@@ -17,6 +17,8 @@ struct Launch {
   std::vector<Expr> scalars;
   Expr tasks = 1;
   Expr scratch_bytes = 0;
+  /// Why the schedule is as it is, for reports.
+  std::string reason;
 };
 
 /// The elements that one evaluation covers: `count` consecutive values of `variable`, from the one

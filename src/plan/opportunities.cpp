@@ -12,7 +12,10 @@ namespace {
 /// Bounds the pieces that a reader is given.
 constexpr int kMostNodesInReader = 96;
 /// Each source's edge looks at all regions, so a copy with more sources is left to fusion.
-constexpr size_t kMostSources = 32;
+constexpr size_t kMostSources = 128;
+/// A source that more copies than this read is offered only to the largest of their destinations.
+/// Where concatenations grow step by step, the others then become slices of that one.
+constexpr size_t kMostDestinations = 3;
 /// In a chain of copies, each would otherwise hand on the names of all that follow it.
 constexpr size_t kMostInheritedOrigins = 16;
 
@@ -35,7 +38,8 @@ Opportunities::Opportunities(const Plan& plan, const Traffic& traffic)
       readers_(plan.buffers.size()),
       writers_(plan.buffers.size()),
       updaters_(plan.buffers.size()),
-      is_dense_(find_dense_buffers(plan)) {
+      is_dense_(find_dense_buffers(plan)),
+      is_copy_(plan.steps.size()) {
   int epoch = 0;
   for (const Step& step : plan.steps) {
     const auto* kernel = std::get_if<Kernel>(&step);
@@ -54,11 +58,23 @@ void Opportunities::index(int position, bool is_added) {
       positions.erase(position);
     }
   };
+  is_copy_[position] = !stages_[position].empty() && is_copy(stages_[position][0]);
   for (const Stage& stage : stages_[position]) {
     for (const BufferId buffer : reads_of(stage)) note(readers_[buffer]);
     note(writers_[stage.stores[0].buffer]);
     if (stage.stores[0].is_update) note(updaters_[stage.stores[0].buffer]);
   }
+}
+
+bool Opportunities::is_candidate(int copy, BufferId source) const {
+  std::vector<std::pair<int64_t, int>> destinations;
+  for (const int reader : readers_[source]) {
+    if (is_copy_[reader])
+      destinations.emplace_back(
+          estimate(element_count(plan_->buffers[stages_[reader][0].stores[0].buffer].shape)),
+          reader);
+  }
+  return destinations.size() <= kMostDestinations || std::ranges::max(destinations).second == copy;
 }
 
 std::vector<Opportunities::Edge> Opportunities::edges_at(int position) const {
@@ -72,7 +88,8 @@ std::vector<Opportunities::Edge> Opportunities::edges_at(int position) const {
   if (sources.empty() || sources.size() > kMostSources) return {};
   std::vector<Edge> edges = {{position, -1}};
   for (const BufferId source : sources) {
-    if (plan_->buffers[source].storage == Storage::workspace && !is_dense_[source])
+    if (plan_->buffers[source].storage == Storage::workspace && !is_dense_[source] &&
+        is_candidate(position, source))
       edges.push_back({position, source});
   }
   return edges;
@@ -204,9 +221,14 @@ std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {
 double Opportunities::take_greedily() {
   // Savings in the queue may be stale, so the best is checked again before it is taken.
   std::priority_queue<std::pair<double, Edge>> queue;
+  std::set<Edge> queued;
   const auto offer = [&](const std::vector<Edge>& edges) {
     for (const Edge& edge : edges) {
-      if (const double gain = saving(edge).value_or(0); gain > 0) queue.emplace(gain, edge);
+      if (queued.contains(edge)) continue;
+      if (const double gain = saving(edge).value_or(0); gain > 0) {
+        queue.emplace(gain, edge);
+        queued.insert(edge);
+      }
     }
   };
   offer(edges());
@@ -215,11 +237,12 @@ double Opportunities::take_greedily() {
     const Edge edge = queue.top().second;
     queue.pop();
     const double gain = saving(edge).value_or(0);
-    if (gain <= 0) continue;
-    if (!queue.empty() && gain < queue.top().first) {
+    if (gain > 0 && !queue.empty() && gain < queue.top().first) {
       queue.emplace(gain, edge);
       continue;
     }
+    queued.erase(edge);
+    if (gain <= 0) continue;
     total += gain;
     offer(take(edge));
   }

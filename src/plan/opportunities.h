@@ -44,6 +44,7 @@ class Opportunities {
     std::optional<Alias> alias;
   };
 
+  bool is_candidate(int copy, BufferId source) const;
   std::vector<Edge> edges_at(int position) const;
   std::optional<Change> change_for(const Edge& edge) const;
   std::optional<Change> read_through(int copy) const;
@@ -59,6 +60,7 @@ class Opportunities {
   std::vector<std::set<int>> writers_;
   std::vector<std::set<int>> updaters_;
   std::vector<bool> is_dense_;
+  std::vector<bool> is_copy_;
   /// How many control steps come before each position.
   std::vector<int> epochs_;
   std::vector<Alias> aliases_;

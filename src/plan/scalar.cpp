@@ -51,6 +51,9 @@ class Rewriter {
     ScalarNode node = *scalar;
     if (on_index_) std::ranges::transform(node.indices, node.indices.begin(), on_index_);
     for (Scalar& operand : node.operands) operand = (*this)(operand);
+    // Pieces that have moved side by side into one buffer are one piece.
+    if (node.kind == ScalarKind::choice && node.operands[0] == node.operands[1])
+      return done_[scalar.get()] = node.operands[0];
     Scalar result = scalar;
     if (node.kind == ScalarKind::choice && node.indices != scalar->indices) {
       result = make_choice(node.indices, node.operands[0], node.operands[1]);

@@ -145,7 +145,8 @@ def test_report(tmp_path):
         ],
     }
     page = tmp_path / "page.md"
-    page.write_text(f"before\n{report.START}\nstale\n{report.END}\nafter\n")
+    start = "<!-- results: written by benchmarks/run.py -->"
+    page.write_text(f"before\n{start}\nstale\n{report.END}\nafter\n")
     report.publish(results, page)
     lines = page.read_text().splitlines()
     assert (lines[0], lines[-1], "stale" in lines) == ("before", "after", False)

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+
 from sessile import _native
 from sessile._model import compile_graph
 from sessile._source import read_graph
@@ -187,3 +188,23 @@ def test_dequantised_convolution_uses_integers(variant):
     assert "pair_product" in texts["loop"]
     real = (x.transpose(0, 3, 1, 2) - 100.0) / 2
     assert error(model.run([x])[0], convolve(real, w * scales[:, None, None, None], 1)) < 1e-6
+
+
+def test_growing_concatenations_share_one_buffer(variant):
+    nodes, weights, x = (
+        ["f0 = Conv(x, w0)"],
+        {"w0": normal(0, 16, 16, 1, 1)},
+        normal(1, 1, 16, 9, 9),
+    )
+    features = [convolve(x, weights["w0"], 0)]
+    for layer in range(1, 14):
+        weights[f"w{layer}"] = normal(layer, 16, 16 * layer, 1, 1) / 8
+        sources = ", ".join(f"f{earlier}" for earlier in range(layer))
+        nodes.append(f"c{layer} = Concat<axis = 1>({sources}) r{layer} = Relu(c{layer})")
+        nodes.append(f"f{layer} = Conv(r{layer}, w{layer})")
+        features.append(
+            convolve(np.maximum(np.concatenate(features, 1), 0), weights[f"w{layer}"], 0)
+        )
+    model, _ = build(" ".join([*nodes, "y = Neg(f13)"]), {"x": x}, weights, variant)
+    assert model.report()["copies"] == []
+    assert error(model.run([x])[0], -features[-1]) < 1e-5

@@ -29,7 +29,9 @@ class TaskEmitter {
     emit_stages(0, stream.begin);
     builder_.loops({&stream.block, 1}, [&] { emit_stages(stream.begin, stream.end); });
     emit_stages(stream.end, tasks_.stages.size());
-    return std::move(builder_).finish(element_count(extents_of(tasks_.variables)));
+    loop::Launch launch = std::move(builder_).finish(element_count(extents_of(tasks_.variables)));
+    launch.reason = tasks_.reason;
+    return launch;
   }
 
  private:

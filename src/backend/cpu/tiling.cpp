@@ -136,7 +136,9 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   const int64_t panels = at_least_one(divide_up(estimate(product.columns), product.tile.columns()));
   const int64_t panel_bytes =
       depth * product.tile.columns() * size_of(product.contraction.right->type);
-  const bool is_resident = panels * panel_bytes <= machine.target.level2_bytes / 2;
+  const bool is_resident = machine.tiled_dimensions == 0
+                               ? panels * panel_bytes <= machine.target.level2_bytes / 2
+                               : machine.tiled_dimensions == 1;
   const int64_t row_work = panels * product.tile.columns() * depth;
   int64_t wanted =
       is_resident ? std::clamp(kMostTaskWork / row_work, kFewestRows, kMostRows) : kMostRows;
@@ -154,16 +156,24 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
       is_transposed && both <= wanted && rows > 8 * both)
     grain = both;
   const int64_t block = balanced_size(row, wanted, grain, batches, machine);
-  const bool has_enough = is_resident && (extent_of(row).constant() || panels < machine.threads) &&
-                          batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
+  const bool fits_whole_width =
+      is_resident && (extent_of(row).constant() || panels < machine.threads) &&
+      batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
+  const bool takes_whole_width =
+      machine.tiled_dimensions == 0 ? fits_whole_width : machine.tiled_dimensions == 1;
   const int64_t task_panels =
-      has_enough ? panels
-                 : std::clamp<int64_t>(
-                       2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1, panels);
+      takes_whole_width
+          ? panels
+          : std::clamp<int64_t>(2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1,
+                                panels);
   const Expr size =
       size_in_each_run(row, block, grain, panels < machine.threads ? machine.threads : 1);
   tasks.variables.push_back(cut_in_place(stage, row, size).outer);
-  if (task_panels < panels || !product.columns.constant()) {
+  const bool cuts_columns = task_panels < panels || !product.columns.constant();
+  tasks.reason = !cuts_columns ? "1D tiling: a task takes some rows and the whole width"
+                 : is_resident ? "2D tiling: the rows alone would give too few tasks"
+                               : "2D tiling: the right operand does not fit in cache whole";
+  if (cuts_columns) {
     tasks.variables.push_back(
         cut_in_place(stage, column, task_panels * product.tile.columns()).outer);
   }

@@ -35,6 +35,8 @@ struct Tasks {
   int64_t shared_count = 1;
   /// The variable that counts through them.
   Expr row;
+  /// Why the kernel is cut so, for reports.
+  std::string reason;
 };
 
 /// `products` has an entry for each stage.
