@@ -122,11 +122,13 @@ class Narrower {
       return std::abs(std::clamp(value->literal.as_integer(), -kUnknown, kUnknown));
     if (size_of(value->type) == 1) return is_signed_integer(value->type) ? -INT8_MIN : UINT8_MAX;
     if (depth == kDeepest || !is_signed_integer(value->type)) return kUnknown;
-    if (value->kind == ScalarKind::load && plan_.buffers[value->buffer].storage == Storage::constant) {
+    if (value->kind == ScalarKind::load &&
+        plan_.buffers[value->buffer].storage == Storage::constant) {
       const Tensor& tensor = plan_.buffers[value->buffer].constant;
       int64_t largest = 0;
       for (int64_t position = 0; position < tensor.size() && largest < kUnknown; ++position) {
-        largest = std::max(largest, std::abs(std::clamp(tensor.get(position).as_integer(), -kUnknown, kUnknown)));
+        largest = std::max(
+            largest, std::abs(std::clamp(tensor.get(position).as_integer(), -kUnknown, kUnknown)));
       }
       return largest;
     }

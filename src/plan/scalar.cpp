@@ -41,6 +41,11 @@ struct SameNode {
   }
 };
 
+bool is_same_element(const ScalarNode& left, const ScalarNode& right) {
+  return &left == &right || (left.kind == ScalarKind::load && right.kind == ScalarKind::load &&
+                             left.buffer == right.buffer && left.indices == right.indices);
+}
+
 class Rewriter {
  public:
   Rewriter(const IndexRewrite& on_index, const NodeRewrite& on_node)
@@ -52,8 +57,9 @@ class Rewriter {
     if (on_index_) std::ranges::transform(node.indices, node.indices.begin(), on_index_);
     for (Scalar& operand : node.operands) operand = (*this)(operand);
     // Pieces that have moved side by side into one buffer are one piece.
-    if (node.kind == ScalarKind::choice && node.operands[0] == node.operands[1])
-      return done_[scalar.get()] = node.operands[0];
+    if (node.kind == ScalarKind::choice && is_same_element(*node.operands[0], *node.operands[1])) {
+      return done_[scalar.get()] = node.operands[1];
+    }
     Scalar result = scalar;
     if (node.kind == ScalarKind::choice && node.indices != scalar->indices) {
       result = make_choice(node.indices, node.operands[0], node.operands[1]);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -62,6 +63,11 @@ Scalar combine(const std::vector<double>& coefficients, const std::vector<Scalar
   Scalar sum = one < std::ssize(values) ? values[one] : nullptr;
   for (int position = 0; position < std::ssize(values); ++position) {
     if (position == one || coefficients[position] == 0) continue;
+    if (sum && std::abs(coefficients[position]) == 1) {
+      sum = make_operation(coefficients[position] > 0 ? Operation::add : Operation::subtract, kType,
+                           {sum, values[position]});
+      continue;
+    }
     const Scalar factor = make_literal(Literal::from_double(kType, coefficients[position]));
     sum = sum ? make_operation(Operation::multiply_add, kType, {values[position], factor, sum})
               : make_operation(Operation::multiply, kType, {values[position], factor});

@@ -61,8 +61,8 @@ def convolve(x, w, pad, stride=1):
 def test_winograd_convolution(variant, image, outputs, taps, pad, open_axes):
     x, w, bias = normal(0, *image), normal(1, outputs, image[1], *taps), normal(2, outputs)
     nodes = f"c = Conv<pads = {[pad] * 4}>(x, w, bias) y = Relu(c)"
-    model, texts = build(nodes, {"x": x}, {"w": w, "bias": bias}, variant, open_axes)
-    assert "multiply_add" in texts["plan"], "the plan has no transform"
+    model, _ = build(nodes, {"x": x}, {"w": w, "bias": bias}, variant, open_axes)
+    assert "Winograd" in model.report()["kernels"][0]["reason"]
     expected = np.maximum(convolve(x, w, pad) + bias[:, None, None], 0)
     assert error(model.run([x])[0], expected) < 5e-6
 

@@ -28,16 +28,20 @@ struct Crossing {
 Crossing find_crossing(const Stage& stage, const Expr& along, const Expr& across) {
   Crossing crossing;
   for (const Scalar& leaf : unguarded_leaves(stored_values(stage))) {
-    if (is_contiguous(leaf, along) || !is_contiguous(leaf, across) || !depends_on(leaf, across)) continue;
+    if (is_contiguous(leaf, along) || !is_contiguous(leaf, across) || !depends_on(leaf, across))
+      continue;
     bool uses_reduced = false;
-    plan::visit({leaf}, [&](const Scalar& node) { uses_reduced = uses_reduced || node->kind == plan::ScalarKind::reduced; });
+    plan::visit({leaf}, [&](const Scalar& node) {
+      uses_reduced = uses_reduced || node->kind == plan::ScalarKind::reduced;
+    });
     if (!uses_reduced && leaf->type != ElementType::boolean) crossing.leaves.push_back(leaf);
   }
   for (const plan::Store& store : stage.stores) {
     crossing.stores.push_back(!is_contiguous(store.coordinates[0], along) &&
                               stride_of(store.coordinates[0], across) == 1);
   }
-  crossing.count = static_cast<int>(std::ssize(crossing.leaves) + std::ranges::count(crossing.stores, true));
+  crossing.count =
+      static_cast<int>(std::ssize(crossing.leaves) + std::ranges::count(crossing.stores, true));
   return crossing;
 }
 
@@ -51,11 +55,12 @@ class SquareEmitter {
         across_(std::move(across)),
         lanes_(lanes),
         crossing_(find_crossing(stage, along_, across_)) {
-    for (const Scalar& leaf : crossing_.leaves) loaded_.push_back(builder.reserve(leaf->type, int64_t{lanes} * lanes));
+    for (const Scalar& leaf : crossing_.leaves)
+      loaded_.push_back(builder.reserve(leaf->type, int64_t{lanes} * lanes));
     for (size_t store = 0; store < stage.stores.size(); ++store) {
-      stored_.push_back(crossing_.stores[store]
-                            ? builder.reserve(stage.stores[store].value->type, int64_t{lanes} * lanes)
-                            : kNoValue);
+      stored_.push_back(crossing_.stores[store] ? builder.reserve(stage.stores[store].value->type,
+                                                                  int64_t{lanes} * lanes)
+                                                : kNoValue);
     }
   }
 
@@ -78,14 +83,17 @@ class SquareEmitter {
   };
 
   void sides(const Expr& variable, const std::function<void(const Side&)>& body) {
-    vector_loop(builder_, variable, lanes_, true, [&](const Lanes& lanes) { body({lanes, builder_.index(variable)}); });
+    vector_loop(builder_, variable, lanes_, true,
+                [&](const Lanes& lanes) { body({lanes, builder_.index(variable)}); });
   }
 
   /// Steps along one side, with the other in the lanes. `body` gets the step's offset in scratch.
   void rows(const Side& stepped, const Side& vector, const std::function<void(Value)>& body) {
-    const Value left = builder_.subtract(builder_.index(extent_of(stepped.lanes.variable)), stepped.start);
+    const Value left =
+        builder_.subtract(builder_.index(extent_of(stepped.lanes.variable)), stepped.start);
     const Value whole = builder_.integer(lanes_);
-    const Value count = stepped.lanes.mask == kNoValue ? whole : builder_.apply(Operation::minimum, {left, whole});
+    const Value count =
+        stepped.lanes.mask == kNoValue ? whole : builder_.apply(Operation::minimum, {left, whole});
     builder_.loop(builder_.integer(0), count, [&](Value row) {
       builder_.bind(stepped.lanes.variable, builder_.add(stepped.start, row));
       builder_.bind(vector.lanes.variable, vector.start);
@@ -107,7 +115,8 @@ class SquareEmitter {
       transpose(builder_, stored_[store], lanes_);
       rows(along, across, [&](Value row) {
         builder_.store_to(stage_.stores[store].buffer, stage_.stores[store].coordinates[0],
-                          builder_.load(builder_.offset(stored_[store], row), lanes_), across.lanes);
+                          builder_.load(builder_.offset(stored_[store], row), lanes_),
+                          across.lanes);
       });
     }
   }
@@ -115,15 +124,18 @@ class SquareEmitter {
   void compute(Value row, const Lanes& lanes, const ReducedSource& reduced) {
     KernelBuilder::Known known;
     for (size_t leaf = 0; leaf < loaded_.size(); ++leaf) {
-      known[crossing_.leaves[leaf].get()] = builder_.load(builder_.offset(loaded_[leaf], row), lanes_);
+      known[crossing_.leaves[leaf].get()] =
+          builder_.load(builder_.offset(loaded_[leaf], row), lanes_);
     }
     const std::vector<Value> values =
         builder_.evaluate(stored_values(stage_), lanes, reduced ? reduced(lanes) : kNoValue, known);
     for (size_t store = 0; store < stored_.size(); ++store) {
       if (stored_[store] == kNoValue) {
-        builder_.store_to(stage_.stores[store].buffer, stage_.stores[store].coordinates[0], values[store], lanes);
+        builder_.store_to(stage_.stores[store].buffer, stage_.stores[store].coordinates[0],
+                          values[store], lanes);
       } else {
-        builder_.store(builder_.offset(stored_[store], row), builder_.broadcast(values[store], lanes_));
+        builder_.store(builder_.offset(stored_[store], row),
+                       builder_.broadcast(values[store], lanes_));
       }
     }
   }
@@ -145,7 +157,8 @@ std::optional<Expr> crossing_variable(const Stage& stage, const Expr& along) {
   std::optional<Expr> best;
   int most = 0;
   for (const Expr& across : without(stage.variables, along)) {
-    if (std::min(plan::typical_count({along}), plan::typical_count({across})) < kShortestSide) continue;
+    if (std::min(plan::typical_count({along}), plan::typical_count({across})) < kShortestSide)
+      continue;
     if (const int count = find_crossing(stage, along, across).count; count > most) {
       most = count;
       best = across;
@@ -161,9 +174,12 @@ Expr lane_variable(const Stage& stage) {
   const int arithmetic = cost_of(stored_values(stage)) + 2;
   const auto cost = [&](const Expr& variable) {
     int scattered = 0;
-    for (const Scalar& leaf : unguarded_leaves(stored_values(stage))) scattered += is_contiguous(leaf, variable) ? 0 : 1;
-    for (const plan::Store& store : stage.stores) scattered += is_contiguous(store.coordinates[0], variable) ? 0 : 1;
-    const auto filled = static_cast<double>(std::clamp<int64_t>(plan::typical_count({variable}), 1, kLanes));
+    for (const Scalar& leaf : unguarded_leaves(stored_values(stage)))
+      scattered += is_contiguous(leaf, variable) ? 0 : 1;
+    for (const plan::Store& store : stage.stores)
+      scattered += is_contiguous(store.coordinates[0], variable) ? 0 : 1;
+    const auto filled =
+        static_cast<double>(std::clamp<int64_t>(plan::typical_count({variable}), 1, kLanes));
     return (arithmetic / filled) + (scattered * static_cast<double>(kGatherCost) / kLanes);
   };
   const Expr& last = stage.variables.back();
@@ -184,7 +200,8 @@ void emit_elementwise(KernelBuilder& builder, const Stage& stage, const Expr& al
   }
   const int lanes = lanes_for(stage, target);
   if (const auto across = crossing_variable(stage, along)) {
-    SquareEmitter(builder, stage, along, *across, std::max(narrowed(lanes, along), narrowed(lanes, *across)))
+    SquareEmitter(builder, stage, along, *across,
+                  std::max(narrowed(lanes, along), narrowed(lanes, *across)))
         .emit(reduced);
     return;
   }

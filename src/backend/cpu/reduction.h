@@ -8,7 +8,8 @@ namespace sessile::cpu {
 void emit_row_reduction(KernelBuilder& builder, const plan::Stage& stage, const CpuTarget& target);
 
 /// With the stage's last variable in the lanes: depthwise convolution, pooling, column sums.
-void emit_column_reduction(KernelBuilder& builder, const plan::Stage& stage, const CpuTarget& target);
+void emit_column_reduction(KernelBuilder& builder, const plan::Stage& stage,
+                           const CpuTarget& target);
 
 /// Scans and scatters.
 void emit_sequential(KernelBuilder& builder, const plan::Stage& stage, const CpuTarget& target);
