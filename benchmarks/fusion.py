@@ -94,7 +94,7 @@ def chart(results: list[dict[str, Any]]) -> str:
         return round(left + (right - left) * position / (len(results) - 1), 1)
 
     def y_of(gain: float) -> float:
-        return round(bottom - (bottom - top) * gain / highest, 1)
+        return round(float(bottom - (bottom - top) * gain / highest), 1)
 
     def text(x: float, y: float, words: object, anchor: str = "start") -> str:
         return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{escape(str(words))}</text>'
