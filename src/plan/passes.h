@@ -43,6 +43,9 @@ void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<
 /// Reduces long rows in two steps, for accuracy and to give every worker a part.
 void split_long_reductions(Plan& plan);
 
+/// Cuts a large product and the window that reads it into overlapping bands, which can be grouped.
+void overlap_windows(Plan& plan, const Options& options);
+
 /// Orders each stage's variables, and the axes of every buffer that is free to follow them.
 void choose_layouts(Plan& plan);
 

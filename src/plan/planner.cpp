@@ -40,6 +40,7 @@ Plan make_plan(const graph::Graph& graph, const Options& options) {
   if (options.virtual_tensors && split_sliced_buffers(plan)) fuse_consumers(plan, options);
   describe_movement(plan, graph, stored, options);
   split_long_reductions(plan);
+  if (options.group_contractions && options.fuse_contractions) overlap_windows(plan, options);
   choose_layouts(plan);
   if (options.multiply_pairs) narrow_quantized_products(plan);
   group_stages(plan, options);

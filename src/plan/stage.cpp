@@ -49,11 +49,9 @@ bool split_one(Stage& stage) {
         const Expr high = fresh_variable(exact_quotient(extent_of(*variable), *extent).value_or(0));
         const Expr low = fresh_variable(*extent);
         const Substitution digits = {{number_of(*variable), high * *extent + low}};
-        if (depends_on(substitute(Expr::from_atom(division), digits),
-                       division->kind == AtomKind::modulo ? high : low) &&
-            division->left.offset() != 0) {
-          continue;  // An offset carries into the other digit, so the division would stay.
-        }
+        // An offset or a window carries into the other digit, and then the division stays.
+        const Expr before = Expr::from_atom(division);
+        if (count_divisions(substitute(before, digits)) >= count_divisions(before)) continue;
         *variable = low;
         list->insert(variable, high);
         substitute(stage, digits);

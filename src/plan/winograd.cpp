@@ -114,10 +114,11 @@ struct Convolution {
   double gain = 0;
 };
 
-bool sees_only_sum(const Scalar& operand, const Expr& first, const Expr& second) {
+bool sees_only_sum(const Scalar& operand, const Expr& first, const Expr& second, const Plan& plan) {
   bool result = depends_on(operand, first);
   plan::visit({operand}, [&](const Scalar& node) {
-    for (const Expr& index : node->indices) {
+    for (const Expr& index :
+         node->kind == ScalarKind::load ? std::vector{position_of(node, plan)} : node->indices) {
       const auto stride = stride_of(index, first);
       result = result && stride && stride == stride_of(index, second);
     }
@@ -181,7 +182,7 @@ std::optional<Convolution> find_convolution(const Stage& stage, const Plan& plan
   for (const Expr& row : contraction->rows) {
     const auto tap = std::ranges::find_if(reduced, [&](const Expr& variable) {
       const int64_t taps = extent_of(variable).constant().value_or(0);
-      return (taps == 3 || taps == 4) && sees_only_sum(contraction->left, row, variable);
+      return (taps == 3 || taps == 4) && sees_only_sum(contraction->left, row, variable, plan);
     });
     if (tap == reduced.end() || found == 2) {
       convolution.images.push_back(row);

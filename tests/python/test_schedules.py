@@ -208,3 +208,46 @@ def test_growing_concatenations_share_one_buffer(variant):
     model, _ = build(" ".join([*nodes, "y = Neg(f13)"]), {"x": x}, weights, variant)
     assert model.report()["copies"] == []
     assert error(model.run([x])[0], -features[-1]) < 1e-5
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_expand_depthwise_project_is_one_kernel(variant, stride):
+    x = normal(0, 9, 8, 240, 40)
+    weights = {
+        "expand": normal(1, 96, 8, 1, 1),
+        "each": normal(2, 96, 1, 3, 3),
+        "project": normal(3, 16, 96, 1, 1),
+    }
+    nodes = f"""
+        wide = Conv(x, expand)
+        active = Relu(wide)
+        mixed = Conv<group = 96, pads = [1, 1, 1, 1], strides = {[stride] * 2}>(active, each)
+        y = Conv(mixed, project)
+    """
+    model, _ = build(nodes, {"x": x}, weights, variant)
+    assert (len(model.report()["kernels"]), model.report()["workspace_bytes"]) == (1, 0)
+    active = np.pad(
+        np.maximum(convolve(x, weights["expand"], 0), 0), [(0, 0), (0, 0), (1, 1), (1, 1)]
+    )
+    mixed = sum(
+        active[:, :, row : row + 240 : stride, column : column + 40 : stride]
+        * weights["each"][:, :, row, column, None]
+        for row, column in np.ndindex(3, 3)
+    )
+    assert error(model.run([x])[0], convolve(mixed, weights["project"], 0)) < 1e-6
+
+
+def test_convolution_is_pooled_in_bands(variant):
+    x, first, second = normal(0, 4, 3, 384, 96), normal(1, 64, 3, 3, 3), normal(2, 64, 64, 3, 3)
+    nodes = """
+        wide = Conv<pads = [1, 1, 1, 1]>(x, first)
+        pooled = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(wide)
+        y = Conv<pads = [1, 1, 1, 1]>(pooled, second)
+    """
+    model, _ = build(nodes, {"x": x}, {"first": first, "second": second}, variant)
+    assert ["Winograd" in kernel["reason"] for kernel in model.report()["kernels"]] == [False, True]
+    wide = np.pad(convolve(x, first, 1), [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    taps = [
+        wide[..., row : row + 384 : 2, column : column + 96 : 2] for row, column in np.ndindex(3, 3)
+    ]
+    assert error(model.run([x])[0], convolve(np.maximum.reduce(taps), second, 1)) < 5e-6

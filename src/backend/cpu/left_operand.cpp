@@ -48,7 +48,13 @@ std::optional<Expr> without_carries(const Expr& expression, const Expr& member, 
     Expr product = term.coefficient;
     for (const Atom& atom : term.factors) {
       Expr factor = Expr::from_atom(atom);
-      if (atom->kind != AtomKind::variable && depends_on(factor, member)) {
+      if (atom->kind >= AtomKind::minimum) {
+        const auto left = without_carries(atom->left, member, conditions);
+        const auto right = without_carries(atom->right, member, conditions);
+        if (!left || !right || depends_on(*left, member) || depends_on(*right, member))
+          return std::nullopt;
+        factor = atom->kind == AtomKind::minimum ? minimum(*left, *right) : maximum(*left, *right);
+      } else if (atom->kind != AtomKind::variable && depends_on(factor, member)) {
         if (atom->kind != AtomKind::quotient && atom->kind != AtomKind::modulo) return std::nullopt;
         const auto dividend = without_carries(atom->left, member, conditions);
         const auto step = dividend ? stride_of(*dividend, member) : std::nullopt;

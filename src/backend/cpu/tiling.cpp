@@ -164,8 +164,9 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   const int64_t task_panels =
       takes_whole_width
           ? panels
-          : std::clamp<int64_t>(2 * kLeastTaskWork / (std::min(block, rows) * row_work / panels), 1,
-                                panels);
+          : std::clamp<int64_t>(
+                2 * kLeastTaskWork / at_least_one(std::min(block, rows) * row_work / panels), 1,
+                panels);
   const Expr size =
       size_in_each_run(row, block, grain, panels < machine.threads ? machine.threads : 1);
   tasks.variables.push_back(cut_in_place(stage, row, size).outer);
