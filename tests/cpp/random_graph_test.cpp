@@ -6,7 +6,10 @@
 #include "random_graph.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 
@@ -22,6 +25,22 @@ namespace {
 void print_if_asked(std::string_view stage, std::string_view text) {
   const char* wanted = std::getenv("SESSILE_TEST_PRINT");  // NOLINT(concurrency-mt-unsafe)
   if (wanted != nullptr && stage == wanted) std::cout << text << '\n' << std::flush;
+}
+
+/// Copies that touch an unreadable page, so that a load from beyond that end crashes.
+std::vector<Tensor> fenced(std::vector<Tensor> tensors, bool at_end) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  for (Tensor& tensor : tensors) {
+    const int64_t inner = (tensor.bytes() + page - 1) / page * page;
+    const int64_t length = inner + (2 * page);
+    auto* start = static_cast<std::byte*>(
+        mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    EXPECT_EQ(mprotect(start + page, inner, PROT_READ | PROT_WRITE), 0);
+    std::byte* place = start + page + (at_end ? inner - tensor.bytes() : 0);
+    std::copy_n(tensor.data.get(), tensor.bytes(), place);
+    tensor.data = {place, [=](std::byte*) { munmap(start, length); }};
+  }
+  return tensors;
 }
 
 class RandomGraphTest : public ::testing::TestWithParam<uint64_t> {};
@@ -45,7 +64,8 @@ TEST_P(RandomGraphTest, EveryCpuVariantAgreesWithTheInterpreter) {
     ASSERT_NO_THROW({
       const driver::Model model(graph, options);
       for (size_t run = 0; run < runs.size(); ++run) {
-        ASSERT_EQ(differences(expected[run], model.run(runs[run])), "")
+        ASSERT_EQ(differences(expected[run], model.run(fenced(runs[run], (seed + run) % 3 != 0))),
+                  "")
             << variant << ", run " << run;
       }
     }) << variant;

@@ -14,7 +14,6 @@ namespace {
 
 using plan::Kernel;
 using plan::Scalar;
-using plan::ScalarKind;
 using plan::Stage;
 
 void replace_node(Stage& stage, const Scalar& old, const Scalar& replacement) {

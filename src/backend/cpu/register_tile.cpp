@@ -77,8 +77,9 @@ void decide_packing(Product& product, const plan::Stage& stage, bool is_direct,
       estimate(product.depth) * product.tile.columns() * size_of(right->type) >
           2 * target.level1_bytes;
   product.needs_packing = is_fixed || !is_direct || is_spread;
+  // Open rows may be few, and if they are many, a task has enough of them to repay its own copy.
   product.packs_in_task =
-      product.needs_packing && !is_fixed && estimate(product.rows) <= kMostRowsInTask;
+      product.needs_packing && !is_fixed && product.rows.constant().value_or(0) <= kMostRowsInTask;
 }
 
 }  // namespace
