@@ -303,8 +303,9 @@ TEST(GrowthTest, ChainsOfViews) {
   });
 }
 
+// A reader gains a piece with each unit, and reaches the bound on pieces only after dozens of them.
 TEST(GrowthTest, ShuffleUnits) {
-  expect_linear_work(30, [](Network& network, const Value& value) {
+  expect_linear_work(120, [](Network& network, const Value& value) {
     const Value changed = network.layer(ops::slice(value, 1, 32, 32), 32);
     const Value joined = ops::concatenate({ops::slice(value, 1, 0, 32), changed}, 1);
     return ops::reshape(ops::transpose(ops::reshape(joined, {64, 2, 32}), {0, 2, 1}), {64, 64});
