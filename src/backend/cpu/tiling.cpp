@@ -193,6 +193,7 @@ int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<
   int64_t grain = 1;
   int64_t product_rows = INT64_MAX;
   bool packs_in_task = false;
+  int64_t right_bytes = 0;
   std::set<plan::BufferId> counted;
   for (size_t position = 0; position < kernel.stages.size(); ++position) {
     const Stage& stage = kernel.stages[position];
@@ -208,6 +209,9 @@ int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<
     const int64_t rows = at_least_one(typical_count(products[position]->contraction.rows));
     product_rows = std::min(product_rows, rows);
     packs_in_task = packs_in_task || products[position]->packs_in_task;
+    right_bytes += estimate(products[position]->columns * products[position]->depth *
+                            extent_of(kernel.stream.block)) *
+                   size_of(products[position]->contraction.right->type);
     if (rows == 1 && std::lcm(grain, products[position]->tile.rows) <= 24)
       grain = std::lcm(grain, products[position]->tile.rows);
   }
@@ -218,7 +222,10 @@ int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<
                             at_least_one(machine.target.level1_bytes / 2 / bytes));
   if (product_rows != INT64_MAX) {
     const int64_t fitting = machine.target.level2_bytes / 2 / bytes;
-    const int64_t most = divide_up(kRowsThatAmortiseLoads * (packs_in_task ? 3 : 1), product_rows);
+    // A task that copies or fetches its right operands needs more rows to repay that.
+    const bool pays_for_operands = packs_in_task || right_bytes > machine.target.level2_bytes / 2;
+    const int64_t most =
+        divide_up(kRowsThatAmortiseLoads * (pays_for_operands ? 3 : 1), product_rows);
     wanted = std::max(wanted, std::clamp(fitting, at_least_one(kFewestRows / product_rows), most));
 
     if (others < machine.threads && work * count >= 4 * kLeastTaskWork) {
