@@ -189,9 +189,9 @@ def markdown(results: Results, chart_path: str) -> str:
 
 def chart(results: Results) -> str:
     """Bars on a logarithmic axis, which start at 1 so that a gain and a loss weigh the same."""
-    width, left, right, top, line = 760, 180, 700, 56, 20
+    width, left, right, top, line = 760, 190, 700, 56, 20
     exponents = [math.log2(each["speedup"]) for each in results["workloads"] if each["speedup"]]
-    lowest, highest = math.floor(min([-1, *exponents]) - 0.2), math.ceil(max([1, *exponents]))
+    lowest, highest = math.floor(min([0, *exponents])), math.ceil(max([1, *exponents]))
     groups = _groups(results)
     bottom = top + line * (len(results["workloads"]) + len(groups))
 
@@ -223,6 +223,9 @@ def chart(results: Results) -> str:
                 colour = "#1f77b4" if speedup >= 1 else "#e08214"
                 size = f'width="{end - start:.1f}" height="{line - 6}"'
                 parts.append(f'<rect x="{start}" y="{y + 3}" {size} fill="{colour}"/>')
+                # The backing keeps grid lines out of the figure.
+                backing = f'x="{end + 1:g}" y="{y + 3}" width="44" height="{line - 6}"'
+                parts.append(f'<rect {backing} fill="white"/>')
                 parts.append(text(end + 5, y + 15, f"{speedup:.2f}"))
             else:
                 parts.append(text(position(0) + 5, y + 15, "no checked result"))

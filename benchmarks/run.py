@@ -86,7 +86,8 @@ def main() -> None:
         workload = {"engines": {}, "speedup": None, **(result or {}), "model": name, "group": group}
         if arguments.switches and group in report.SWITCHES:
             flag = report.SWITCHES[group].flag
-            workload["switched_off"] = ask_sessile(*bench, flag, "--peer=onnxruntime")
+            without = ask_sessile(*bench, flag, "--peer=onnxruntime")
+            workload["switched_off"] = without and {**without, "model": name}
         if arguments.torch_compile:
             threads = results["device"]["threads"]
             workload["torch_compile"] = time_torch_compile(group, name, threads, arguments.seconds)
