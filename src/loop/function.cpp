@@ -52,8 +52,8 @@ OpcodeTraits traits_of(Opcode opcode) {
       return {"loop", true};
     case Opcode::branch:
       return {"branch", true};
-    case Opcode::pair_product:
-      return {"pair_product"};
+    case Opcode::dot_product:
+      return {"dot_product"};
     case Opcode::fault:
       return {"fault", true};
     case Opcode::thread:

@@ -50,9 +50,9 @@ enum class Opcode : uint8_t {
   branch,  ///< [boolean scalar] Runs `body` or `alternative`.
   fault,   ///< [index, extent] Reports an index out of range. The task goes on.
 
-  /// [int32 sums, two int16, twice the sums' lanes of int16] Adds to each sum the dot product of
-  /// the first pair and its own pair.
-  pair_product,
+  /// [int32 sums, one word, a word for each sum] Adds to each sum the dot product of the first word
+  /// and its own. Words are two int16 each, or four uint8 and four int8.
+  dot_product,
 
   // The rest are for GPUs, where a task is a block of threads that all run the function.
   thread,    ///< Which of the block's threads this is, an int64.

@@ -169,7 +169,7 @@ def test_integer_product_is_exact(variant, depth, columns, element):
     feeds, zeros = {"x": x, "zero": np.array(131, np.uint8)}, integers(2, element, columns)
     nodes = "y = MatMulInteger(x, w, zero, zeros)"
     model, texts = build(nodes, feeds, {"w": w, "zeros": zeros}, variant)
-    assert ("pair_product" in texts["loop"]) == (depth % 2 == 0)
+    assert ("dot_product" in texts["loop"]) == (depth % 2 == 0)
     expected = (x.astype(np.int64) - 131) @ (w.astype(np.int64) - zeros)
     np.testing.assert_array_equal(model.run(feeds)[0], expected)
 
@@ -185,7 +185,7 @@ def test_dequantised_convolution_uses_integers(variant):
     """
     constants = {"w": w, "scales": scales, "scale": np.float32(0.5), "zero": np.uint8(100)}
     model, texts = build(nodes, {"x": x}, constants, variant)
-    assert "pair_product" in texts["loop"]
+    assert "dot_product" in texts["loop"]
     real = (x.transpose(0, 3, 1, 2) - 100.0) / 2
     assert error(model.run([x])[0], convolve(real, w * scales[:, None, None, None], 1)) < 1e-6
 

@@ -275,7 +275,7 @@ class ProductEmitter {
     if (is_float(type_)) return builder_.apply(Operation::multiply_add, {element, vector, sum});
     if (!product_.takes_pairs) return builder_.add(builder_.multiply(element, vector), sum);
     loop::Instruction instruction;
-    instruction.opcode = loop::Opcode::pair_product;
+    instruction.opcode = loop::Opcode::dot_product;
     instruction.type = builder_.type_of(sum);
     instruction.operands = {sum, element, vector};
     return builder_.append(std::move(instruction));

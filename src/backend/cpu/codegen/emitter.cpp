@@ -122,8 +122,8 @@ class Emitter {
         return store(stored, offset(stored.element, first, second), operand(instruction, 2),
                      operand(instruction, 3), "llvm.masked.scatter");
       }
-      case Opcode::pair_product:
-        return pair_product(type, first, second, operand(instruction, 2));
+      case Opcode::dot_product:
+        return dot_product(type, first, second, operand(instruction, 2));
       case Opcode::prefetch:
         return prefetch(first, instruction.number);
       case Opcode::variable:
@@ -225,8 +225,8 @@ class Emitter {
     return LLVMBuildICmp(builder_, LLVMIntNE, loaded, LLVMConstNull(stored), "");
   }
 
-  LLVMValueRef pair_product(loop::Type type, LLVMValueRef sums, LLVMValueRef pair,
-                            LLVMValueRef pairs) {
+  LLVMValueRef dot_product(loop::Type type, LLVMValueRef sums, LLVMValueRef pair,
+                           LLVMValueRef pairs) {
     LLVMValueRef word = LLVMBuildBitCast(builder_, pair, writer_.type({ElementType::int32}), "");
     LLVMValueRef words = shuffle(word, word, std::vector(type.lanes, 0));
     return LLVMBuildAdd(builder_, sums,
