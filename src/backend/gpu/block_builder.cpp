@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <bit>
-
-#include "backend/gpu/target.h"
+#include <numeric>
 
 namespace sessile::gpu {
 
 using loop::Opcode;
 
-BlockBuilder::BlockBuilder(const plan::Plan& plan, int threads, const Expr& blocks)
-    : KernelBuilder(plan), threads_(threads), blocks_(blocks) {
+BlockBuilder::BlockBuilder(const plan::Plan& plan, const Target& target, int threads,
+                           const Expr& blocks)
+    : KernelBuilder(plan), target_(target), threads_(threads), blocks_(blocks) {
   thread_ = variable_for(add_pure({.opcode = Opcode::thread}), threads);
   const auto most =
       static_cast<uint32_t>(std::clamp<int64_t>(blocks.interval().upper, 1, INT32_MAX));
@@ -48,21 +48,39 @@ Value BlockBuilder::emit(Opcode opcode, std::vector<Value> operands, int number,
 
 Value BlockBuilder::combine(Operation operation, Value value, int count, int stride) {
   const int first_stride = stride;
-  for (; count > 1 && stride < kWarpSize; count /= 2, stride *= 2) {
+  for (; target_.has_shuffles() && count > 1 && stride < kWarpSize; count /= 2, stride *= 2) {
     value = apply(operation, {value, emit(Opcode::exchange, {value}, stride, type_of(value))});
   }
-  return count == 1 ? value : combine_warps(operation, value, count, stride, first_stride);
+  constexpr int kMostInTurn = 16;
+  for (; count > 1; count /= kMostInTurn, stride *= kMostInTurn) {
+    value = combine_in_memory(operation, value, std::min(count, kMostInTurn), stride, first_stride);
+  }
+  return value;
 }
 
-Value BlockBuilder::combine_warps(Operation operation, Value value, int count, int stride,
-                                  int first_stride) {
-  // Threads that already hold the same value share a slot.
+Value BlockBuilder::combine_in_memory(Operation operation, Value value, int count, int stride,
+                                      int first_stride) {
+  // Threads whose values are already combined share a slot.
   const loop::Type type = type_of(value);
   const int repeats = stride / first_stride;
+  const int64_t elements = int64_t{threads_} / repeats * type.lanes;
+  if (type.lanes > 1 && shared_top_ + elements * size_of(type.element) > target_.shared_bytes) {
+    const auto lanes = [](int begin, int end) {
+      std::vector<int> selection(end - begin);
+      std::iota(selection.begin(), selection.end(), begin);
+      return selection;
+    };
+    const auto half = [&](int begin) {
+      return combine_in_memory(operation,
+                               shuffle(value, value, lanes(begin, begin + type.lanes / 2)), count,
+                               stride, first_stride);
+    };
+    const Value low = half(0);
+    return shuffle(low, half(type.lanes / 2), lanes(0, type.lanes));
+  }
   const Expr slot = thread_ / stride * first_stride + thread_ % first_stride;
   const int64_t top = shared_top();
-  const Value slots =
-      take_shared(type.element, int64_t{threads_} / repeats * type.lanes, kVectorBytes);
+  const Value slots = take_shared(type.element, elements, kVectorBytes);
   const Value own = offset(slots, index(slot * type.lanes));
   where({-(thread_ / first_stride % repeats)}, [&] { store(own, value); });
   barrier();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/gpu/target.h"
 #include "loop/kernel_builder.h"
 
 namespace sessile::gpu {
@@ -10,8 +11,9 @@ using loop::Value;
 /// Builds the code of one thread of a block.
 class BlockBuilder : public loop::KernelBuilder {
  public:
-  BlockBuilder(const plan::Plan& plan, int threads, const Expr& blocks);
+  BlockBuilder(const plan::Plan& plan, const Target& target, int threads, const Expr& blocks);
 
+  const Target& target() const { return target_; }
   int threads() const { return threads_; }
   /// Variables for this thread's position in its block, and the block's in the launch.
   const Expr& thread() const { return thread_; }
@@ -37,8 +39,10 @@ class BlockBuilder : public loop::KernelBuilder {
   loop::Launch finish() &&;
 
  private:
-  Value combine_warps(Operation operation, Value value, int count, int stride, int first_stride);
+  Value combine_in_memory(Operation operation, Value value, int count, int stride,
+                          int first_stride);
 
+  Target target_;
   int threads_;
   Expr blocks_;
   Expr thread_;

@@ -28,7 +28,7 @@ class ScalarMultiplier : public Multiplier, Context {
     const Expr warp = builder.thread() / kWarpSize;
     rows_ = lines_of(left, warp / (across / wide) * (kWarpSize / wide) + lane / wide, down);
     columns_ = lines_of(right, warp % (across / wide) * wide + lane % wide, across);
-    const Value zero = builder.literal(Literal{left.type, 0});
+    const Value zero = builder.literal(Literal{sum_type(), 0});
     for (size_t sum = 0; sum < rows_.size() * columns_.size(); ++sum)
       sums_.push_back(builder.variable(zero));
   }
@@ -66,6 +66,10 @@ class ScalarMultiplier : public Multiplier, Context {
   /// How many elements one read of shared memory gives.
   static constexpr int kRun = 4;
 
+  ElementType sum_type() const {
+    return is_narrow_float(left.type) ? ElementType::float32 : left.type;
+  }
+
   static int run_of(const TileLayout& layout, int count) {
     return layout.follows_depth ? 1 : std::min(count, kRun);
   }
@@ -88,9 +92,10 @@ class ScalarMultiplier : public Multiplier, Context {
     std::vector<std::array<Value, kRun>> values(count);
     for (int term = 0; term < kRun; term += along) {
       for (int line = 0; line < count; line += across) {
-        const Value run =
+        const Value run = builder.cast(
             builder.load(builder.offset(tile, layout.position(builder, lines[line], start + term)),
-                         across * along);
+                         across * along),
+            sum_type());
         for (int lane = 0; lane < across * along; ++lane) {
           values[line + lane % across][term + lane % along] = builder.shuffle(run, run, {lane});
         }

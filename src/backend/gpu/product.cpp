@@ -91,7 +91,9 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
 }
 
 /// Without the depth and the stages that a shallow product would leave empty.
-Tiling fitted(Tiling tiling, const Product& product, double depth) {
+Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
+  // Registers hold only one step ahead.
+  if (!target.has_asynchronous_copies()) tiling.stages = 2;
   if (!count_of(product.depths).constant()) return tiling;
   const int least = tiling.unit == Unit::group ? tiling.depth : tiling.unit == Unit::warp ? 16 : 8;
   while (tiling.depth > least && tiling.depth >= 2 * depth) tiling.depth /= 2;
@@ -105,10 +107,12 @@ std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
   const int width = size_of(product.left->type);
   std::pair<Tiling, double> best{{}, HUGE_VAL};
   for (auto [tiling, rate] : kCandidates) {
-    if ((tiling.unit != Unit::scalar) != is_narrow_float(product.left->type)) continue;
+    if ((tiling.unit != Unit::scalar) !=
+        (is_narrow_float(product.left->type) && target.has_tensor_cores()))
+      continue;
     if (tiling.unit == Unit::group && !target.has_group_products()) continue;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
-    tiling = fitted(tiling, product, sizes.depth);
+    tiling = fitted(tiling, product, sizes.depth, target);
     const double steps = std::ceil(sizes.depth / tiling.depth);
     const int64_t fitting = target.shared_bytes / shared_bytes(tiling, product);
     if (fitting == 0) continue;
@@ -162,7 +166,7 @@ Tiling choose_tiling(const Product& product, const Target& target) {
 std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
                                                         const Target& target) {
   constexpr int kWarps = 4;
-  const bool is_narrow = is_narrow_float(products[0].left->type);
+  const bool is_narrow = is_narrow_float(products[0].left->type) && target.has_tensor_cores();
   int64_t widest = 0;
   for (const Product& product : products) {
     const auto columns = count_of(product.columns).constant();
@@ -184,7 +188,7 @@ std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Produc
                               ? Tiling{Unit::warp, rows, columns, rows / kWarps, columns, 64, 2}
                               : Tiling{Unit::scalar,          rows, columns, columns == 16 ? 4 : 8,
                                        columns == 64 ? 8 : 4, 16,   3};
-    tilings.push_back(fitted(tiling, product, sizes.depth));
+    tilings.push_back(fitted(tiling, product, sizes.depth, target));
   }
   return tilings;
 }

@@ -29,8 +29,8 @@ void move_to_workspace(plan::BufferId id, plan::Kernel& kernel, plan::Plan& plan
   }
 }
 
-void fit_locals(plan::Kernel& kernel, plan::Plan& plan) {
-  int64_t room = kLocalBytes;
+void fit_locals(plan::Kernel& kernel, plan::Plan& plan, const Target& target) {
+  int64_t room = target.local_bytes();
   for (const plan::BufferId id : locals_of(kernel, plan)) {
     const auto bytes =
         (element_count(plan.buffers[id].shape) * size_of(plan.buffers[id].type)).constant();
@@ -62,7 +62,7 @@ bool should_separate(const plan::Kernel& kernel, const plan::Plan& plan, const T
 void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
          std::vector<plan::Step>& steps) {
   if (!is_alone(kernel) && !should_separate(kernel, plan, target)) {
-    fit_locals(kernel, plan);
+    fit_locals(kernel, plan, target);
     steps.emplace_back(std::move(kernel));
     return;
   }
@@ -78,13 +78,13 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
 
 }  // namespace
 
-plan::Options planner_options(const Target& /*target*/) {
+plan::Options planner_options(const Target& target) {
   // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
-  return {.local_bytes = kLocalBytes, .workers = 1, .group_contractions = false};
+  return {.local_bytes = target.local_bytes(), .workers = 1, .group_contractions = false};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {
-  for (plan::Kernel& kernel : plan.preparation) fit_locals(kernel, plan);
+  for (plan::Kernel& kernel : plan.preparation) fit_locals(kernel, plan, target);
   std::vector<plan::Step> steps;
   for (plan::Step& step : plan.steps) {
     if (auto* kernel = std::get_if<plan::Kernel>(&step)) {
@@ -104,9 +104,9 @@ void prepare(plan::Plan& plan, const Target& target) {
 
 loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
   if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
-    return lower_product(kernel.stages[0], *product, choose_tiling(*product, target), plan);
+    return lower_product(kernel.stages[0], *product, choose_tiling(*product, target), plan, target);
   }
-  if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan);
+  if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan, target);
   return lower_teams(kernel, plan, target);
 }
 

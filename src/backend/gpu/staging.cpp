@@ -61,7 +61,8 @@ Stager::Stager(BlockBuilder& builder, const Scalar& operand, const std::vector<E
     value_ = in_groups(operand, sides, depths, lanes);
     if (std::ranges::all_of(accesses_of({value_}), is_vector)) break;
   }
-  is_asynchronous_ = lanes_.count * width >= kSmallestAsynchronousCopy && is_plain(value_) &&
+  is_asynchronous_ = builder.target().has_asynchronous_copies() &&
+                     lanes_.count * width >= kSmallestAsynchronousCopy && is_plain(value_) &&
                      !plan::loads_of({value_}).empty();
   builder_.bind(lanes_.variable, builder_.integer(0));
 }

@@ -65,7 +65,8 @@ Walk walk_of(plan::Stage stage, int most_lanes) {
 
 /// Teams for `count` pieces of work, each of which has `steps` independent steps.
 Teams choose_teams(int64_t count, int64_t steps, bool are_interleaved, const Target& target) {
-  const int largest = are_interleaved ? kMostThreads / kFewestInterleavedTeams : kMostThreads;
+  const int most = std::min(kMostThreads, target.most_threads);
+  const int largest = are_interleaved ? most / kFewestInterleavedTeams : most;
   int size = 1;
   const auto should_grow = [&] {
     if (size >= largest || size >= steps) return false;
@@ -80,7 +81,8 @@ Teams choose_teams(int64_t count, int64_t steps, bool are_interleaved, const Tar
   // Smaller blocks spread a small kernel over more processors.
   const int usual =
       count * size < int64_t{target.processors} * kUsualThreads ? kUsualThreads / 2 : kUsualThreads;
-  return {size, std::max(usual / size, are_interleaved ? kFewestInterleavedTeams : 1),
+  return {size,
+          std::max(std::min(usual, most) / size, are_interleaved ? kFewestInterleavedTeams : 1),
           are_interleaved};
 }
 
@@ -130,8 +132,9 @@ int64_t padded_count(const plan::Buffer& local) {
 
 class TeamEmitter {
  public:
-  TeamEmitter(const plan::Plan& plan, const std::vector<Expr>& shared, const Teams& teams)
-      : builder_(plan, teams.size * teams.per_block,
+  TeamEmitter(const plan::Plan& plan, const Target& target, const std::vector<Expr>& shared,
+              const Teams& teams)
+      : builder_(plan, target, teams.size * teams.per_block,
                  ceiling_divide(count_of(shared), teams.per_block)),
         teams_(teams) {
     const Expr& thread = builder_.thread();
@@ -279,10 +282,11 @@ loop::Launch lower_group(const plan::Kernel& kernel, const plan::Plan& plan, con
   int64_t bytes = 0;
   for (const plan::BufferId id : locals)
     bytes += padded_count(plan.buffers[id]) * size_of(plan.buffers[id].type);
-  for (; teams.per_block > 1 && teams.per_block * bytes > kLocalBytes; teams.per_block /= 2)
+  for (; teams.per_block > 1 && teams.per_block * bytes > target.local_bytes();
+       teams.per_block /= 2)
     teams.size *= 2;
 
-  TeamEmitter emitter(plan, shared, teams);
+  TeamEmitter emitter(plan, target, shared, teams);
   for (const plan::BufferId id : locals) emitter.place(id);
   for (const Walk& walk : walks) emitter.run(walk);
   return std::move(emitter).finish();
@@ -316,7 +320,7 @@ int64_t parts_for_teams(const plan::Stage& stage, const Target& target) {
 loop::Launch lower_teams(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
   if (kernel.stages.size() != 1 || !kernel.shared.empty()) return lower_group(kernel, plan, target);
   auto [walk, teams] = schedule_alone(kernel.stages[0], target);
-  TeamEmitter emitter(plan, std::exchange(walk.stage.variables, {}), teams);
+  TeamEmitter emitter(plan, target, std::exchange(walk.stage.variables, {}), teams);
   emitter.run(walk);
   return std::move(emitter).finish();
 }

@@ -8,9 +8,6 @@
 
 namespace sessile::gpu {
 
-/// The shared memory that the local buffers of one block may take.
-inline constexpr int64_t kLocalBytes = 64 << 10;
-
 /// The local buffers that a kernel writes.
 std::vector<plan::BufferId> locals_of(const plan::Kernel& kernel, const plan::Plan& plan);
 

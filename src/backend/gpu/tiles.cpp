@@ -15,7 +15,7 @@ constexpr int64_t kBandTiles = 16;
 }  // namespace
 
 loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
-                           const plan::Plan& plan) {
+                           const plan::Plan& plan, const Target& target) {
   const Expr down = ceiling_divide(count_of(product.rows), tiling.rows);
   const Expr across = ceiling_divide(count_of(product.columns), tiling.columns);
   const int64_t band = std::gcd(down.constant().value_or(1), kBandTiles);
@@ -24,7 +24,7 @@ loop::Launch lower_product(const plan::Stage& stage, const Product& product, con
   std::vector<Expr> variables = product.batches;
   variables.insert(variables.end(), digits.begin(), digits.end());
 
-  BlockBuilder builder(plan, tiling.threads(), count_of(variables));
+  BlockBuilder builder(plan, target, tiling.threads(), count_of(variables));
   builder.bind_digits(plan::without_constants(variables), builder.index(builder.block()));
   TileEmitter(builder, product, tiling, (digits[0] * band + digits[2]) * tiling.rows,
               digits[1] * tiling.columns)
@@ -71,12 +71,14 @@ std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan
   auto tilings = choose_chain_tilings(chain.products, target);
   if (!tilings) return std::nullopt;
   chain.tilings = std::move(*tilings);
+  if (lower_chain(chain, plan, target).function.shared_bytes > target.shared_bytes)
+    return std::nullopt;
   return chain;
 }
 
-loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan) {
+loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan, const Target& target) {
   const Tiling& first = chain.tilings[0];
-  BlockBuilder builder(plan, first.threads(),
+  BlockBuilder builder(plan, target, first.threads(),
                        ceiling_divide(count_of(chain.products[0].rows), first.rows));
   std::optional<Ring> handed;
   for (size_t link = 0; link < chain.stages.size(); ++link) {

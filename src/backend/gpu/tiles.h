@@ -9,7 +9,7 @@
 namespace sessile::gpu {
 
 loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
-                           const plan::Plan& plan);
+                           const plan::Plan& plan, const Target& target);
 
 /// Narrow products of the same rows, each of whose results is the next one's left operand. A block
 /// takes some rows through all of them, and nothing in between leaves the chip.
@@ -21,6 +21,6 @@ struct Chain {
 
 std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan,
                               const Target& target);
-loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan);
+loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan, const Target& target);
 
 }  // namespace sessile::gpu

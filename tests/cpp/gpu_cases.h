@@ -1,0 +1,35 @@
+#pragma once
+
+// The graphs on which both GPU back ends are tested. OpenCL takes only `processors` from a target.
+
+#include <array>
+
+#include "driver/pipeline.h"
+#include "random_graph.h"
+
+namespace sessile::testing {
+
+struct Case : RandomGraph {
+  std::string name;
+  gpu::Target target;
+};
+
+/// They print the stage that SESSILE_TEST_PRINT names.
+driver::Options test_options(const std::string& target);
+
+Tensor random_tensor(ElementType type, std::vector<int64_t> shape, double scale);
+
+std::vector<Case> random_cases(uint64_t count, int64_t budget);
+std::vector<Case> movement_cases(uint64_t count);
+/// Bits 0 and 1 of `transposes` are for the left and the right operand.
+Case product_case(ElementType type, std::array<int64_t, 3> sizes, int transposes,
+                  const gpu::Target& target);
+std::vector<Case> product_cases();
+/// Products with a bias and an activation between them.
+Case chain_case(ElementType type, const Expr& rows, const std::vector<int64_t>& widths);
+std::vector<Case> chain_cases();
+
+/// Compares every run of the case with the interpreter.
+void expect_agreement(const Case& tested, const runtime::Executor& executor);
+
+}  // namespace sessile::testing
