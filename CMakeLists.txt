@@ -41,4 +41,10 @@ if(SESSILE_TESTS)
   add_executable(sessile_runtime_alone tests/link/runtime_alone.cpp)
   target_link_libraries(sessile_runtime_alone PRIVATE
     "$<LINK_LIBRARY:WHOLE_ARCHIVE,sessile_runtime>")
+
+  add_library(sessile_cuda_shim MODULE tests/link/cuda_libraries.cpp tests/cpp/cuda_shim.cpp)
+  target_include_directories(sessile_cuda_shim PRIVATE tests/cpp)
+  target_compile_options(sessile_cuda_shim PRIVATE -O1)
+  target_link_libraries(sessile_cuda_shim PRIVATE sessile_compiler)
+  add_dependencies(sessile_tests sessile_cuda_shim)
 endif()

@@ -1,18 +1,23 @@
-"""Check Sessile on an NVIDIA GPU, then race it against PyTorch.
+"""Check Sessile on an NVIDIA GPU, and race it against PyTorch.
 
-It needs an installed Sessile, pytest, what workloads.py needs, and no network. Workers prepare
-their cases at the same time, and are then timed one at a time.
+It needs an installed Sessile, pytest, what workloads.py needs, and no network. Jobs prepare their
+cases side by side, and all others are paused while one is timed. The JSON is rewritten as results
+arrive. Every engine is checked against PyTorch in float32, and then runs repeatedly on one set of
+inputs. Peak memory is weights, inputs, outputs and intermediates, without libraries' workspace.
 """
 
 import argparse
+import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,204 +25,205 @@ from xml.etree import ElementTree
 
 import torch
 
-import sessile
 from gpu_cases import BUILDERS, GROUPS
-from workloads import build
 
 ROOT = Path(__file__).resolve().parents[1]
-TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 3e-2}
-PROFILED_RUNS = 10
-TIMED_SECONDS = 0.1
+DEFAULT_CASES = ["tests", *(group for group in GROUPS if not group.endswith("_f32"))]
+ENGINES = ("sessile", "overlap", "cublas", "eager", "compile")
+LONGEST_TURN_SECONDS = 10
 
 Result = dict[str, Any]
+Process = subprocess.Popen[str]
 
 
-def measure(run: Callable[[], object]) -> Result:
-    """The median time of a call that waits for its result, and the time inside its kernels."""
-    for _ in range(5):
-        run()
-    times: list[float] = []
-    while len(times) < PROFILED_RUNS or sum(times) < TIMED_SECONDS:
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    with torch.profiler.profile() as profile:
-        for _ in range(PROFILED_RUNS):
-            run()
-    events = [event for event in profile.events() if event.device_type.name == "CUDA"]
-    events.sort(key=lambda event: event.time_range.start)
-    count = len(events) // PROFILED_RUNS
-    kernels = [
-        statistics.median(event.time_range.elapsed_us() for event in events[number::count])
-        for number in range(count)
-    ]
-    return {"call_us": 1e6 * statistics.median(times), "gpu_us": sum(kernels), "kernels": kernels}
+def signal_group(process: Process, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
 
 
-def replayed(run: Callable[[], object]) -> Callable[[], object]:
-    """The peer as a CUDA graph, so that Python's time for each operator does not count."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        run()
-
-    def replay() -> None:
-        graph.replay()
-        torch.cuda.synchronize()
-
-    return replay
+@contextlib.contextmanager
+def killed_after(process: Process, seconds: float) -> Iterator[None]:
+    timer = threading.Timer(seconds, signal_group, (process, signal.SIGKILL))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
-def prepare(name: str, device: str, peer: str, folder: Path) -> Callable[[], Result]:
-    """Compile and check a case. The result times it."""
-    module, named = build(BUILDERS[name])
-    path = folder / f"{name}.onnx"
-    program = torch.onnx.export(
-        module, tuple(named.values()), input_names=list(named), dynamo=True, verbose=False
-    )
-    program.save(path)
-    start = time.perf_counter()
-    model = sessile.compile(path, target=device)
-    result: Result = {"compile_seconds": time.perf_counter() - start}
-    module, inputs = module.to(device), [x.to(device) for x in named.values()]
+class Race:
+    def __init__(self, arguments: argparse.Namespace, names: list[str], folder: Path) -> None:
+        self.arguments, self.folder = arguments, folder
+        self.deadline = time.monotonic() + arguments.seconds
+        self.summary: Result = {"torch": torch.__version__, "cases": {name: {} for name in names}}
+        self.running: set[Process] = set()
+        self.turn, self.writing = threading.Lock(), threading.Lock()
 
-    def run_module(function: Callable[..., Any]) -> list[Any]:
-        with torch.device(device):
-            outputs = function(*inputs)
-        return list(outputs) if isinstance(outputs, tuple) else [outputs]
+    def update(self, values: Result, *keys: str) -> None:
+        with self.writing:
+            part = self.summary
+            for key in keys:
+                part = part.setdefault(key, {})
+            part.update(values)
+            partial = self.arguments.output.with_suffix(".partial")
+            partial.write_text(json.dumps(self.summary))
+            partial.replace(self.arguments.output)
 
-    expected = run_module(module)
-    # The third run replays a graph.
-    outputs = [model.run(inputs) for _ in range(3)][-1]
-    errors = [
-        float((torch.from_dlpack(found).double() - wanted).norm() / wanted.double().norm())
-        for found, wanted in zip(outputs, expected, strict=True)
-    ]
-    result["error"] = max(errors)
-    result["agrees"] = all(error <= TOLERANCES[expected[0].dtype] for error in errors)
-    result["report"] = model.report()
-    rival = torch.compile(module) if peer == "compile" else module
-    run_module(rival)
+    @contextlib.contextmanager
+    def job(self, command: list[str], *keys: str) -> Iterator[Process]:
+        """A process, whose failure is recorded under the keys."""
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            # Inductor's pool of compilers would start a process for each core, in each job.
+            settings = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TMPDIR": str(self.folder)}
+            with self.turn:
+                process = subprocess.Popen(
+                    [sys.executable, *command],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    env={**settings, **os.environ},
+                    process_group=0,
+                )
+                self.running.add(process)
+            seconds = min(self.arguments.job_seconds, self.deadline - time.monotonic())
+            with killed_after(process, seconds):
+                yield process
+                status = process.wait()
+            with self.turn:
+                self.running.remove(process)
+            if status == -signal.SIGKILL:
+                self.update({"unfinished": "it was killed, or ran out of time"}, *keys)
+            elif status != 0:
+                log.seek(0)
+                self.update({"failure": f"status {status}\n{log.read()[-3000:].strip()}"}, *keys)
 
-    def time_both() -> Result:
-        def run_rival() -> object:
-            return run_module(rival)
+    @contextlib.contextmanager
+    def alone(self, process: Process) -> Iterator[None]:
+        with self.turn, killed_after(process, LONGEST_TURN_SECONDS):
+            others = self.running - {process}
+            for other in others:
+                signal_group(other, signal.SIGSTOP)
+            try:
+                yield
+            finally:
+                for other in others:
+                    signal_group(other, signal.SIGCONT)
 
-        result["sessile"] = measure(lambda: model.run(inputs))
-        result["pytorch"] = measure(replayed(run_rival) if device == "cuda" else run_rival)
-        return result
+    def run_case(self, name: str, engine: str) -> None:
+        if time.monotonic() > self.deadline:
+            self.update({"unfinished": "no time was left"}, "cases", name, engine)
+            return
+        worker = str(ROOT / "benchmarks/gpu_worker.py")
+        command = [worker, name, self.arguments.device, engine, *self.arguments.variants]
+        with self.job(command, "cases", name, engine) as process, contextlib.ExitStack() as turn:
+            assert process.stdin
+            assert process.stdout
+            for line in process.stdout:
+                if not line.endswith("\n"):
+                    break
+                message = json.loads(line)
+                if "engine" in message:
+                    self.update(message["values"], "cases", name, message["engine"])
+                elif "turn" not in message:
+                    self.update(message)
+                elif message["turn"]:
+                    turn.enter_context(self.alone(process))
+                    with contextlib.suppress(BrokenPipeError):
+                        os.write(process.stdin.fileno(), b"\n")
+                else:
+                    turn.close()
 
-    return time_both
-
-
-def work(arguments: argparse.Namespace) -> None:
-    """Say when the cases are ready, wait for a line, then time them and print the results."""
-    channel = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    torch.set_grad_enabled(False)
-    torch.set_num_threads(2)
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
-    results: dict[str, Result] = {}
-
-    def attempt(name: str, step: Callable[..., Any], *given: object) -> Any:
-        try:
-            return step(*given)
-        except Exception as error:
-            results[name] = {"agrees": False, "failure": f"{type(error).__name__}: {error}"}
-
-    with tempfile.TemporaryDirectory() as folder:
-        timers = {
-            name: attempt(name, prepare, name, arguments.device, arguments.peer, Path(folder))
-            for name in arguments.cases
-        }
-    print("ready", file=channel)
-    sys.stdin.readline()
-    for name, timer in timers.items():
-        if timer and (result := attempt(name, timer)):
-            results[name] = result
-    print(json.dumps(results), file=channel)
-
-
-def check() -> dict[str, Any]:
-    """Run the hazards, the operator cases and the tests of the interface."""
-    with tempfile.TemporaryDirectory() as folder:
-        report = Path(folder) / "report.xml"
-        paths = f"pythonpath={ROOT / 'tests/python'}"
-        options = ["-q", "--tb=short", "-o", paths, "-o", "junit_family=legacy"]
-        command = [sys.executable, "-m", "pytest", *options, f"--junitxml={report}"]
-        status = subprocess.run([*command, ROOT / "tests/python/test_cuda.py"]).returncode
-        tree = ElementTree.parse(report)
-    counts = {key: int(tree.getroot()[0].attrib[key]) for key in ("tests", "failures", "skipped")}
-    operators = [int(entry.attrib["value"]) for entry in tree.iter("property")]
-    return {"passed": status == 0, **counts, "operator_cases": sum(operators)}
-
-
-def race(names: list[str], arguments: argparse.Namespace, wait: Callable[[], object]) -> Result:
-    count = min(len(names), len(os.sched_getaffinity(0)))
-    command = [sys.executable, __file__, "--worker", "--peer", arguments.peer]
-    command += ["--device", arguments.device]
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    workers = [
-        subprocess.Popen([*command, *names[first::count]], **pipes) for first in range(count)
-    ]
-    for worker in workers:
-        assert worker.stdout
-        worker.stdout.readline()
-    wait()
-    results = {name: {"agrees": False, "failure": "its worker stopped"} for name in names}
-    for worker in workers:
-        results |= json.loads(worker.communicate("go\n")[0] or "{}")
-    return results
+    def run_tests(self) -> None:
+        """The hazards, the operator cases and the tests of the interface."""
+        report = self.folder / "report.xml"
+        command = ["-m", "pytest", "-q", "--tb=short", f"--junitxml={report}"]
+        command += ["-o", f"pythonpath={ROOT / 'tests/python'}", "-o", "junit_family=legacy"]
+        with self.job([*command, str(ROOT / "tests/python/test_cuda.py")], "tests") as process:
+            self.update({"output": process.communicate()[0][-20000:]}, "tests")
+        if report.exists():
+            tree = ElementTree.parse(report)
+            suite = tree.getroot()[0].attrib
+            counts = {key: int(suite[key]) for key in ("tests", "failures", "skipped")}
+            operators = sum(int(entry.attrib["value"]) for entry in tree.iter("property"))
+            self.update({**counts, "operator_cases": operators}, "tests")
 
 
-def describe(name: str, result: Result) -> str:
-    if "failure" in result:
-        return f"{name:24} FAILED: {result['failure'][:300]}"
-    columns = [f"{name:24}", f"{result['error']:8.1e}" + (" " if result["agrees"] else "!")]
+def describe(result: Result, own: Result) -> str:
+    text = ""
     for key in ("gpu_us", "call_us"):
-        own, peer = result["sessile"][key], result["pytorch"][key]
-        columns.append(f"{own:9.1f} {peer:9.1f} {peer / own if own else 0:5.2f}")
-    return " ".join(columns)
+        ratio = f"{result[key] / own[key]:5.2f}" if result.get(key) and own.get(key) else ""
+        text += f" {result[key]:8.1f} {ratio:5}" if key in result else " " * 15
+    text += f" {result['peak_bytes'] / 2**20:7.1f}" if "peak_bytes" in result else " " * 8
+    if "errors" in result:
+        text += f" {max(result['errors']):7.1e}" + ("" if result["agrees"] else " WRONG")
+    for key in ("skipped", "unfinished", "failure"):
+        if key in result:
+            text += f" {key}: {result[key].splitlines()[-1][:150]}"
+    return text
+
+
+def print_summary(summary: Result) -> None:
+    tests = {key: value for key, value in summary.get("tests", {}).items() if key != "output"}
+    print(f"{summary.get('gpu')}; tests: {tests}")
+    print(f"{'':28} {'GPU, us':>8} ratio {'call, us':>8} ratio {'MiB':>7} {'error':>7}")
+    for name, engines in summary["cases"].items():
+        for engine in filter(engines.__contains__, ENGINES):
+            print(f"{name:20} {engine:7}{describe(engines[engine], engines.get('sessile', {}))}")
+    for key in ("gpu_us", "call_us", "peak_bytes"):
+        ratios = [
+            engines["compile"][key] / engines["sessile"][key]
+            for engines in summary["cases"].values()
+            if all(engines.get(engine, {}).get(key) for engine in ("compile", "sessile"))
+        ]
+        if ratios:
+            mean = statistics.geometric_mean(ratios)
+            print(f"{key} of torch.compile over Sessile's, on {len(ratios)} cases: {mean:.2f}")
+
+
+def cases_of(words: list[str]) -> list[str]:
+    return list(dict.fromkeys(name for word in words for name in GROUPS.get(word, [word])))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="groups or cases of gpu_cases.py (default: all)")
-    parser.add_argument("--output", type=Path, default=Path("gpu.json"))
-    parser.add_argument("--peer", choices=("eager", "compile"), default="eager")
-    parser.add_argument("--no-checks", action="store_true", help="skip the tests")
-    parser.add_argument(
-        "--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the float32 cases"
-    )
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("cases", nargs="*", default=DEFAULT_CASES, help="'tests', groups or cases of gpu_cases.py")
+    add("--output", type=Path, default=Path("gpu.json"))
+    add("--seconds", type=float, default=560, help="the time limit of the whole run")
+    add("--job-seconds", type=float, default=400, help="the time limit of one job")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="how many run at once")
+    add("--compile", nargs="*", default=["decode", "movement"], help="cases for torch.compile")
+    add("--variants", nargs="*", choices=ENGINES[1:3], default=ENGINES[1:3], help="of Sessile")
+    add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses the _f32 cases")
     arguments = parser.parse_args()
-    if arguments.worker:
-        work(arguments)
-        return 0
-    wanted = arguments.cases or list(GROUPS)
-    if unknown := set(wanted).difference(GROUPS, BUILDERS):
+    if unknown := {*arguments.cases, *arguments.compile}.difference(GROUPS, BUILDERS, ["tests"]):
         parser.error(f"no such group or case: {', '.join(sorted(unknown))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
-    names = list(dict.fromkeys(name for word in wanted for name in GROUPS.get(word, [word])))
+    names = [name for name in cases_of(arguments.cases) if name != "tests"]
 
-    with ThreadPoolExecutor() as pool:
-        checks = pool.submit(dict if arguments.no_checks else check)
-        results = race(names, arguments, checks.result)
-    summary = {
-        "gpu": torch.cuda.get_device_name() if arguments.device == "cuda" else None,
-        "torch": torch.__version__,
-        "peer": arguments.peer,
-        "checks": checks.result(),
-        "cases": results,
-    }
-    arguments.output.write_text(json.dumps(summary))
-    print(f"{summary['gpu']}; checks: {checks.result()}")
-    print(f"{'':24} {'error':>8}  {'kernels, us: own, peer':>25} {'call, us: own, peer':>25}")
-    for name, result in results.items():
-        print(describe(name, result))
-    agrees = all(result["agrees"] for result in results.values())
-    return 0 if agrees and checks.result().get("passed", True) else 1
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(arguments.jobs) as pool:
+        race = Race(arguments, names, Path(folder))
+        jobs = [pool.submit(race.run_tests)] if "tests" in arguments.cases else []
+        for name in names:
+            engines = ["sessile", "compile"] if name in cases_of(arguments.compile) else ["sessile"]
+            jobs += [pool.submit(race.run_case, name, engine) for engine in engines]
+        try:
+            for job in jobs:
+                job.result()
+        except KeyboardInterrupt:
+            race.deadline = 0
+            for process in list(race.running):
+                signal_group(process, signal.SIGKILL)
+    print_summary(race.summary)
+    results = [result for case in race.summary["cases"].values() for result in case.values()]
+    results.append(race.summary.get("tests", {}))
+    return int(
+        any({"failure", "unfinished"} & r.keys() or not r.get("agrees", True) for r in results)
+    )
 
 
 if __name__ == "__main__":

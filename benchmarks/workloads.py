@@ -11,7 +11,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -76,6 +75,9 @@ class DecodeLayer(nn.Module):
     scattered into a cache of fixed size. Outputs 1 and 2 are the next step's `keys` and `values`.
     """
 
+    in_place = False
+    """Whether PyTorch updates the cache that it is given, as a run with donation does."""
+
     def __init__(self, width: int, heads: int, kv_heads: int, hidden: int, append: bool) -> None:
         super().__init__()
         self.heads, self.kv_heads, self.head, self.append = heads, kv_heads, width // heads, append
@@ -89,7 +91,7 @@ class DecodeLayer(nn.Module):
     def rotate(self, x: Tensor, position: Tensor) -> Tensor:
         angle = (position[:, None] * self.rates).repeat(1, 2)
         low, high = x.chunk(2, -1)
-        return x * angle.cos() + torch.cat([-high, low], -1) * angle.sin()
+        return x * angle.cos().to(x.dtype) + torch.cat([-high, low], -1) * angle.sin().to(x.dtype)
 
     def forward(
         self, x: Tensor, keys: Tensor, values: Tensor, position: Tensor
@@ -100,6 +102,8 @@ class DecodeLayer(nn.Module):
         q, k = self.rotate(q, position), self.rotate(k, position)
         if self.append:
             keys, values = torch.cat([keys, k], 2), torch.cat([values, v], 2)
+        elif self.in_place:
+            keys, values = keys.index_copy_(2, position, k), values.index_copy_(2, position, v)
         else:
             keys, values = keys.index_copy(2, position, k), values.index_copy(2, position, v)
         length, group = keys.shape[2], self.heads // self.kv_heads
@@ -110,7 +114,8 @@ class DecodeLayer(nn.Module):
             for t in (keys, values)
         )
         scores = q @ k.transpose(2, 3) * self.head**-0.5
-        scores = scores.masked_fill(torch.arange(length) > position, float("-inf"))
+        is_future = torch.arange(length, device=x.device) > position
+        scores = scores.masked_fill(is_future, float("-inf"))
         x = x + self.out((scores.softmax(-1) @ v).transpose(1, 2).reshape(batch, 1, -1))
         gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, -1)
         return x + self.down(functional.silu(gate) * up), keys, values
@@ -226,6 +231,8 @@ def build(builder: Builder) -> Workload:
 
 def export(builder: Builder, path: Path) -> None:
     """Write the model and its inputs, once ONNX Runtime confirms that the export is faithful."""
+    import onnxruntime
+
     model, inputs = build(builder)
     with torch.no_grad():
         result = model(*inputs.values())

@@ -68,7 +68,11 @@ nb::list run_on_gpu(const driver::Model& model, const std::vector<Imported>& arr
     tensors = model.run_on_device(tensors);
   }
   nb::list outputs;
-  for (Tensor& tensor : tensors) outputs.append(hand_over(std::move(tensor)));
+  for (Tensor& tensor : tensors) {
+    // None stands for the donated input, which only the caller can keep alive.
+    const bool is_borrowed = tensor.data.use_count() == 0 && model.donors()[outputs.size()] >= 0;
+    outputs.append(is_borrowed ? nb::none() : hand_over(std::move(tensor)));
+  }
   return outputs;
 }
 

@@ -26,7 +26,8 @@ class Model:
         self._compiled = compiled
         self._signature = signature
         self._is_on_gpu = target == "cuda"
-        self._overwritten = [donor for donor in compiled.donors() if donor >= 0]
+        self._donors = compiled.donors()
+        self._overwritten = [donor for donor in self._donors if donor >= 0]
 
     @property
     def input_names(self) -> list[str]:
@@ -45,9 +46,14 @@ class Model:
         inputs that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
         """
         if self._is_on_gpu:
-            capsules = export_tensors(self.input_names, self._signature.order(inputs))
+            values = self._signature.order(inputs)
+            capsules = export_tensors(self.input_names, values)
             if capsules is not None:
-                return _native.run_on_gpu(self._compiled, capsules)
+                outputs = _native.run_on_gpu(self._compiled, capsules)
+                return [
+                    values[donor] if output is None else output
+                    for output, donor in zip(outputs, self._donors, strict=True)
+                ]
         return self._compiled.run(self._signature.arrange(inputs, self._overwritten))
 
     def report(self) -> dict[str, Any]:

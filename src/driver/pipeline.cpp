@@ -8,10 +8,12 @@
 #include "backend/cpu/codegen/compiler.h"
 #include "backend/cpu/codegen/generate.h"
 #include "backend/cpu/schedule.h"
+#include "backend/gpu/cuda_library.h"
 #include "backend/gpu/cuda_printer.h"
 #include "backend/gpu/generate.h"
 #include "backend/gpu/schedule.h"
 #include "base/error.h"
+#include "driver/cuda_trials.h"
 #include "driver/lowering.h"
 #include "driver/residue.h"
 #include "graph/printer.h"
@@ -163,18 +165,24 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
   plan::Options planner = gpu::planner_options(target);
   planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
   planner.virtual_tensors = options.virtual_tensors;
+  planner.donated = options.donated;
   plan::Plan plan = plan::make_plan(graph, planner);
   gpu::prepare(plan, target);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });
   plan::verify(plan);
 
+  gpu::LibraryCalls library;
   Lowered lowered = lower_plan(plan, [&](const plan::Kernel& kernel, const plan::Plan& owner) {
-    return gpu::lower(kernel, owner, target);
+    loop::Launch launch = gpu::lower(kernel, owner, target);
+    library.consider(kernel, target, launch);
+    return launch;
   });
   CudaProgram result{std::move(lowered.program)};
-  for (const loop::Function& function : lowered.functions)
-    result.kernels.push_back(gpu::print_cuda(function));
+  for (const loop::Function& function : lowered.functions) {
+    result.kernels.push_back(gpu::print_cuda(function, target.overlaps_kernels));
+    result.kernels.back().product = library.replacement_of(function);
+  }
   progress.finish("lower");
   progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
   progress.show_each("cuda", lowered.functions,
@@ -190,7 +198,8 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
   const runtime::cuda::DriverApi& driver = runtime::cuda::installed_driver();
   const std::vector<runtime::cuda::GpuDescription> gpus = describe_gpus(driver);
   if (gpus.empty()) fail("cuda: the NVIDIA driver finds no GPU");
-  const gpu::Target target{gpus[0].architecture, gpus[0].processors, gpus[0].shared_bytes};
+  const gpu::Target target =
+      with_cuda_trials({gpus[0].architecture, gpus[0].processors, gpus[0].shared_bytes});
   Statistics statistics{options.target, fmt::format("sm_{}", target.architecture),
                         thread_count(options)};
   Progress progress(options, statistics);
@@ -200,7 +209,9 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
       kernels, target.architecture, DiskCache(options.cache_directory), statistics.threads);
   statistics.compiled_kernels = static_cast<int>(kernels.size()) - statistics.cached_kernels;
   progress.finish("generate");
-  auto device = open_gpu(driver, kernels);
+  auto device = open_gpu(
+      driver, kernels,
+      target.library == gpu::LibraryUse::never ? nullptr : runtime::cuda::installed_blas());
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
   progress.finish("load");

@@ -10,6 +10,21 @@
 #include "runtime/interruption.h"
 
 namespace sessile::runtime {
+namespace {
+
+bool can_overwrite(std::span<const Tensor> arguments, int position, int64_t alignment) {
+  const auto start = [](const Tensor& each) {
+    return reinterpret_cast<uintptr_t>(each.data.get());
+  };
+  const Tensor& tensor = arguments[position];
+  const uintptr_t end = start(tensor) + tensor.bytes();
+  const auto overlaps = [&](const Tensor& other) {
+    return &other != &tensor && start(other) < end && start(tensor) < start(other) + other.bytes();
+  };
+  return start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps);
+}
+
+}  // namespace
 
 struct Frame::SegmentState {
   struct Workspace {
@@ -67,12 +82,15 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence resi
   }
   std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
   wait();
-  if (transfers) {
-    for (Tensor& output : outputs) {
-      Memory host = allocate_on_host(output.bytes());
-      queue_->download(host.get(), output.data.get(), output.bytes());
-      output.data = std::move(host);
-    }
+  if (!transfers) return outputs;
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    Tensor& output = outputs[position];
+    const int donor = donor_of(*root_->program, root_->program->outputs[position]);
+    Memory host = donor >= 0 && can_overwrite(inputs, donor, size_of(output.type))
+                      ? inputs[donor].data
+                      : allocate_on_host(output.bytes());
+    queue_->download(host.get(), output.data.get(), output.bytes());
+    output.data = std::move(host);
   }
   return outputs;
 }
@@ -315,16 +333,9 @@ Tensor Frame::aligned(const Tensor& tensor) {
 }
 
 Tensor Frame::writable(std::span<const Tensor> arguments, int position) {
-  const auto start = [](const Tensor& each) {
-    return reinterpret_cast<uintptr_t>(each.data.get());
-  };
   const Tensor& tensor = arguments[position];
-  const uintptr_t end = start(tensor) + tensor.bytes();
-  const auto overlaps = [&](const Tensor& other) {
-    return &other != &tensor && start(other) < end && start(tensor) < start(other) + other.bytes();
-  };
-  const int64_t alignment = device_.is_host() ? size_of(tensor.type) : kSlotAlignment;
-  if (start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps)) return tensor;
+  const int64_t alignment = device_.is_host() ? size_of(tensor.type) : kDeviceInputAlignment;
+  if (can_overwrite(arguments, position, alignment)) return tensor;
   Tensor copy = allocate(tensor.type, tensor.shape);
   queue_->copy(copy.data.get(), tensor.data.get(), tensor.bytes());
   return copy;

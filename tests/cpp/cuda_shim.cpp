@@ -3,11 +3,16 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <set>
+#include <utility>
 
 #include "backend/gpu/cuda_headers.h"
 #include "base/error.h"
@@ -19,49 +24,73 @@ namespace {
 using runtime::cuda::Handle;
 using runtime::cuda::KernelNode;
 
+constexpr size_t kMemoryBytes = size_t{1} << 30;
+
 struct HostKernel {
   void (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
   int parameter_count;
 };
 
-struct GraphNode {
-  KernelNode kernel;
-  std::vector<uint64_t> arguments;
-};
-using HostGraph = std::vector<GraphNode>;
+using HostGraph = std::vector<std::function<void()>>;
 
-int graph_launches = 0;
+struct HostStream {
+  HostGraph* captured = nullptr;
+};
+
+std::atomic<int> graph_launches = 0;
+std::atomic<int> overlapping_edges = 0;
 
 int run(const KernelNode& node) {
+  static std::mutex one_kernel;
+  const std::lock_guard lock(one_kernel);
   static_cast<const HostKernel*>(node.function)
       ->launch(node.grid[0], node.block[0], node.shared_bytes, node.parameters);
   return 0;
 }
 
 int add_node(Handle* node, Handle graph, const Handle* /*after*/, size_t /*count*/,
-             const KernelNode* kernel) {
-  GraphNode& added = static_cast<HostGraph*>(graph)->emplace_back(GraphNode{*kernel, {}});
-  for (int position = 0;
-       position < static_cast<const HostKernel*>(kernel->function)->parameter_count; ++position) {
-    added.arguments.push_back(*static_cast<uint64_t*>(kernel->parameters[position]));
-  }
+             const KernelNode* given) {
+  std::vector<uint64_t> arguments(static_cast<const HostKernel*>(given->function)->parameter_count);
+  for (size_t position = 0; position < arguments.size(); ++position)
+    arguments[position] = *static_cast<uint64_t*>(given->parameters[position]);
+  static_cast<HostGraph*>(graph)->emplace_back([kernel = *given, arguments]() mutable {
+    std::vector<void*> parameters;
+    for (uint64_t& argument : arguments) parameters.push_back(&argument);
+    kernel.parameters = parameters.data();
+    run(kernel);
+  });
+  *node = graph;
+  return 0;
+}
+
+int add_graph_node(Handle* node, Handle graph, const Handle* /*after*/, size_t /*count*/,
+                   Handle child) {
+  std::ranges::copy(*static_cast<HostGraph*>(child),
+                    std::back_inserter(*static_cast<HostGraph*>(graph)));
   *node = graph;
   return 0;
 }
 
 int launch_graph(Handle graph, Handle /*stream*/) {
   ++graph_launches;
-  for (auto& [kernel, arguments] : *static_cast<HostGraph*>(graph)) {
-    std::vector<void*> parameters;
-    for (uint64_t& argument : arguments) parameters.push_back(&argument);
-    kernel.parameters = parameters.data();
-    run(kernel);
-  }
+  for (const auto& work : *static_cast<HostGraph*>(graph)) work();
+  return 0;
+}
+
+int release(std::byte* address) {
+  ::operator delete(address, std::align_val_t{runtime::kSlotAlignment});
+  return 0;
+}
+
+/// Those of an H100.
+int get_attribute(int* value, int attribute, int /*device*/) {
+  static const std::map<int, int> kValues{{16, 132}, {75, 9}, {76, 0}, {97, 227 << 10}};
+  *value = kValues.at(attribute);
   return 0;
 }
 
 int allocate(std::byte** address, size_t bytes) {
-  if (bytes > size_t{1} << 30) return 2;
+  if (bytes > kMemoryBytes) return 2;
   *address =
       static_cast<std::byte*>(::operator new(bytes, std::align_val_t{runtime::kSlotAlignment}));
   std::memset(*address, 0xff, bytes);
@@ -72,7 +101,7 @@ int allocate(std::byte** address, size_t bytes) {
 
 void compile_for_shim(const std::vector<runtime::cuda::Kernel*>& kernels) {
   namespace fs = std::filesystem;
-  static int count = 0;
+  static std::atomic<int> count = 0;
   const fs::path folder =
       fs::temp_directory_path() / fmt::format("sessile_shim_{}_{}", getpid(), count++);
   fs::create_directories(folder);
@@ -108,7 +137,11 @@ const runtime::cuda::DriverApi& shim_driver() {
   };
   static const runtime::cuda::DriverApi kDriver{
       .describe = [](int, const char** text) { return *text = "the shim refuses", 0; },
+      .count_devices = [](int* count) { return *count = 1, 0; },
       .get_device = kSucceed,
+      .get_name = [](char* name, int length, int) { return std::strncpy(name, "shim", length), 0; },
+      .get_attribute = get_attribute,
+      .get_memory = [](size_t* bytes, int) { return *bytes = kMemoryBytes, 0; },
       .retain_context = kSucceed,
       .push_context = kSucceed,
       .pop_context = kSucceed,
@@ -124,15 +157,14 @@ const runtime::cuda::DriverApi& shim_driver() {
           },
       .set_function_attribute = kSucceed,
       .allocate = allocate,
-      .free =
-          [](std::byte* address) {
-            return ::operator delete(address, std::align_val_t{runtime::kSlotAlignment}), 0;
-          },
+      .free = release,
+      .allocate_mapped = allocate,
+      .free_mapped = release,
       .upload = kCopy,
       .download = kCopy,
       .copy = kCopy,
-      .create_stream = kSucceed,
-      .destroy_stream = kSucceed,
+      .create_stream = [](Handle* stream, unsigned) { return *stream = new HostStream, 0; },
+      .destroy_stream = [](Handle stream) { return delete static_cast<HostStream*>(stream), 0; },
       .synchronize_stream = kSucceed,
       .launch =
           [](Handle function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
@@ -141,6 +173,16 @@ const runtime::cuda::DriverApi& shim_driver() {
       .create_graph = [](Handle* graph, unsigned) { return *graph = new HostGraph, 0; },
       .destroy_graph = kDeleteGraph,
       .add_kernel_node = add_node,
+      .add_graph_node = add_graph_node,
+      .add_edges = [](auto...) { return ++overlapping_edges, 0; },
+      .begin_capture =
+          [](Handle stream, int) {
+            return static_cast<HostStream*>(stream)->captured = new HostGraph, 0;
+          },
+      .end_capture =
+          [](Handle stream, Handle* graph) {
+            return *graph = std::exchange(static_cast<HostStream*>(stream)->captured, nullptr), 0;
+          },
       .instantiate_graph =
           [](Handle* copy, Handle graph, uint64_t) {
             return *copy = new HostGraph(*static_cast<HostGraph*>(graph)), 0;
@@ -151,6 +193,16 @@ const runtime::cuda::DriverApi& shim_driver() {
   return kDriver;
 }
 
+void enqueue_on_shim(Handle stream, std::function<void()> work) {
+  if (HostGraph* graph = static_cast<HostStream*>(stream)->captured) {
+    graph->push_back(std::move(work));
+  } else {
+    work();
+  }
+}
+
 int shim_graph_launches() { return graph_launches; }
+
+int shim_overlapping_edges() { return overlapping_edges; }
 
 }  // namespace sessile::testing

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <set>
 
 #include "backend/gpu/cuda_headers.h"
@@ -12,6 +13,7 @@
 #include "cuda_shim.h"
 #include "driver/pipeline.h"
 #include "gpu_cases.h"
+#include "gpu_line_cases.h"
 #include "runtime/cuda/gpu.h"
 
 namespace sessile::testing {
@@ -38,8 +40,8 @@ std::vector<std::unique_ptr<runtime::Executor>> load_on_shim(const std::vector<C
   compile_for_shim(kernels);
   std::vector<std::unique_ptr<runtime::Executor>> executors;
   for (auto& [program, own] : programs) {
-    executors.push_back(
-        std::make_unique<runtime::Executor>(std::move(program), open_gpu(shim_driver(), own)));
+    executors.push_back(std::make_unique<runtime::Executor>(
+        std::move(program), open_gpu(shim_driver(), own, &shim_blas())));
   }
   return executors;
 }
@@ -69,6 +71,90 @@ TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
         << tested.name;
   }
   check_on_shim(cases);
+}
+
+TEST(CudaShim, LongLinesAgreeWithTheInterpreter) { check_on_shim(long_line_cases()); }
+
+int count_library_calls(const Case& tested) {
+  driver::Options options;
+  options.fuse_contractions = false;
+  const auto [program, kernels] = driver::translate_to_cuda(tested.graph, options, tested.target);
+  return static_cast<int>(std::ranges::count_if(program.steps, [&](const runtime::Step& step) {
+    const auto& launch = std::get<runtime::Launch>(step);
+    const bool is_call = kernels[launch.kernel].product.has_value();
+    EXPECT_EQ(launch.description.reason.find("cuBLASLt") != std::string::npos, is_call);
+    return is_call;
+  }));
+}
+
+/// Batches of `(x[:, 8:] @ y.T + bias) @ y`, where x and y have `padding` more columns.
+Case strided_products(ElementType type, int64_t padding) {
+  Case result{{}, fmt::format("strided {}", name_of(type))};
+  graph::Graph& graph = result.graph;
+  std::vector<Tensor> inputs;
+  const auto input = [&](const std::vector<int64_t>& shape) {
+    // Whole numbers, so that no rounding depends on the order of a sum.
+    Tensor& tensor = inputs.emplace_back(random_tensor(type, shape, 2.9));
+    for (int64_t position = 0; position < tensor.size(); ++position)
+      tensor.set(position,
+                 Literal::from_double(type, std::trunc(tensor.get(position).as_double())));
+    return graph.parameter(fmt::format("x{}", inputs.size()), {type, {shape.begin(), shape.end()}});
+  };
+  const Shape shape{3, 10, 24, 24};
+  const Coordinates at = axis_variables(shape);
+  const auto wide = [&](graph::NodeId node, const Shape& whole, const Coordinates& place) {
+    return graph.view(whole, {{{}, 0, place}}, {graph.convert(Operation::cast, node, float32)});
+  };
+  const auto sum = [&](graph::NodeId left, graph::NodeId right) {
+    return graph.reduce(Operation::add, graph.map(Operation::multiply, {left, right}), 1);
+  };
+  const graph::NodeId x = input({3, 10, 32 + padding});
+  const graph::NodeId y = input({3, 24, 24 + padding});
+  const graph::NodeId bias = wide(input({24}), {3, 10, 24}, {at[2]});
+  const graph::NodeId first =
+      sum(wide(x, shape, {at[0], at[1], at[3] + 8}), wide(y, shape, {at[0], at[2], at[3]}));
+  const graph::NodeId middle =
+      graph.convert(Operation::cast, graph.map(Operation::add, {first, bias}), type);
+  graph.output(
+      "z", sum(wide(middle, shape, {at[0], at[1], at[3]}), wide(y, shape, {at[0], at[3], at[2]})));
+  graph.output("middle", middle);
+  // The later runs replay a graph.
+  result.runs.assign(3, inputs);
+  result.target.library = gpu::LibraryUse::always;
+  return result;
+}
+
+std::vector<Case> library_cases() {
+  std::vector<Case> cases{strided_products(bfloat16, 8), strided_products(float32, 4)};
+  for (int transposes = 0; transposes < 4; ++transposes)
+    cases.push_back(product_case(float16, {16, 24, 40}, transposes, cases[0].target));
+  return cases;
+}
+
+TEST(CudaShim, LibraryCallsAreReportedAndAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = library_cases();
+  for (const Case& tested : cases)
+    EXPECT_EQ(count_library_calls(tested), tested.graph.outputs().size()) << tested.name;
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, TheLibraryTakesOnlyAlignedLargeProductsWhenAsked) {
+  EXPECT_EQ(count_library_calls(strided_products(bfloat16, 3)), 0);
+  Case large = product_case(bfloat16, {1024, 1024, 1024}, 0, {});
+  EXPECT_EQ(count_library_calls(large), 0);
+  large.target.library = gpu::LibraryUse::where_faster;
+  EXPECT_EQ(count_library_calls(large), 1);
+  EXPECT_EQ(count_library_calls(product_case(bfloat16, {16, 1024, 1024}, 0, large.target)), 0);
+}
+
+TEST(CudaShim, KernelsOverlapInGraphsOnlyWhenAsked) {
+  for (const bool overlaps : {false, true}) {
+    Case split = product_case(float32, {1, 3, 50021}, 2, {.overlaps_kernels = overlaps});
+    split.runs.resize(3, split.runs[0]);
+    const int edges = shim_overlapping_edges();
+    check_on_shim({split});
+    EXPECT_EQ(shim_overlapping_edges() > edges, overlaps);
+  }
 }
 
 TEST(CudaShim, ReplaysGraphsAndReportsFaults) {
@@ -126,9 +212,10 @@ TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
 }
 
 TEST_P(Nvrtc, BuildsRandomGraphs) {
-  const gpu::Target target = gpu::typical_target(GetParam());
+  gpu::Target target = gpu::typical_target(GetParam());
   std::set<std::string> sources;
   for (const Case& tested : random_cases(20, 100'000)) {
+    target.overlaps_kernels = !target.overlaps_kernels;
     for (const auto& kernel : driver::translate_to_cuda(tested.graph, {}, target).kernels)
       sources.insert(kernel.code);
   }
@@ -161,7 +248,9 @@ class CudaGpu : public ::testing::Test {
       auto [program, kernels] =
           driver::translate_to_cuda(tested.graph, test_options("cuda"), tested.target);
       gpu::generate_cubins(kernels, real.architecture, DiskCache(""), 1);
-      expect_agreement(tested, runtime::Executor(std::move(program), open_gpu(api, kernels)));
+      expect_agreement(tested,
+                       runtime::Executor(std::move(program),
+                                         open_gpu(api, kernels, runtime::cuda::installed_blas())));
     }
   }
 };
@@ -171,6 +260,13 @@ TEST_F(CudaGpu, RandomGraphsAgreeWithTheInterpreter) { check(random_cases(100, 1
 TEST_F(CudaGpu, RandomMovementAgreesWithTheInterpreter) { check(movement_cases(40)); }
 
 TEST_F(CudaGpu, ProductsAgreeWithTheInterpreter) { check(product_cases()); }
+
+TEST_F(CudaGpu, LongLinesAgreeWithTheInterpreter) { check(long_line_cases()); }
+
+TEST_F(CudaGpu, LibraryCallsAgreeWithTheInterpreter) {
+  if (runtime::cuda::installed_blas() == nullptr) GTEST_SKIP() << "needs cuBLASLt";
+  check(library_cases());
+}
 
 TEST_F(CudaGpu, ChainsAgreeWithTheInterpreter) { check(chain_cases()); }
 

@@ -1,6 +1,11 @@
-"""The CUDA target. Most of these need a GPU, and those with tensors on it also need PyTorch."""
+"""The CUDA target. Most of these need a GPU, and those with tensors on it also need PyTorch.
 
-import warnings
+Those of the interface also run on the host shim, in a process that takes it for NVIDIA's libraries.
+"""
+
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,13 +13,16 @@ import pytest
 from onnx import helper
 
 import sessile
+from gpu_tensors import from_gpu, to_gpu
 from hazards import CASES
 from sessile._cli import main
 from sessile._devices import list_devices
-from support import SMALL_NETWORK, assert_same, make_model
-from test_operators import LEAST_PASSING, check, collect_testcases
+from support import ROOT, SMALL_NETWORK, assert_same, make_model
+from test_donation import ROW, cache_update, numbers
+from test_operators import LEAST_PASSING, check, undisputed_cases
 
 HAS_GPU = any(device["target"] == "cuda" for device in list_devices())
+SHIM = ROOT / "build/develop/libsessile_cuda_shim.so"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 
 
@@ -69,18 +77,15 @@ def test_operators(record_property):
             return "refused" if is_refusal else f"{case.name}: {error}"
         return "passed"
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
     with ThreadPoolExecutor() as pool:
-        outcomes = list(pool.map(outcome, cases))
+        outcomes = list(pool.map(outcome, undisputed_cases()))
     record_property("passed", outcomes.count("passed"))
     assert [text for text in outcomes if text not in ("passed", "refused")] == []
     assert outcomes.count("passed") >= LEAST_PASSING
 
 
 @needs_gpu
-def test_sizes_change_and_threads_share_a_model(doubled_rows):
+def test_interface_lets_sizes_change_and_threads_share_a_model(doubled_rows):
     def run(rows):
         x = np.random.default_rng(rows).standard_normal((rows, 64), np.float32)
         at = np.arange(-rows, rows)
@@ -89,7 +94,7 @@ def test_sizes_change_and_threads_share_a_model(doubled_rows):
             assert_same(outputs, [2 * scale * x[at]])
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, range(0, 1000, 37)))
+        list(pool.map(run, range(0, 300, 37)))
 
 
 @needs_gpu
@@ -105,7 +110,7 @@ def test_a_product_is_rounded_before_a_subtraction():
 
 
 @needs_gpu
-def test_a_bad_index_fails_one_run_only(doubled_rows):
+def test_interface_fails_only_the_run_with_a_bad_index(doubled_rows):
     x = np.ones((3, 64), np.float32)
     with pytest.raises(sessile.Error, match="index 3 is out of range"):
         doubled_rows.run([x, np.array([0, 3])])
@@ -113,7 +118,7 @@ def test_a_bad_index_fails_one_run_only(doubled_rows):
 
 
 @needs_gpu
-def test_too_little_memory_is_named():
+def test_interface_names_too_little_memory():
     nodes = [helper.make_node("Expand", ["x", "shape"], ["y"])]
     ports = {"x": (np.float32, [1])}, {"y": (np.float32, [2**38])}
     model = sessile.compile(make_model(nodes, *ports, {"shape": np.array([2**38])}), "cuda")
@@ -136,14 +141,55 @@ def test_gpu_tensors_go_in_and_out_in_stream_order(doubled_rows, offset):
 
 
 @needs_gpu
-def test_bad_gpu_tensors_are_named(doubled_rows):
-    torch = pytest.importorskip("torch")
-    x, at = torch.ones(64, 64, device="cuda"), torch.arange(3, device="cuda")
+@pytest.mark.parametrize(("offset", "count"), [(0, 5), (1, 5), (0, 0)])
+def test_interface_takes_and_gives_gpu_tensors(doubled_rows, offset, count):
+    x, at = numbers(7, 64), np.arange(count) - 2
+    held = [doubled_rows.run([to_gpu(x * scale, offset), to_gpu(at)]) for scale in range(4)]
+    for scale, (y,) in enumerate(held):
+        assert y.__dlpack_device__() == (2, 0)
+        assert_same([from_gpu(y)], [2 * scale * x[at]])
+
+
+@needs_gpu
+def test_interface_names_bad_gpu_tensors(doubled_rows):
+    x, at = np.ones((64, 64), np.float32), np.arange(3)
     for inputs, cause in [
-        ([x, at.cpu()], "'at' is on the host"),
-        ([x.bfloat16(), at], "'x' must be float32, but is bfloat16"),
-        ([x.T, at], "contiguous"),
-        ([x[:, :3].contiguous(), at], "64"),
+        ([to_gpu(x), at], "'at' is on the host"),
+        ([to_gpu(x.astype(np.float16)), to_gpu(at)], "'x' must be float32, but is float16"),
+        ([to_gpu(x).T, to_gpu(at)], "contiguous"),
+        ([to_gpu(x[:, :3]), to_gpu(at)], "64"),
     ]:
         with pytest.raises(sessile.Error, match=cause):
             doubled_rows.run(inputs)
+
+
+@needs_gpu
+def test_interface_updates_a_donated_input_in_place():
+    model = sessile.compile(cache_update(), "cuda", donate=["cache"])
+    assert model.report()["donations"] == [{"input": "cache", "output": "updated"}]
+    entry, expected = numbers(1, 8), numbers(5, 8)
+    expected[2] = -entry
+    for offset in (0, 1):
+        cache = to_gpu(numbers(5, 8), offset)
+        sums, updated = model.run([cache, to_gpu(ROW), to_gpu(entry)])
+        assert_same([from_gpu(sums), from_gpu(updated)], [expected + entry, expected])
+        # A misaligned tensor is copied first.
+        assert (updated is cache) == (offset == 0)
+        assert_same([from_gpu(cache)], [numbers(5, 8) if offset else expected])
+    cache = numbers(5, 8)
+    assert model.run([cache, ROW, entry])[1] is cache
+    assert_same([cache], [expected])
+
+
+@pytest.mark.skipif(HAS_GPU or not SHIM.exists(), reason="needs the shim in place of a GPU")
+def test_the_shim_runs_the_tests_above(tmp_path):
+    for name in ("libcuda.so.1", "libnvrtc.so.13"):
+        (tmp_path / name).symlink_to(SHIM)
+    start = "import ctypes, pytest; ctypes.CDLL('libnvrtc.so.13'); pytest.console_main()"
+    result = subprocess.run(
+        [sys.executable, "-c", start, __file__, "-q", "-k", "test_interface"],
+        env={**os.environ, "LD_LIBRARY_PATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert "8 passed" in result.stdout, result.stdout + result.stderr

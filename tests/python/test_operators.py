@@ -56,13 +56,16 @@ def check(case, target="cpu"):
         assert_same([output], [wanted], max(case.rtol, narrow), max(case.atol, 1e-6))
 
 
-@pytest.fixture(scope="module")
-def outcomes():
+def undisputed_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = [case for case in collect_testcases(None) if not DISPUTED.match(case.name)]
+        return [case for case in collect_testcases(None) if not DISPUTED.match(case.name)]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
     passed, refused, wrong = [], {}, {}
-    for case in cases:
+    for case in undisputed_cases():
         try:
             check(case)
             passed.append(case.name)

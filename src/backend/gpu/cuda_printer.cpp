@@ -9,33 +9,43 @@ namespace {
 using loop::Instruction;
 using loop::Opcode;
 
+/// Waits for the previous kernel, then lets the next one's blocks start and wait in turn.
+constexpr std::string_view kOverlap = R"cuda(#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+)cuda";
+
 /// What it calls is defined in `cuda_headers`.
 class CudaPrinter final : KernelPrinter {
  public:
   explicit CudaPrinter(const loop::Function& function) : KernelPrinter(function) {}
 
-  runtime::cuda::Kernel run() && {
+  runtime::cuda::Kernel run(bool may_overlap) && {
     const Body body = print_body();
     std::vector<std::string> parameters;
     for (const auto& [type, is_written] : body.buffers) {
       // Threads may hand values to each other through a buffer, so only unwritten ones are
-      // restricted.
-      parameters.push_back(
-          is_written ? fmt::format("{}* buffer{}", type, parameters.size())
-                     : fmt::format("const {}* __restrict__ buffer{}", type, parameters.size()));
+      // restricted. The assembler may move a restricted load above the wait for a kernel.
+      parameters.push_back(fmt::format("{}{}*{} buffer{}", is_written ? "" : "const ", type,
+                                       is_written || may_overlap ? "" : " __restrict__",
+                                       parameters.size()));
     }
     for (int number = 0; number < function().scalar_count; ++number)
       parameters.push_back(fmt::format("int64 size{}", number));
     if (body.may_fault) parameters.insert(parameters.end(), {"Fault* fault", "int64 launch"});
     const std::string definition =
-        fmt::format("(\n    {}) {{\n{}}}\n", fmt::join(parameters, ",\n    "), body.text);
+        fmt::format("(\n    {}) {{\n{}{}}}\n", fmt::join(parameters, ",\n    "),
+                    may_overlap ? kOverlap : "", body.text);
     const std::string name = kernel_name(body, definition);
     return {
         name,
         fmt::format(
             "#include \"sessile.cuh\"\n\nextern \"C\" __global__ void __launch_bounds__({}) {}{}",
             function().threads, name, definition),
-        function().threads, function().shared_bytes, body.may_fault};
+        function().threads,
+        function().shared_bytes,
+        body.may_fault,
+        may_overlap};
   }
 
  private:
@@ -140,8 +150,8 @@ class CudaPrinter final : KernelPrinter {
 
 }  // namespace
 
-runtime::cuda::Kernel print_cuda(const loop::Function& function) {
-  return CudaPrinter(function).run();
+runtime::cuda::Kernel print_cuda(const loop::Function& function, bool may_overlap) {
+  return CudaPrinter(function).run(may_overlap);
 }
 
 }  // namespace sessile::gpu

@@ -17,6 +17,7 @@ int generate_cubins(std::vector<runtime::cuda::Kernel>& kernels, int architectur
   std::atomic<int> cached = 0;
   const auto work = [&] {
     for (size_t position = next++; position < kernels.size(); position = next++) {
+      if (kernels[position].product) continue;
       std::string& code = kernels[position].code;
       const std::string key = "cubin_" + digest_of(context + '\n' + code);
       if (auto cubin = cache.find(key)) {

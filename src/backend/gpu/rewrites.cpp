@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/gpu/accesses.h"
+#include "backend/gpu/cuda_library.h"
 #include "backend/gpu/product.h"
 #include "backend/gpu/teams.h"
 
@@ -108,6 +109,66 @@ void pack_factors(std::array<Scalar, 2> factors, plan::Stage& stage, plan::Plan&
   }
 }
 
+/// Cuts long lines into parts, reduces each, scans these totals, and scans each part from its
+/// start.
+std::vector<plan::Stage> split_scan(const plan::Stage& stage, plan::Plan& plan,
+                                    const Target& target) {
+  constexpr int64_t kPart = 32;
+  // Each further kernel costs about as much as a hundred steps of one thread.
+  constexpr int64_t kShortestLine = 16 * kPart;
+  const plan::Reduction& line = *stage.reduction;
+  const int64_t length = count_of(line.variables).constant().value_or(0);
+  if (!line.term || length < kShortestLine ||
+      estimate(count_of(stage.variables)) >= int64_t{target.processors} * kFewestThreads) {
+    return {stage};
+  }
+  // A rest joins the last part, which then has a stage of its own.
+  const int64_t parts = length / kPart - (length % kPart == 0 ? 0 : 1);
+  const Expr part = plan::fresh_variable(parts);
+  std::vector<Expr> variables = joined({stage.variables, {part}});
+  put_adjacent_last(variables, accesses_of(stage));
+  const ElementType type = line.term->type;
+  const Coordinates place{flatten(variables, extents_of(variables))};
+  const auto add_buffer = [&](const char* name) {
+    return plan.add({type, extents_of(variables), plan::Storage::workspace, name});
+  };
+  const plan::BufferId totals = add_buffer("totals of parts");
+  const plan::BufferId running = add_buffer("running totals");
+
+  const auto scan_from = [&](const Expr& first_part, int64_t count) {
+    const Expr step = plan::fresh_variable(count);
+    plan::Stage piece = stage;
+    substitute(piece, digits_of(line.variables, first_part * kPart + step));
+    piece.reduction->variables = {step};
+    const Scalar before = plan::make_choice(
+        {first_part - 1},
+        substitute(plan::make_load(type, running, place), {{number_of(part), first_part - 1}}),
+        plan::make_literal(identity_of(line.operation, type)));
+    rewrite(piece, {}, [&](const Scalar& node) {
+      if (node->kind != plan::ScalarKind::reduced) return node;
+      return plan::make_operation(line.operation, type, {before, node});
+    });
+    return piece;
+  };
+  plan::Stage whole_parts = scan_from(part, kPart);
+  whole_parts.variables = variables;
+
+  std::vector<plan::Stage> stages = split_scan(
+      {.variables = stage.variables,
+       .reduction = plan::Reduction{line.operation, {part}, plan::make_load(type, totals, place)},
+       .is_sequential = true,
+       .stores = {{running, place, plan::make_reduced(type)}},
+       .origins = stage.origins},
+      plan, target);
+  stages.insert(stages.begin(), {.variables = variables,
+                                 .reduction = whole_parts.reduction,
+                                 .stores = {{totals, place, plan::make_reduced(type)}},
+                                 .origins = stage.origins});
+  stages.push_back(std::move(whole_parts));
+  if (parts * kPart < length) stages.push_back(scan_from(parts, length - parts * kPart));
+  return stages;
+}
+
 }  // namespace
 
 void pack_weights(plan::Stage& stage, plan::Plan& plan) {
@@ -120,7 +181,8 @@ void pack_weights(plan::Stage& stage, plan::Plan& plan) {
 
 std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
                                          const Target& target) {
-  if (!stage.reduction || stage.is_sequential) return {stage};
+  if (!stage.reduction || as_library_product(stage, target)) return {stage};
+  if (stage.is_sequential) return split_scan(stage, plan, target);
   const auto product = as_product(stage);
   int64_t parts = product ? parts_for_product(*product, target) : parts_for_teams(stage, target);
   if (parts < 2) return {stage};

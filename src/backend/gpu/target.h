@@ -13,6 +13,9 @@ inline constexpr int kFewestThreads = 128;
 /// The widest access of one thread, and the alignment of every buffer.
 inline constexpr int kVectorBytes = 16;
 
+/// When cuBLASLt computes a product whose maps are plain strides.
+enum class LibraryUse : uint8_t { never, where_faster, always };
+
 /// All that schedules know about a GPU. The defaults describe an H100.
 struct Target {
   /// The compute capability, as in "sm_90". Zero means an OpenCL device, where threads meet only at
@@ -24,6 +27,9 @@ struct Target {
   /// Of one block: a power of two, and at least `kFewestThreads`.
   int most_threads = 1024;
   bool has_float64 = true;
+  LibraryUse library = LibraryUse::never;
+  /// Whether a kernel's blocks are started while the previous kernel ends, as sm_90 allows.
+  bool overlaps_kernels = false;
 
   bool has_shuffles() const { return architecture != 0; }
   bool has_asynchronous_copies() const { return architecture != 0; }

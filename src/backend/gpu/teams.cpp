@@ -24,6 +24,8 @@ struct Walk {
   loop::Lanes lanes;
   /// Whether memory is contiguous along the reduction, so that the lanes are terms.
   bool follows_terms = false;
+  /// Which of a scatter's updates are this thread's.
+  Guard owned;
 
   int64_t results() const { return estimate(count_of(stage.variables)); }
   /// How many threads could share the work of one result.
@@ -112,7 +114,33 @@ void tile_for_transposes(Walk& walk) {
   variables = plan::without_constants(others);
 }
 
+/// Shares a scatter's destinations among threads. Each reads all the indices and applies its own
+/// updates, so duplicates keep their order, and no thread waits for memory at every update.
+std::optional<Walk> share_destinations(const plan::Stage& stage, const Target& target) {
+  constexpr int64_t kFewestUpdates = 16;
+  if (!stage.reduction || stage.reduction->term || stage.stores.size() != 1) return std::nullopt;
+  const int64_t lines = std::max<int64_t>(estimate(count_of(stage.variables)), 1);
+  int64_t owners = std::min(int64_t{target.processors} * kUsualThreads / lines,
+                            estimate(count_of(stage.reduction->variables)) / kFewestUpdates);
+  if (owners < 5) return std::nullopt;
+  // A prime shares no factor with the destinations' stride.
+  for (int64_t factor = 2; factor * factor <= owners; ++factor) {
+    if (owners % factor != 0) continue;
+    --owners;
+    factor = 1;
+  }
+  // Neighbouring lines get the same owner, so that a warp does not diverge.
+  Expr key = stage.stores[0].coordinates[0];
+  for (const Expr& variable : stage.variables)
+    key = key - stride_of(key, variable).value_or(0) * variable;
+  const Expr owner = plan::fresh_variable(owners);
+  Walk walk{.stage = stage, .owned = {key % owners - owner, owner - key % owners}};
+  walk.stage.variables.insert(walk.stage.variables.begin(), owner);
+  return walk;
+}
+
 std::pair<Walk, Teams> schedule_alone(const plan::Stage& stage, const Target& target) {
+  if (auto walk = share_destinations(stage, target)) return {*walk, {1, kFewestThreads}};
   // Vectors would leave a small kernel with too few threads.
   const int64_t terms =
       stage.reduction && !stage.is_sequential ? estimate(count_of(stage.reduction->variables)) : 1;
@@ -222,7 +250,8 @@ class TeamEmitter {
     if (!stage.reduction) {
       store(walk, kNoValue);
     } else if (!stage.reduction->term) {
-      builder_.loops(stage.reduction->variables, [&] { store(walk, kNoValue); });
+      builder_.loops(stage.reduction->variables,
+                     [&] { builder_.where(walk.owned, [&] { store(walk, kNoValue); }); });
     } else {
       const Value total = start_total(walk);
       builder_.loops(stage.reduction->variables, [&] {

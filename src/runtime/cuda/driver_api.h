@@ -18,6 +18,14 @@ struct KernelNode {
   void** extra = nullptr;
 };
 
+/// `CUgraphEdgeData`, for an edge whose second kernel may start once the first allows it.
+struct OverlappingEdge {
+  uint8_t from_port = 1;
+  uint8_t to_port = 0;
+  uint8_t type = 1;
+  std::array<uint8_t, 5> reserved{};
+};
+
 /// The part of the CUDA driver's interface that Sessile uses. Each function returns a status.
 /// Device addresses are written as pointers, which are passed as the driver's integers are.
 struct DriverApi {
@@ -36,6 +44,8 @@ struct DriverApi {
   int (*set_function_attribute)(Handle function, int attribute, int value);
   int (*allocate)(std::byte** address, size_t bytes);
   int (*free)(std::byte* address);
+  int (*allocate_mapped)(std::byte** address, size_t bytes);
+  int (*free_mapped)(std::byte* address);
   int (*upload)(std::byte* device, const void* host, size_t bytes, Handle stream);
   int (*download)(void* host, const std::byte* device, size_t bytes, Handle stream);
   int (*copy)(std::byte* target, const std::byte* source, size_t bytes, Handle stream);
@@ -49,6 +59,13 @@ struct DriverApi {
   int (*destroy_graph)(Handle graph);
   int (*add_kernel_node)(Handle* node, Handle graph, const Handle* dependencies, size_t count,
                          const KernelNode* kernel);
+  int (*add_graph_node)(Handle* node, Handle graph, const Handle* dependencies, size_t count,
+                        Handle child);
+  /// Null before CUDA 12.3.
+  int (*add_edges)(Handle graph, const Handle* from, const Handle* to, const OverlappingEdge* edges,
+                   size_t count);
+  int (*begin_capture)(Handle stream, int mode);
+  int (*end_capture)(Handle stream, Handle* graph);
   int (*instantiate_graph)(Handle* executable, Handle graph, uint64_t flags);
   int (*destroy_executable)(Handle executable);
   int (*launch_graph)(Handle executable, Handle stream);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <list>
 #include <utility>
 
@@ -17,6 +18,8 @@ constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 constexpr int kLargestSharedMemory = 97;
 constexpr int kFunctionSharedMemory = 8;
+constexpr unsigned kIndependentStream = 1;
+constexpr int kRelaxedCapture = 2;
 
 /// A caller who holds some results makes a run's addresses alternate between a few sets.
 constexpr size_t kRememberedSequences = 16;
@@ -60,6 +63,23 @@ struct Context {
     });
   }
 
+  /// Host memory that kernels reach at the same address.
+  Memory allocate_mapped(int64_t bytes) const {
+    return run([&] {
+      std::byte* address = nullptr;
+      api->check(api->allocate_mapped(&address, bytes), "allocate mapped memory");
+      return own(address, api->free_mapped);
+    });
+  }
+
+  Owned create_stream(unsigned flags) const {
+    return run([&] {
+      Handle stream = nullptr;
+      api->check(api->create_stream(&stream, flags), "create a stream");
+      return own(stream, api->destroy_stream);
+    });
+  }
+
   void pop() const {
     Handle popped = nullptr;
     api->pop_context(&popped);
@@ -72,6 +92,8 @@ struct Function {
   unsigned threads = 1;
   unsigned shared_bytes = 0;
   bool may_fault = false;
+  bool may_overlap = false;
+  std::optional<LibraryProduct> product;
 };
 
 /// As kernels write it.
@@ -92,7 +114,6 @@ struct Launch {
 
 struct Replay {
   std::vector<Launch> launches;
-  bool may_fault = false;
   int uses = 0;
   Owned graph;
 };
@@ -103,23 +124,23 @@ struct GpuRecording : Recording {
 
 class GpuQueue : public Queue {
  public:
-  GpuQueue(const Context& context, std::shared_ptr<const std::vector<Function>> functions)
+  GpuQueue(const Context& context, std::shared_ptr<const std::vector<Function>> functions,
+           const BlasApi* blas)
       : context_(context),
         api_(*context.api),
         functions_(std::move(functions)),
-        fault_(context.allocate(sizeof(FaultRecord))) {
-    context_.run([&] {
-      Handle stream = nullptr;
-      api_.check(api_.create_stream(&stream, 0), "create a stream");
-      stream_ = context_.own(stream, api_.destroy_stream);
-    });
-    clear_fault();
-  }
+        blas_api_(blas),
+        stream_(context.create_stream(0)) {}
 
   GpuQueue(const GpuQueue&) = delete;
   GpuQueue& operator=(const GpuQueue&) = delete;
   /// After a failed run, queued work may still use the caller's tensors.
-  ~GpuQueue() override { api_.synchronize_stream(stream_.get()); }
+  ~GpuQueue() override {
+    if (api_.push_context(context_.handle) != 0) return;
+    api_.synchronize_stream(stream_.get());
+    blas_.reset();
+    context_.pop();
+  }
 
   void upload(std::byte* device, const std::byte* host, int64_t bytes) final {
     if (bytes == 0) return;
@@ -150,7 +171,7 @@ class GpuQueue : public Queue {
       sequence.recording = std::move(recording);
     }
     Replay& replay = *static_cast<GpuRecording&>(*sequence.recording).replay;
-    may_have_faulted_ = may_have_faulted_ || replay.may_fault;
+
     context_.run([&] {
       // A graph costs more to build than to launch, so it waits for a sequence to come again.
       if (!replay.graph && replay.launches.size() > 1 && ++replay.uses > 1)
@@ -160,6 +181,10 @@ class GpuQueue : public Queue {
         return;
       }
       for (Launch& launch : replay.launches) {
+        if ((*functions_)[launch.kernel].product) {
+          call_library(launch, stream_.get());
+          continue;
+        }
         const KernelNode node = node_of(launch);
         api_.check(api_.launch(node.function, node.grid[0], 1, 1, node.block[0], 1, 1,
                                node.shared_bytes, stream_.get(), node.parameters, nullptr),
@@ -169,14 +194,11 @@ class GpuQueue : public Queue {
   }
 
   std::optional<Fault> wait() final {
-    if (!std::exchange(may_have_faulted_, false)) {
-      context_.run([&] { synchronize(); });
-      return std::nullopt;
-    }
+    context_.run([&] { synchronize(); });
     FaultRecord record;
-    download(reinterpret_cast<std::byte*>(&record), fault_.get(), sizeof(record));
+    if (fault_) std::memcpy(&record, fault_.get(), sizeof(record));
     if (record.is_set == 0) return std::nullopt;
-    clear_fault();
+    std::memset(fault_.get(), 0, sizeof(record));
     return Fault{static_cast<int>(record.launch), record.index, record.extent};
   }
 
@@ -185,9 +207,22 @@ class GpuQueue : public Queue {
     api_.check(api_.synchronize_stream(stream_.get()), "finish the GPU's work");
   }
 
-  void clear_fault() {
-    const FaultRecord none;
-    upload(fault_.get(), reinterpret_cast<const std::byte*>(&none), sizeof(none));
+  void call_library(const Launch& launch, Handle stream) {
+    if (!blas_)
+      blas_ = std::make_unique<Blas>(*blas_api_,
+                                     [this](int64_t bytes) { return context_.allocate(bytes); });
+    blas_->multiply(*(*functions_)[launch.kernel].product, launch.arguments, stream);
+  }
+
+  /// The library's kernels, as a graph. The queue's own stream cannot capture them, since other
+  /// threads could then not use the default stream.
+  Owned capture_library(const Launch& launch) {
+    const Owned stream = context_.create_stream(kIndependentStream);
+    api_.check(api_.begin_capture(stream.get(), kRelaxedCapture), "capture a library call");
+    call_library(launch, stream.get());
+    Handle graph = nullptr;
+    api_.check(api_.end_capture(stream.get(), &graph), "capture a library call");
+    return context_.own(graph, api_.destroy_graph);
   }
 
   std::shared_ptr<Replay> replay_of(const Sequence& sequence) {
@@ -201,7 +236,10 @@ class GpuQueue : public Queue {
         launch.arguments.push_back(reinterpret_cast<uintptr_t>(buffer));
       launch.arguments.insert(launch.arguments.end(), call.scalars.begin(), call.scalars.end());
       if (!(*functions_)[call.kernel].may_fault) continue;
-      replay->may_fault = true;
+      if (!fault_) {
+        fault_ = context_.allocate_mapped(sizeof(FaultRecord));
+        std::memset(fault_.get(), 0, sizeof(FaultRecord));
+      }
       launch.arguments.push_back(reinterpret_cast<uintptr_t>(fault_.get()));
       launch.arguments.push_back(call.launch);
     }
@@ -233,13 +271,22 @@ class GpuQueue : public Queue {
     api_.check(api_.create_graph(&graph, 0), "create a graph");
     const Owned owner = context_.own(graph, api_.destroy_graph);
     Handle previous = nullptr;
+    bool follows_overlapping = false;
     for (Launch& launch : replay.launches) {
-      const KernelNode kernel = node_of(launch);
+      const Function& function = (*functions_)[launch.kernel];
+      const bool overlaps = follows_overlapping && function.may_overlap;
+      const size_t count = previous != nullptr && !overlaps ? 1 : 0;
+      const Handle* after = count != 0 ? &previous : nullptr;
       Handle node = nullptr;
-      api_.check(api_.add_kernel_node(&node, graph, previous != nullptr ? &previous : nullptr,
-                                      previous != nullptr ? 1 : 0, &kernel),
+      const KernelNode kernel = node_of(launch);
+      api_.check(function.product ? api_.add_graph_node(&node, graph, after, count,
+                                                        capture_library(launch).get())
+                                  : api_.add_kernel_node(&node, graph, after, count, &kernel),
                  "add a kernel to a graph");
+      if (const OverlappingEdge edge; overlaps)
+        api_.check(api_.add_edges(graph, &previous, &node, &edge, 1), "let two kernels overlap");
       previous = node;
+      follows_overlapping = function.may_overlap && api_.add_edges != nullptr;
     }
     Handle executable = nullptr;
     api_.check(api_.instantiate_graph(&executable, graph, 0), "instantiate a graph");
@@ -249,16 +296,19 @@ class GpuQueue : public Queue {
   Context context_;
   const DriverApi& api_;
   std::shared_ptr<const std::vector<Function>> functions_;
+  const BlasApi* blas_api_;
+  std::unique_ptr<Blas> blas_;
+  /// Mapped, so that reading it after a run takes no transfer.
   Memory fault_;
   Owned stream_;
-  bool may_have_faulted_ = false;
   std::list<std::shared_ptr<Replay>> recent_;
   std::vector<void*> parameters_;
 };
 
 class Gpu : public Device {
  public:
-  Gpu(const DriverApi& api, const std::vector<Kernel>& kernels) : context_{&api} {
+  Gpu(const DriverApi& api, const std::vector<Kernel>& kernels, const BlasApi* blas)
+      : context_{&api}, blas_(blas) {
     int device = 0;
     api.check(api.get_device(&device, 0), "find a GPU");
     api.check(api.retain_context(&context_.handle, device), "open the GPU");
@@ -270,17 +320,24 @@ class Gpu : public Device {
   bool is_host() const final { return false; }
   Memory allocate(int64_t bytes) final { return context_.allocate(bytes); }
   std::unique_ptr<Queue> make_queue() final {
-    return std::make_unique<GpuQueue>(context_, functions_);
+    return std::make_unique<GpuQueue>(context_, functions_, blas_);
   }
 
  private:
   Function load(const Kernel& kernel) const {
+    if (kernel.product) {
+      ensure(blas_ != nullptr, "a kernel needs cuBLASLt, which is not loaded");
+      return {.product = kernel.product};
+    }
     const DriverApi& api = *context_.api;
     Handle module = nullptr;
     api.check(api.load_module(&module, kernel.code.data()), "load a kernel");
-    Function function{context_.own(module, api.unload_module), nullptr,
+    Function function{context_.own(module, api.unload_module),
+                      nullptr,
                       static_cast<unsigned>(kernel.threads),
-                      static_cast<unsigned>(kernel.shared_bytes), kernel.may_fault};
+                      static_cast<unsigned>(kernel.shared_bytes),
+                      kernel.may_fault,
+                      kernel.may_overlap};
     api.check(api.get_function(&function.handle, module, kernel.name.c_str()), "find a kernel");
     api.check(api.set_function_attribute(function.handle, kFunctionSharedMemory,
                                          static_cast<int>(kernel.shared_bytes)),
@@ -289,6 +346,7 @@ class Gpu : public Device {
   }
 
   Context context_;
+  const BlasApi* blas_;
   std::shared_ptr<std::vector<Function>> functions_ = std::make_shared<std::vector<Function>>();
 };
 
@@ -318,8 +376,9 @@ std::vector<GpuDescription> describe_gpus(const DriverApi& api) {
   return gpus;
 }
 
-std::shared_ptr<Device> open_gpu(const DriverApi& api, const std::vector<Kernel>& kernels) {
-  return std::make_shared<Gpu>(api, kernels);
+std::shared_ptr<Device> open_gpu(const DriverApi& api, const std::vector<Kernel>& kernels,
+                                 const BlasApi* blas) {
+  return std::make_shared<Gpu>(api, kernels, blas);
 }
 
 }  // namespace sessile::runtime::cuda

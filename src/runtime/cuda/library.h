@@ -2,9 +2,21 @@
 
 #include <dlfcn.h>
 
+#include <initializer_list>
+
 #include "base/error.h"
 
 namespace sessile::runtime::cuda {
+
+/// The first that the process has already loaded, or else the first that is installed, or null.
+inline void* open_any(std::initializer_list<const char*> names) {
+  for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
+    for (const char* name : names) {
+      if (void* library = dlopen(name, RTLD_NOW | only_if_loaded)) return library;
+    }
+  }
+  return nullptr;
+}
 
 /// Finds a function in a library that stays loaded. It converts to any function pointer.
 struct Symbol {

@@ -10,12 +10,9 @@ namespace {
 constexpr int kInvalidOption = 5;
 
 void* open_library() {
-  for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
-    for (const char* name :
-         {"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"}) {
-      if (void* library = dlopen(name, RTLD_NOW | only_if_loaded)) return library;
-    }
-  }
+  if (void* library =
+          open_any({"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"}))
+    return library;
   fail(
       "cuda: the compiler NVRTC (libnvrtc.so.13 or .12) was not found; install the CUDA toolkit or "
       "the Python package nvidia-cuda-nvrtc");

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "gpu_cases.h"
+
+namespace sessile::testing {
+
+/// Scans and scatters whose lines are long enough to be shared among threads.
+std::vector<Case> long_line_cases();
+
+}  // namespace sessile::testing
