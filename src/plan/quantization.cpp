@@ -1,8 +1,10 @@
 // A product of quantised tensors is a sum of products of small integers, whether the model spells
 // it with integer operators or dequantises first. Both operands then fit 16 bits, with their zero
-// points subtracted, and a CPU multiplies and adds two such pairs in one step.
+// points subtracted, and a CPU multiplies and adds two such pairs in one step. Weights that fit a
+// byte are kept in one.
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/access.h"
 #include "plan/contraction.h"
@@ -36,6 +38,17 @@ std::optional<Quantized> as_quantized(const Scalar& value) {
   return steps->type == kWide ? std::optional(Quantized{steps, value->operands[1]}) : std::nullopt;
 }
 
+struct Range {
+  int64_t lowest = 0;
+  int64_t highest = 0;
+
+  template <typename Integer>
+  bool fits() const {
+    return std::in_range<Integer>(lowest) && std::in_range<Integer>(highest);
+  }
+  int64_t magnitude() const { return std::max(-lowest, highest); }
+};
+
 class Narrower {
  public:
   explicit Narrower(Plan& plan) : plan_(plan) {
@@ -68,16 +81,18 @@ class Narrower {
     }
     // Integer sums wrap by definition, but a float sum must not.
     const int64_t depth = element_count(extents_of(stage.reduction->variables)).interval().upper;
-    const int64_t largest = magnitude(first->steps) * magnitude(second->steps);
-    if (magnitude(first->steps) > INT16_MAX || magnitude(second->steps) > INT16_MAX ||
+    const Range activations = range_of(first->steps);
+    const Range weights = range_of(second->steps);
+    const int64_t largest = activations.magnitude() * weights.magnitude();
+    if (!activations.fits<int16_t>() || !weights.fits<int16_t>() ||
         (first->scale && depth > INT32_MAX / std::max<int64_t>(largest, 1))) {
       return;
     }
     Scalar narrow = make_load(kNarrow, narrow_copy(load->buffer, first->steps), load->indices);
     if (is_padded) narrow = make_choice(left->indices, narrow, make_literal({kNarrow, 0}));
+    const Scalar weight = cast(second->steps, weights.fits<int8_t>() ? ElementType::int8 : kNarrow);
     stage.reduction->term =
-        make_operation(Operation::multiply, kWide,
-                       {cast(narrow, kWide), cast(cast(second->steps, kNarrow), kWide)});
+        make_operation(Operation::multiply, kWide, {cast(narrow, kWide), cast(weight, kWide)});
     if (!first->scale) return;
     const ElementType type = first->scale->type;
     const Scalar sum =
@@ -114,30 +129,36 @@ class Narrower {
     return solution ? substitute(store->value, *solution) : load;
   }
 
-  /// A bound on the absolute value of an integer.
-  int64_t magnitude(const Scalar& value, int depth = 0) const {
+  /// Bounds on an integer.
+  Range range_of(const Scalar& value, int depth = 0) const {
     constexpr int kDeepest = 6;
-    constexpr int64_t kUnknown = INT16_MAX + 1;
+    constexpr Range kUnknown = {INT32_MIN, INT32_MAX};
+    const auto known = [&](const Range& range) { return range.fits<int16_t>() ? range : kUnknown; };
     if (value->kind == ScalarKind::literal && is_integer(value->type))
-      return std::abs(std::clamp(value->literal.as_integer(), -kUnknown, kUnknown));
-    if (size_of(value->type) == 1) return is_signed_integer(value->type) ? -INT8_MIN : UINT8_MAX;
+      return known({value->literal.as_integer(), value->literal.as_integer()});
+    if (size_of(value->type) == 1)
+      return is_signed_integer(value->type) ? Range{INT8_MIN, INT8_MAX} : Range{0, UINT8_MAX};
     if (depth == kDeepest || !is_signed_integer(value->type)) return kUnknown;
     if (value->kind == ScalarKind::load &&
         plan_.buffers[value->buffer].storage == Storage::constant) {
       const Tensor& tensor = plan_.buffers[value->buffer].constant;
-      int64_t largest = 0;
-      for (int64_t position = 0; position < tensor.size() && largest < kUnknown; ++position) {
-        largest = std::max(
-            largest, std::abs(std::clamp(tensor.get(position).as_integer(), -kUnknown, kUnknown)));
+      Range range;
+      for (int64_t position = 0; position < tensor.size() && range.fits<int16_t>(); ++position) {
+        const int64_t element = tensor.get(position).as_integer();
+        range = position == 0
+                    ? Range{element, element}
+                    : Range{std::min(range.lowest, element), std::max(range.highest, element)};
       }
-      return largest;
+      return known(range);
     }
-    if (const Store* store = store_of(value)) return magnitude(store->value, depth + 1);
-    if (is(value, Operation::cast)) return magnitude(value->operands[0], depth + 1);
+    if (const Store* store = store_of(value)) return range_of(store->value, depth + 1);
+    if (is(value, Operation::cast)) return range_of(value->operands[0], depth + 1);
     if (!is(value, Operation::add) && !is(value, Operation::subtract)) return kUnknown;
-    return std::min(
-        magnitude(value->operands[0], depth + 1) + magnitude(value->operands[1], depth + 1),
-        kUnknown);
+    const Range left = range_of(value->operands[0], depth + 1);
+    const Range right = range_of(value->operands[1], depth + 1);
+    return known(is(value, Operation::add)
+                     ? Range{left.lowest + right.lowest, left.highest + right.highest}
+                     : Range{left.lowest - right.highest, left.highest - right.lowest});
   }
 
   BufferId narrow_copy(BufferId wide, const Scalar& steps) {

@@ -367,6 +367,26 @@ TEST(MachineCode, AccumulatorsStayInRegisters) {
   }
 }
 
+TEST(MachineCode, ADotProductOfBytesIsOneInstructionWithVnni) {
+  for (const auto& [variant, feature] :
+       {std::pair("avx512", ",+avx512vnni"), {"avx2", ",+avxvnni"}, {"neon", ""}}) {
+    CpuTarget target = cpu_target(variant);
+    target.features += feature;
+    loop::Builder builder;
+    const loop::Value sums = builder.buffer(0, ElementType::int32);
+    loop::Instruction product;
+    product.opcode = loop::Opcode::dot_product;
+    product.operands = {builder.load(sums, target.vector_bytes / 4),
+                        builder.load(builder.buffer(1, ElementType::uint8), 4),
+                        builder.load(builder.buffer(2, ElementType::int8), target.vector_bytes)};
+    product.type = builder.type_of(product.operands[0]);
+    builder.store(sums, builder.append(std::move(product)));
+    const std::string code = cpu::Compiler(target).compile(std::move(builder).finish(), "kernel",
+                                                           cpu::Compiler::Format::assembly);
+    EXPECT_EQ(code.find("vpdpbusd") != std::string::npos, target.name != "neon") << variant;
+  }
+}
+
 TEST(CpuTargets, AnUnknownNameIsRefused) { EXPECT_THROW(cpu_target("mmx"), Error); }
 
 }  // namespace

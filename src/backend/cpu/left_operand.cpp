@@ -100,7 +100,14 @@ std::vector<Segment> segments_of(const Scalar& operand, const Expr& variable) {
   return segments;
 }
 
-RowPointers::RowPointers(KernelBuilder& builder, const std::vector<Segment>& segments, int lanes)
+bool is_made_of_words(const Scalar& operand, const Expr& variable, int count) {
+  const std::vector<Segment> segments = segments_of(operand, variable);
+  return extent_of(variable).constant().value_or(1) % count == 0 && segments.size() == 1 &&
+         segments[0].stride == 1;
+}
+
+RowPointers::RowPointers(KernelBuilder& builder, const std::vector<Segment>& segments, int lanes,
+                         int word)
     : builder_(builder) {
   Expr longest = 1;
   for (const Segment& segment : segments)
@@ -112,12 +119,14 @@ RowPointers::RowPointers(KernelBuilder& builder, const std::vector<Segment>& seg
       if (node->kind != ScalarKind::literal ||
           padding_.contains({node->literal.bits, stride.hash()}))
         return;
-      // Only the elements that are read are filled, but for short steps, where that may be pairs.
-      const bool is_dense = stride == 1 || stride == 2;
+      // Only the elements that are read are filled, but for short steps and whole words. A row of
+      // one word has a stride of zero.
+      const bool is_dense = word > 1 || stride == 1 || stride == 2;
       const Expr step = is_dense ? 1 : stride;
-      const Value row = builder.reserve(node->type, longest * stride + 1);
+      const Expr length = longest * (word > 1 ? word : stride);
+      const Value row = builder.reserve(node->type, length + 1);
       padding_[{node->literal.bits, stride.hash()}] = row;
-      const Expr position = plan::fresh_variable(is_dense ? longest * stride : longest);
+      const Expr position = plan::fresh_variable(is_dense ? length : longest);
       const auto fill = [&](const Lanes& where) {
         builder.store(builder.offset(row, builder.index(position * step)),
                       builder.literal(node->literal, where.count), where.mask);

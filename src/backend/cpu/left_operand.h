@@ -17,12 +17,15 @@ struct Segment {
 /// Cuts the variable where the operand goes from one piece of a concatenation to the next.
 std::vector<Segment> segments_of(const plan::Scalar& operand, const Expr& variable);
 
+/// Whether the operand can be read along the variable `count` elements at a time, with one load.
+bool is_made_of_words(const plan::Scalar& operand, const Expr& variable, int count);
+
 /// Finds the rows of a product's left operand. Windows, padding, concatenations and gathers are all
 /// resolved here, outside the inner loop, which then only steps along pointers.
 class RowPointers {
  public:
-  /// Reserves and fills a row for each padding value.
-  RowPointers(KernelBuilder& builder, const std::vector<Segment>& segments, int lanes);
+  /// Reserves and fills a row for each padding value. Each step reads `word` elements.
+  RowPointers(KernelBuilder& builder, const std::vector<Segment>& segments, int lanes, int word);
 
   /// The start of the row that the variables are bound to.
   Value find(const Segment& segment);

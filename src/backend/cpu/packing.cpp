@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/byte_products.h"
+#include "backend/cpu/codegen/instruction_set.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/tiling.h"
@@ -25,6 +27,7 @@ class Packer {
   Packer(plan::Plan& plan, const Machine& machine) : plan_(plan), machine_(machine) {}
 
   void run() {
+    if (InstructionSet(machine_.target).has_byte_products) narrow_to_bytes(plan_);
     for (Kernel& kernel : std::exchange(plan_.preparation, {})) {
       pack(kernel, true);
       plan_.preparation.push_back(std::move(kernel));
@@ -112,14 +115,15 @@ class Packer {
     for (const Expr& variable : stage.reduction->variables) add_axis(variable, variable);
     Substitution source = {{number_of(column), panel * width + lane}};
     const Expr inner = order.back();
-    if (product.takes_pairs) {
-      order.back() = plan::fresh_variable(extent_of(inner) / 2);
-      place.back() = inner / 2;
-      source[number_of(inner)] = order.back() * 2;
+    const int step = product.elements_per_step;
+    if (step > 1) {
+      order.back() = plan::fresh_variable(extent_of(inner) / step);
+      place.back() = inner / step;
+      source[number_of(inner)] = order.back() * step;
     }
     add_axis(lane, column % width);
-    if (product.takes_pairs) {
-      add_axis(plan::fresh_variable(2), inner % 2);
+    if (step > 1) {
+      add_axis(plan::fresh_variable(step), inner % step);
       source[number_of(inner)] = source[number_of(inner)] + order.back();
     }
     // Narrow weights stay narrow, and are widened as they are loaded.

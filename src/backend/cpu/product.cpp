@@ -35,23 +35,23 @@ class ProductEmitter {
     tile_ = with_rows(tile_, extent_of(row_).constant() ? extent_of(row_) : product.rows, target);
     tiles_ = ceiling_divide(extent_of(row_), tile_.rows);
     cut_into_panels(flatten_variables(stage_, whole.columns));
-    if (product.takes_pairs) count_pairs();
+    if (takes_words()) count_words();
     cut_into_blocks();
     const std::vector<Scalar>& factors = stage_.reduction->term->operands;
     const bool is_swapped = depends_on(factors[0], column_);
     left_ = factors[is_swapped ? 1 : 0];
     right_ = factors[is_swapped ? 0 : 1];
     stored_right_ = plan::without_widening(right_);
-    if (product.takes_pairs) left_ = Scalar(plan::without_widening(left_));
+    if (takes_words()) left_ = Scalar(plan::without_widening(left_));
     segments_ = segments_of(left_, reduced().back());
-    if (!product.takes_pairs && segments_.size() == 1 && reduced().size() > 1 &&
+    if (!takes_words() && segments_.size() == 1 && reduced().size() > 1 &&
         plan::typical_count({reduced().back()}) * tile_.vectors <= kShortInnerLoop) {
       interior_ = interior_of(left_, row_, tile_.rows, reduced());
     }
   }
 
   void emit() {
-    RowPointers pointers(builder_, segments_, tile_.lanes);
+    RowPointers pointers(builder_, segments_, tile_.lanes, elements_per_step());
     if (!has_epilogue_in_registers())
       sums_ = builder_.reserve(type_, upper_bound(tiles_) * (tile_.rows * tile_.columns()));
     builder_.loops(outer_, [&] {
@@ -72,13 +72,14 @@ class ProductEmitter {
   bool is_packed() const {
     return stored_right_->kind == ScalarKind::load && buffer_of(stored_right_).is_padded;
   }
-  int elements_per_step() const { return product_.takes_pairs ? 2 : 1; }
+  int elements_per_step() const { return product_.elements_per_step; }
+  bool takes_words() const { return elements_per_step() > 1; }
 
-  void count_pairs() {
+  void count_words() {
     Expr& inner = stage_.reduction->variables.back();
     const int number = number_of(inner);
-    inner = plan::fresh_variable(extent_of(inner) / 2);
-    substitute(stage_, {{number, inner * 2}});
+    inner = plan::fresh_variable(extent_of(inner) / elements_per_step());
+    substitute(stage_, {{number, inner * elements_per_step()}});
   }
 
   void cut_into_panels(const Expr& columns) {
@@ -255,11 +256,7 @@ class ProductEmitter {
     for (int vector = 0; vector < tile_.vectors; ++vector) {
       Lanes lanes = bind_vector(vector);
       if (is_packed()) lanes.mask = kNoValue;
-      vectors.push_back(
-          product_.takes_pairs
-              ? builder_.load(builder_.address(stored_right_->buffer, stored_right_->indices[0]),
-                              2 * tile_.lanes)
-              : builder_.evaluate({right_}, lanes)[0]);
+      vectors.push_back(takes_words() ? right_words() : builder_.evaluate({right_}, lanes)[0]);
     }
     prefetch_right(tile);
     prefetch_left(tile);
@@ -271,9 +268,17 @@ class ProductEmitter {
     });
   }
 
+  /// Weights of one byte are widened to go with a left operand of two.
+  Value right_words() {
+    const Value words =
+        builder_.load(builder_.address(stored_right_->buffer, stored_right_->indices[0]),
+                      elements_per_step() * tile_.lanes);
+    return left_->type == ElementType::int16 ? builder_.cast(words, ElementType::int16) : words;
+  }
+
   Value multiply_add(Value element, Value vector, Value sum) {
     if (is_float(type_)) return builder_.apply(Operation::multiply_add, {element, vector, sum});
-    if (!product_.takes_pairs) return builder_.add(builder_.multiply(element, vector), sum);
+    if (!takes_words()) return builder_.add(builder_.multiply(element, vector), sum);
     loop::Instruction instruction;
     instruction.opcode = loop::Opcode::dot_product;
     instruction.type = builder_.type_of(sum);

@@ -26,9 +26,9 @@ struct Product {
   /// itself, in scratch.
   bool needs_packing = false;
   bool packs_in_task = false;
-  /// Whether it takes the reduction's last variable two steps at a time, from 16-bit operands. The
-  /// right one then has its pairs side by side.
-  bool takes_pairs = false;
+  /// How many values of the reduction's last variable one instruction takes: two with a left
+  /// operand of int16, and four with one of uint8. The right operand then has those side by side.
+  int elements_per_step = 1;
 };
 
 /// The stage as a product, if register tiles suit it. Packing does not change the answer.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/codegen/instruction_set.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/product.h"
 #include "plan/access.h"
@@ -44,21 +45,20 @@ RegisterTile best_tile(const Expr& rows, const Expr& columns, int lanes, const C
   return best.value_or(RegisterTile());
 }
 
-bool takes_pairs(const plan::Stage& stage, const plan::Plan& plan) {
-  const auto contraction = plan::as_contraction(stage);
-  const auto is_narrow = [](const Scalar& operand) {
-    return operand->type == ElementType::int32 &&
-           plan::without_widening(operand)->type == ElementType::int16;
-  };
-  if (!contraction || !is_narrow(contraction->left) || !is_narrow(contraction->right) ||
-      !is_known_before_running(contraction->right, plan)) {
-    return false;
+int elements_per_step(const plan::Contraction& contraction, const Expr& inner,
+                      const plan::Plan& plan, const CpuTarget& target) {
+  if (contraction.right->type != ElementType::int32 ||
+      !is_known_before_running(contraction.right, plan)) {
+    return 1;
   }
-  const Expr& inner = stage.reduction->variables.back();
-  const std::vector<Segment> segments =
-      segments_of(plan::without_widening(contraction->left), inner);
-  return extent_of(inner).constant().value_or(1) % 2 == 0 && segments.size() == 1 &&
-         segments[0].stride == 1;
+  const Scalar& left = plan::without_widening(contraction.left);
+  const ElementType right = plan::without_widening(contraction.right)->type;
+  const bool has_pairs = left->type == ElementType::int16 &&
+                         (right == ElementType::int16 || right == ElementType::int8);
+  const bool has_bytes = left->type == ElementType::uint8 && right == ElementType::int8 &&
+                         InstructionSet(target).has_byte_products;
+  const int count = size_of(ElementType::int32) / size_of(left->type);
+  return (has_pairs || has_bytes) && is_made_of_words(left, inner, count) ? count : 1;
 }
 
 void decide_packing(Product& product, const plan::Stage& stage, bool is_direct,
@@ -126,7 +126,8 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
   product.tile = best_tile(product.rows, product.columns,
                            narrowed(lanes, plan::fresh_variable(product.columns)), target);
   decide_packing(product, stage, is_direct, plan, target);
-  product.takes_pairs = takes_pairs(stage, plan);
+  product.elements_per_step =
+      elements_per_step(*contraction, stage.reduction->variables.back(), plan, target);
   return product;
 }
 

@@ -123,7 +123,7 @@ class Emitter {
                      operand(instruction, 3), "llvm.masked.scatter");
       }
       case Opcode::dot_product:
-        return dot_product(type, first, second, operand(instruction, 2));
+        return dot_product(instruction);
       case Opcode::prefetch:
         return prefetch(first, instruction.number);
       case Opcode::variable:
@@ -225,14 +225,12 @@ class Emitter {
     return LLVMBuildICmp(builder_, LLVMIntNE, loaded, LLVMConstNull(stored), "");
   }
 
-  LLVMValueRef dot_product(loop::Type type, LLVMValueRef sums, LLVMValueRef pair,
-                           LLVMValueRef pairs) {
-    LLVMValueRef word = LLVMBuildBitCast(builder_, pair, writer_.type({ElementType::int32}), "");
-    LLVMValueRef words = shuffle(word, word, std::vector(type.lanes, 0));
-    return LLVMBuildAdd(builder_, sums,
-                        writer_.multiply_pairs(
-                            LLVMBuildBitCast(builder_, words, LLVMTypeOf(pairs), ""), pairs, type),
-                        "");
+  LLVMValueRef dot_product(const Instruction& instruction) {
+    LLVMValueRef word =
+        LLVMBuildBitCast(builder_, operand(instruction, 1), writer_.type({ElementType::int32}), "");
+    return writer_.dot_product(operand(instruction, 0),
+                               shuffle(word, word, std::vector(instruction.type.lanes, 0)),
+                               operand(instruction, 2), operand_type(instruction, 2));
   }
 
   LLVMValueRef stream(LLVMValueRef address, LLVMValueRef value) {

@@ -11,7 +11,8 @@ struct InstructionSet {
         is_arm(target.triple.starts_with("aarch64")),
         has_rounding(is_arm || target.features.find("+avx") != std::string::npos),
         has_float16_casts(is_arm || target.features.find("+f16c") != std::string::npos),
-        has_scaling(target.features.find("+avx512f") != std::string::npos) {}
+        has_scaling(target.features.find("+avx512f") != std::string::npos),
+        has_byte_products(target.features.find("vnni") != std::string::npos) {}
 
   /// Whether `shift_left` may take float32, to multiply by two to the power of a whole number.
   bool can_scale(int lanes) const { return has_scaling && lanes == 16; }
@@ -21,6 +22,8 @@ struct InstructionSet {
   bool has_rounding;
   bool has_float16_casts;
   bool has_scaling;
+  /// Whether a dot product may take uint8 and int8.
+  bool has_byte_products;
 };
 
 }  // namespace sessile::cpu

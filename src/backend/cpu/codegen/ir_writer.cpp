@@ -67,25 +67,43 @@ LLVMValueRef IrWriter::call(LLVMValueRef function, std::vector<LLVMValueRef> arg
                         arguments.size(), "");
 }
 
-LLVMValueRef IrWriter::multiply_pairs(LLVMValueRef left, LLVMValueRef right,
-                                      loop::Type result) const {
-  if (!instructions_.is_arm && result.lanes >= 4) {
-    const char* name = result.lanes == 4 ? "llvm.x86.sse2.pmadd.wd" : "llvm.x86.avx2.pmadd.wd";
-    return call(declare(result.lanes == 16 ? "llvm.x86.avx512.pmaddw.d.512" : name, {}),
-                {left, right});
+LLVMValueRef IrWriter::dot_product(LLVMValueRef sums, LLVMValueRef left, LLVMValueRef right,
+                                   loop::Type parts) const {
+  constexpr int kWordBits = 32;
+  const int bits = 8 * size_of(parts.element);
+  const loop::Type result = {ElementType::int32, parts.lanes * bits / kWordBits};
+  const bool has_bytes = parts.element == ElementType::int8;
+  // Versions of LLVM differ in the lanes that they give these operands.
+  const auto intrinsic = [&](const std::string& name, Operands operands) {
+    LLVMValueRef function = declare(name, {});
+    for (unsigned position = 0; position < operands.size(); ++position) {
+      operands[position] = LLVMBuildBitCast(builder(), operands[position],
+                                            LLVMTypeOf(LLVMGetParam(function, position)), "");
+    }
+    return call(function, std::move(operands));
+  };
+  if (has_bytes && instructions_.has_byte_products && result.lanes >= 4) {
+    return intrinsic("llvm.x86.avx512.vpdpbusd." + std::to_string(kWordBits * result.lanes),
+                     {sums, left, right});
   }
-  LLVMValueRef half = integer(ElementType::int32, 16, result.lanes);
-  const auto element = [&](LLVMValueRef pairs, bool is_second) {
-    LLVMValueRef words = LLVMBuildBitCast(builder(), pairs, type(result), "");
-    return LLVMBuildAShr(builder(), is_second ? words : LLVMBuildShl(builder(), words, half, ""),
-                         half, "");
+  if (!has_bytes && !instructions_.is_arm && result.lanes >= 4) {
+    const char* name = result.lanes == 4 ? "llvm.x86.sse2.pmadd.wd" : "llvm.x86.avx2.pmadd.wd";
+    return LLVMBuildAdd(
+        builder(), sums,
+        intrinsic(result.lanes == 16 ? "llvm.x86.avx512.pmaddw.d.512" : name, {left, right}), "");
+  }
+  const auto part = [&](LLVMValueRef words, int above, bool is_signed) {
+    LLVMValueRef top = LLVMBuildShl(builder(), LLVMBuildBitCast(builder(), words, type(result), ""),
+                                    integer(result.element, above, result.lanes), "");
+    return LLVMBuildBinOp(builder(), is_signed ? LLVMAShr : LLVMLShr, top,
+                          integer(result.element, kWordBits - bits, result.lanes), "");
   };
-  const auto product = [&](bool is_second) {
-    LLVMValueRef first = element(left, is_second);
-    return LLVMBuildMul(builder(), first, element(right, is_second), "");
-  };
-  LLVMValueRef first = product(false);
-  return LLVMBuildAdd(builder(), first, product(true), "");
+  for (int above = 0; above < kWordBits; above += bits) {
+    LLVMValueRef first = part(left, above, !has_bytes);
+    sums = LLVMBuildAdd(builder(), sums,
+                        LLVMBuildMul(builder(), first, part(right, above, true), ""), "");
+  }
+  return sums;
 }
 
 LLVMValueRef IrWriter::call_on_like(std::string_view intrinsic, const Operands& operands) const {

@@ -35,8 +35,10 @@ class IrWriter {
   LLVMValueRef apply(Operation operation, loop::Type result, loop::Type operand,
                      const std::vector<LLVMValueRef>& operands) const;
 
-  /// The dot products of neighbouring pairs of int16 lanes.
-  LLVMValueRef multiply_pairs(LLVMValueRef left, LLVMValueRef right, loop::Type result) const;
+  /// `loop::Opcode::dot_product`, with a word of `left` for each sum. `parts` is the type of
+  /// `right`.
+  LLVMValueRef dot_product(LLVMValueRef sums, LLVMValueRef left, LLVMValueRef right,
+                           loop::Type parts) const;
 
  private:
   using Operands = std::vector<LLVMValueRef>;
