@@ -34,12 +34,38 @@ def time_torch_compile(group: str, name: str, threads: int, seconds: str) -> Any
         )
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", help="workloads or groups (default: all)")
     parser.add_argument(
         "--models", type=Path, default=ROOT / "build/models", help="where exported models are kept"
     )
+
+
+def export_chosen(arguments: argparse.Namespace) -> list[tuple[str, str, Path]]:
+    """The group, name and file of each chosen workload. Exports those that are missing."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import workloads  # Slow, as it imports PyTorch.
+
+    wanted = set(arguments.names or workloads.GROUPS)
+    if unknown := wanted.difference(workloads.GROUPS, *workloads.GROUPS.values()):
+        sys.exit(f"no such workload or group: {', '.join(sorted(unknown))}")
+    chosen = [
+        (group, name, arguments.models / f"{name}.onnx")
+        for group, builders in workloads.GROUPS.items()
+        for name in builders
+        if wanted & {group, name}
+    ]
+    arguments.models.mkdir(parents=True, exist_ok=True)
+    for group, name, path in chosen:
+        if not path.with_suffix(".npz").exists():
+            print(f"Exporting {name}", flush=True)
+            workloads.export(workloads.GROUPS[group][name], path)
+    return chosen
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_workload_arguments(parser)
     parser.add_argument(
         "--output", type=Path, default=ROOT / "build/benchmarks", help="where the results go"
     )
@@ -59,23 +85,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import workloads  # Slow, as it imports PyTorch.
-
-    wanted = set(arguments.names or workloads.GROUPS)
-    if unknown := wanted.difference(workloads.GROUPS, *workloads.GROUPS.values()):
-        sys.exit(f"no such workload or group: {', '.join(sorted(unknown))}")
-    chosen = [
-        (group, name, arguments.models / f"{name}.onnx")
-        for group, builders in workloads.GROUPS.items()
-        for name in builders
-        if wanted & {group, name}
-    ]
-    arguments.models.mkdir(parents=True, exist_ok=True)
-    for group, name, path in chosen:
-        if not path.with_suffix(".npz").exists():
-            print(f"Exporting {name}", flush=True)
-            workloads.export(workloads.GROUPS[group][name], path)
+    chosen = export_chosen(arguments)
+    import workloads
 
     results = {"device": ask_sessile("devices")[0], "workloads": []}
     options = ("--rounds", arguments.rounds, "--seconds", arguments.seconds)

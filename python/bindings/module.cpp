@@ -13,6 +13,7 @@
 #include "frontend/onnx/importer.h"
 #include "gpu.h"
 #include "graph/interpreter.h"
+#include "opencl.h"
 #include "runtime/cores.h"
 #include "runtime/interruption.h"
 
@@ -202,6 +203,7 @@ void define(nb::module_& module) {
   module.def("describe_cpu", describe_cpu, "variant"_a);
   module.def("measure_peaks", measure_peaks, "threads"_a);
   define_gpu(module);
+  define_opencl(module);
   // Loading has read LLVM's relocations and run its initialisers, which are not needed again.
   driver::release_compiler_memory();
 }

@@ -23,7 +23,7 @@ from sessile._model import check_threads, compile_graph
 from sessile._signature import Array, Signature
 from sessile._source import read_graph
 
-STAGES = ("graph", "plan", "loop", "llvm", "cuda")
+STAGES = ("graph", "plan", "loop", "llvm", "cuda", "opencl")
 
 
 def gather_inputs(
@@ -105,13 +105,20 @@ def compile(arguments: argparse.Namespace) -> None:
         summary = {"compile_seconds": seconds, "report": report}
         message = f"Compiled {len(report['kernels'])} kernels in {seconds:.2f} s."
     else:
-        if arguments.target != "cuda":
-            raise Error(f"--emit needs --target cuda, but the target is {arguments.target!r}")
+        if arguments.target not in ("cuda", "opencl"):
+            raise Error(
+                f"--emit needs --target cuda or --target opencl, but it is {arguments.target!r}"
+            )
         if not (arguments.virtual_tensors and arguments.fuse_contractions):
             raise Error(
                 "--emit cannot be combined with --no-virtual-tensors or --no-fuse-contractions"
             )
-        files = _native.cuda_sources(graph, arguments.architecture or 90)
+        if arguments.target == "cuda":
+            files = _native.cuda_sources(graph, arguments.architecture or 90)
+        elif arguments.architecture:
+            raise Error("--architecture needs --target cuda")
+        else:
+            files = _native.opencl_sources(graph)
         arguments.emit.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             (arguments.emit / name).write_text(text)
@@ -269,7 +276,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command = add_command(
         compile,
-        "compile a model into the cache, or write its CUDA source",
+        "compile a model into the cache, or write its CUDA or OpenCL source",
         "model.onnx --target cuda --emit kernels",
     )
     command.add_argument("model", type=Path, help="an ONNX file")

@@ -1,6 +1,7 @@
 """What this machine offers to compile for."""
 
 import platform
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,19 @@ def list_devices() -> list[dict[str, Any]]:
         "instructions": best.pop("name"),
         **best,
     }
+    cuda = [{"target": "cuda", **gpu} for gpu in _if_installed(_native.describe_gpus)]
+    opencl = [
+        {"target": f"opencl:{number}", **device}
+        for number, device in enumerate(_if_installed(_native.describe_opencl_devices))
+    ]
+    return [cpu, *cuda, *opencl]
+
+
+def _if_installed(describe: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
     try:
-        gpus = _native.describe_gpus()
+        return describe()
     except Error:
-        gpus = []
-    return [cpu, *({"target": "cuda", **gpu} for gpu in gpus)]
+        return []
 
 
 def _processor_name() -> str:

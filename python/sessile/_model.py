@@ -80,7 +80,7 @@ def compile(
 
     Args:
         source: The path of an ONNX file, or an `onnx.ModelProto`.
-        target: The device to run on: "cpu" or "cuda".
+        target: The device to run on: "cpu", "cuda", "opencl", or "opencl:N" to choose one.
         threads: How many threads a run uses. By default, the cores that this process may use.
         shapes: Shapes by input name, to fix dimensions that the model leaves open.
         donate: Names of inputs whose memory a run may overwrite and return as an output.

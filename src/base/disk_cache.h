@@ -20,6 +20,7 @@ class DiskCache {
   explicit DiskCache(std::filesystem::path directory, uint64_t capacity = uint64_t{512} << 20)
       : directory_(std::move(directory)), capacity_(capacity) {}
 
+  bool is_enabled() const { return !directory_.empty(); }
   std::optional<std::string> find(std::string_view key) const;
   void store(std::string_view key, std::string_view bytes) const;
 

@@ -25,7 +25,7 @@ struct Options {
   std::vector<int> donated;
   /// Empty means no disk cache.
   std::string cache_directory;
-  /// If set, receives the IR after each stage: "graph", "plan", "loop", then "llvm" or "cuda".
+  /// If set, receives the IR after each stage: "graph", "plan", "loop", then the target's source.
   std::function<void(std::string_view stage, std::string_view text)> observer;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 
 #include "backend/cpu/codegen/compiler.h"
@@ -11,6 +12,8 @@
 #include "backend/gpu/cuda_library.h"
 #include "backend/gpu/cuda_printer.h"
 #include "backend/gpu/generate.h"
+#include "backend/gpu/opencl_prelude.h"
+#include "backend/gpu/opencl_printer.h"
 #include "backend/gpu/schedule.h"
 #include "base/error.h"
 #include "driver/cuda_trials.h"
@@ -20,6 +23,7 @@
 #include "plan/placement.h"
 #include "runtime/cores.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/opencl/queue.h"
 
 namespace sessile::driver {
 namespace {
@@ -155,12 +159,9 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   return {std::move(executor), std::move(statistics)};
 }
 
-CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
-                              const gpu::Target& target, Progress& progress) {
-  if (target.architecture < gpu::kOldestArchitecture) {
-    fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
-         target.architecture);
-  }
+template <typename Lower>
+Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const gpu::Target& target,
+                      Progress& progress, const Lower& lower) {
   progress.show("graph", [&] { return to_string(graph); });
   plan::Options planner = gpu::planner_options(target);
   planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
@@ -172,25 +173,36 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
   progress.show("plan", [&] { return to_string(plan); });
   plan::verify(plan);
 
+  Lowered lowered = lower_plan(plan, lower);
+  progress.finish("lower");
+  progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
+
+  name_ports(lowered.program, graph);
+  plan::place(lowered.program);
+  progress.finish("place");
+  return lowered;
+}
+
+CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
+                              const gpu::Target& target, Progress& progress) {
+  if (target.architecture < gpu::kOldestArchitecture) {
+    fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
+         target.architecture);
+  }
   gpu::LibraryCalls library;
-  Lowered lowered = lower_plan(plan, [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+  const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
     loop::Launch launch = gpu::lower(kernel, owner, target);
     library.consider(kernel, target, launch);
     return launch;
-  });
+  };
+  Lowered lowered = lower_for_gpu(graph, options, target, progress, lower);
   CudaProgram result{std::move(lowered.program)};
   for (const loop::Function& function : lowered.functions) {
     result.kernels.push_back(gpu::print_cuda(function, target.overlaps_kernels));
     result.kernels.back().product = library.replacement_of(function);
   }
-  progress.finish("lower");
-  progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
   progress.show_each("cuda", lowered.functions,
                      [](const auto& code) { return gpu::print_cuda(code).code; });
-
-  name_ports(result.program, graph);
-  plan::place(result.program);
-  progress.finish("place");
   return result;
 }
 
@@ -218,7 +230,64 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
   return {std::move(executor), std::move(statistics)};
 }
 
+OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
+                                  const gpu::Target& target, Progress& progress) {
+  const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+    return gpu::lower(kernel, owner, target);
+  };
+  Lowered lowered = lower_for_gpu(graph, options, target, progress, lower);
+  OpenclProgram result{std::move(lowered.program)};
+  for (const loop::Function& function : lowered.functions)
+    result.kernels.push_back(gpu::print_opencl(function, target));
+  progress.show_each("opencl", lowered.functions,
+                     [&](const auto& code) { return gpu::print_opencl(code, target).source; });
+  return result;
+}
+
+/// Larger blocks would cost occupancy even where they are allowed.
+gpu::Target target_of(const runtime::opencl::DeviceDescription& device) {
+  gpu::Target target = gpu::kOpenclTarget;
+  if (device.most_threads < gpu::kFewestThreads || device.local_bytes < target.shared_bytes) {
+    fail(
+        "opencl: expected work-groups of {} items with {} bytes of local memory, but {} has {} and "
+        "{}",
+        gpu::kFewestThreads, target.shared_bytes, device.name, device.most_threads,
+        device.local_bytes);
+  }
+  target.processors = std::max(device.processors, 1);
+  target.most_threads = static_cast<int>(
+      std::bit_floor(std::min<uint64_t>(device.most_threads, target.most_threads)));
+  target.has_float64 = device.has_float64;
+  return target;
+}
+
+Compiled compile_for_opencl(const graph::Graph& graph, const Options& options) {
+  const runtime::opencl::DeviceDescription& device =
+      choose_device(runtime::opencl::installed_devices(), options.target);
+  Statistics statistics{options.target, device.name, thread_count(options)};
+  Progress progress(options, statistics);
+  auto [program, kernels] = translate_to_opencl(graph, options, target_of(device), progress);
+
+  const runtime::opencl::Binary binary =
+      build(device, gpu::opencl_prelude(), kernels, DiskCache(options.cache_directory));
+  (binary.was_cached ? statistics.cached_kernels : statistics.compiled_kernels) =
+      static_cast<int>(kernels.size());
+  progress.finish("generate");
+  auto opened = open_device(binary, std::move(kernels));
+  progress.finish("link");
+  auto executor = std::make_unique<runtime::Executor>(std::move(program), opened);
+  progress.finish("load");
+  return {std::move(executor), std::move(statistics)};
+}
+
 }  // namespace
+
+OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
+                                  const gpu::Target& target) {
+  Statistics statistics;
+  Progress progress(options, statistics);
+  return translate_to_opencl(graph, options, target, progress);
+}
 
 CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
                               const gpu::Target& target) {
@@ -236,7 +305,9 @@ Compiled compile(const graph::Graph& graph, const Options& options) {
   }
   if (options.target == "cpu") return compile_for_cpu(graph, options);
   if (options.target == "cuda") return compile_for_cuda(graph, options);
-  fail("target: expected 'cpu' or 'cuda', found '{}'", options.target);
+  if (options.target == "opencl" || options.target.starts_with("opencl:"))
+    return compile_for_opencl(graph, options);
+  fail("target: expected 'cpu', 'cuda', 'opencl' or 'opencl:N', found '{}'", options.target);
 }
 
 }  // namespace sessile::driver

@@ -10,6 +10,7 @@
 #include "driver/model.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
+#include "runtime/opencl/kernel.h"
 
 namespace sessile::driver {
 
@@ -39,5 +40,14 @@ struct CudaProgram {
 /// The stages for CUDA that need neither a GPU nor NVRTC. The kernels are source.
 CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
                               const gpu::Target& target);
+
+struct OpenclProgram {
+  runtime::Program program;
+  std::vector<runtime::opencl::Kernel> kernels;
+};
+
+/// The stages for OpenCL that need no device.
+OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
+                                  const gpu::Target& target);
 
 }  // namespace sessile::driver

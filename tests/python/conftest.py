@@ -8,6 +8,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--wheel", type=Path, help="a built wheel, to install and test")
+    parser.addoption(
+        "--opencl-stride",
+        type=int,
+        default=24,
+        metavar="N",
+        help="run every Nth operator case on OpenCL, where kernels are slow to build",
+    )
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -15,5 +22,6 @@ def private_environment(tmp_path_factory):
     """Keep away from the user's cache, and let child processes import this checkout."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SESSILE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         patch.setenv("PYTHONPATH", str(Path(__file__).resolve().parents[2] / "python"))
         yield

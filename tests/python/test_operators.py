@@ -1,5 +1,6 @@
 """The onnx package's node tests. Each one passes or is refused: none gives a wrong answer."""
 
+import functools
 import re
 import warnings
 
@@ -56,24 +57,29 @@ def check(case, target="cpu"):
         assert_same([output], [wanted], max(case.rtol, narrow), max(case.atol, 1e-6))
 
 
+@functools.cache
 def undisputed_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [case for case in collect_testcases(None) if not DISPUTED.match(case.name)]
 
 
-@pytest.fixture(scope="module")
-def outcomes():
+def try_cases(cases, target):
     passed, refused, wrong = [], {}, {}
-    for case in undisputed_cases():
+    for case in cases:
         try:
-            check(case)
+            check(case, target)
             passed.append(case.name)
         except sessile.Error as error:
             refused[case.name] = str(error)
         except (AssertionError, RuntimeError) as error:
             wrong[case.name] = str(error)
     return passed, refused, wrong
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    return try_cases(undisputed_cases(), "cpu")
 
 
 def test_no_answer_is_wrong(outcomes):

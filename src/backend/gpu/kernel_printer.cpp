@@ -50,7 +50,7 @@ KernelPrinter::KernelPrinter(const loop::Function& function)
     : function_(function), facts_(find_facts(function)), lanes_(function.instructions.size()) {}
 
 KernelPrinter::Body KernelPrinter::print_body() {
-  body_.buffers.resize(function_.buffer_count);
+  body_.buffers.resize(function_.buffer_count, {type_name(ElementType::uint8)});
   body_.is_product =
       std::ranges::count(function_.instructions, Opcode::commit_copies, &Instruction::opcode) != 0;
   print(function_.body);
@@ -179,8 +179,8 @@ void KernelPrinter::print(Value value) {
   }
 }
 
-std::string_view KernelPrinter::stored_type(ElementType type) {
-  return name_of(type == ElementType::boolean ? ElementType::uint8 : type);
+std::string_view KernelPrinter::stored_type(ElementType type) const {
+  return type_name(type == ElementType::boolean ? ElementType::uint8 : type);
 }
 
 void KernelPrinter::print_write(Value variable, Value source) {

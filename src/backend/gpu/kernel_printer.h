@@ -11,7 +11,7 @@
 namespace sessile::gpu {
 
 /// Prints the body of a kernel in what CUDA C++ and OpenCL C have in common, and asks a dialect for
-/// the rest. Types go by the names of `name_of`.
+/// the rest.
 ///
 /// A vector is an array with constant subscripts, which the compiler keeps in registers. Literals,
 /// broadcasts and shuffles only give names to lanes.
@@ -24,7 +24,7 @@ class KernelPrinter {
 
   /// How the body uses the argument named `bufferN`. One that it does not use has bytes.
   struct Buffer {
-    std::string_view type = "uint8";
+    std::string_view type;
     bool is_written = false;
   };
 
@@ -46,6 +46,7 @@ class KernelPrinter {
 
   /// Prints `task` and the opcodes that only GPUs have.
   virtual void print_collective(Value value) = 0;
+  virtual std::string_view type_name(ElementType type) const { return name_of(type); }
   virtual std::string pointer_type(Value value) const = 0;
   /// These two move a vector in aligned words. Each gives one statement.
   virtual std::string load_words(Value vector, Value pointer, int64_t bytes) = 0;
@@ -73,14 +74,15 @@ class KernelPrinter {
 
   const loop::Function& function() const { return function_; }
   const loop::Instruction& at(Value value) const { return function_.instructions[value]; }
+  const Fact& fact(Value value) const { return facts_[value]; }
   const std::vector<std::string>& lanes_of(Value value) const { return lanes_[value]; }
   const std::string& first(Value value) const { return lanes_[value][0]; }
   /// The lanes in braces.
   std::string listed(Value value) const;
   /// An int64 that is known to fit is held in 32 bits.
   ElementType held_type(Value value) const;
-  std::string_view type_of(Value value) const { return name_of(held_type(value)); }
-  static std::string_view stored_type(ElementType type);
+  std::string_view type_of(Value value) const { return type_name(held_type(value)); }
+  std::string_view stored_type(ElementType type) const;
   /// Gives the value's lanes their names, and returns the declarator.
   std::string name(Value value, bool is_array);
   void define(Value value, const std::function<std::string(int)>& lane_text);
