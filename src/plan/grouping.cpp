@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "plan/access.h"
+#include "plan/attention.h"
 #include "plan/contraction.h"
 #include "plan/passes.h"
 #include "plan/winograd.h"
@@ -59,11 +60,27 @@ std::optional<Written> find_store(const std::vector<Stage>& stages, BufferId buf
   return std::nullopt;
 }
 
+/// The buffers that look like the scores of a softmax: a maximum and one other stage read them.
+std::set<BufferId> find_scores(const Plan& plan) {
+  const std::vector<int> readers = count_readers(plan);
+  std::set<BufferId> scores;
+  for (const Stage* stage : stages_of(plan)) {
+    if (!stage->reduction || stage->is_sequential ||
+        stage->reduction->operation != Operation::maximum)
+      continue;
+    const Scalar& term = without_widening(stage->reduction->term);
+    if (term->kind == ScalarKind::load && readers[term->buffer] == 2) scores.insert(term->buffer);
+  }
+  return scores;
+}
+
 /// While kernels grow, their stages still list the shared variables among their own.
 class Grouper {
  public:
   Grouper(const Plan& plan, const Options& options)
-      : plan_(plan), options_(options), writers_(count_writers(plan)) {}
+      : plan_(plan), options_(options), writers_(count_writers(plan)) {
+    if (!options.group_contractions && options.fuse_contractions) scores_ = find_scores(plan);
+  }
 
   void explain(Kernel& kernel) const {
     const auto refusal = refusals_.find(kernel.stages[0].stores[0].buffer);
@@ -76,6 +93,7 @@ class Grouper {
     if (prefers_winograd(consumer, plan_, options_) ||
         prefers_winograd(producer.stages[0], plan_, options_))
       return false;
+    if (starts_attention(consumer)) return false;
     if (producer.stages.size() >= kMostStagesInKernel || is_preparation(producer, plan_) ||
         consumer.is_sequential || producer.stages[0].is_sequential ||
         !reads_rows_only(producer, consumer) || is_small_beside(producer, consumer) ||
@@ -99,6 +117,17 @@ class Grouper {
   }
 
  private:
+  bool starts_attention(const Stage& stage) const {
+    return scores_.contains(stage.stores[0].buffer) && factors_of(stage);
+  }
+
+  /// Whether the stages are attention, or its start. The back end cuts up what turns out not to be.
+  bool may_be_attention(const Kernel& kernel) const {
+    const size_t count = kernel.stages.size();
+    return starts_attention(kernel.stages[0]) && count <= Attention::kRoles &&
+           factors_of(kernel.stages.back()).has_value() == (count == Attention::kRoles);
+  }
+
   /// The variables that a stage can give up and still fill its vectors and registers.
   std::vector<Expr> shareable(const Stage& stage) const {
     std::vector<Expr> variables = stage.variables;
@@ -221,6 +250,7 @@ class Grouper {
     const auto [pieces, largest_stage, handed, reused, batch_rows, piece_rows, products] =
         footprint_of(kernel);
     const bool is_mixed = products > 0 && products < std::ssize(kernel.stages);
+    if (may_be_attention(kernel)) return {true, "the rows of a softmax stay on chip"};
     if (is_mixed && !options_.group_contractions) return {false, ""};
     if (products > 1 && !options_.fuse_contractions)
       return {false, "fusing contractions is switched off"};
@@ -283,6 +313,8 @@ class Grouper {
   const Plan& plan_;
   const Options& options_;
   std::vector<int> writers_;
+  /// Empty unless attention is the one kernel in which contractions join other stages.
+  std::set<BufferId> scores_;
   /// Why a stage did not join its producer, by the buffer that it stores first.
   std::map<BufferId, std::string> refusals_;
 };

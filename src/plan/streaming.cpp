@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "plan/access.h"
+#include "plan/arithmetic.h"
+#include "plan/attention.h"
 #include "plan/contraction.h"
 #include "plan/passes.h"
 
@@ -22,20 +24,10 @@ constexpr int64_t kFewestRows = 24;
 /// The exponential of anything lower is zero in float32.
 constexpr double kUnderflow = -104;
 
-/// The six stages, in their order in the kernel.
-enum Role : uint8_t { kScores, kMaximum, kExponentials, kSum, kWeights, kContraction, kRoles };
+using enum Attention::Role;
 
-Scalar number(double value) { return make_literal(Literal::from_double(kType, value)); }
+Scalar number(double value) { return make_number(kType, value); }
 Scalar truth(bool value) { return make_literal({ElementType::boolean, value ? 1U : 0U}); }
-
-Scalar apply(Operation operation, std::vector<Scalar> operands) {
-  const ElementType type = is_comparison(operation) ? ElementType::boolean : operands.back()->type;
-  return make_operation(operation, type, std::move(operands));
-}
-
-bool is(const Scalar& node, Operation operation) {
-  return node->kind == ScalarKind::operation && node->operation == operation;
-}
 
 bool uses_reduced(const Scalar& root) {
   bool found = false;
@@ -69,42 +61,24 @@ Scalar masked_where(const Scalar& score, int depth = 0) {
 
 class Streamer {
  public:
-  Streamer(Plan& plan, Kernel& kernel, size_t first)
-      : plan_(plan), kernel_(kernel), first_(first) {}
+  Streamer(Plan& plan, Kernel& kernel, size_t first, Attention attention)
+      : plan_(plan),
+        kernel_(kernel),
+        first_(first),
+        attention_(std::move(attention)),
+        length_(element_count(extents_of(stage(kScores).variables)).constant().value_or(0)) {}
 
-  bool matches() {
+  bool pays() const {
     for (int role = kScores; role < kContraction; ++role) {
       const Stage& of = stage(role);
-      const bool is_row = role == kMaximum || role == kSum;
-      if (of.stores.size() != 1 || of.stores[0].value->type != kType ||
-          of.variables.size() != (is_row ? 0 : 1) ||
-          plan_.buffers[buffer(role)].storage != Storage::local ||
-          !is_read_only_here(buffer(role)) ||
-          (role != kScores && of.reduction.has_value() != is_row)) {
+      if (of.stores.size() != 1 || of.stores[0].value->type != kType || of.variables.size() > 1)
         return false;
-      }
     }
-    length_ = extent_of(stage(kScores).variables[0]).constant().value_or(0);
     const auto contraction = as_contraction(stage(kContraction));
-    if (length_ < kShortestRow || !contraction ||
-        stage(kContraction).reduction->variables.size() != 1 || !contraction->rows.empty() ||
-        !contraction->batches.empty()) {
-      return false;
-    }
-    values_ = contraction->right;
-    const int64_t batches = typical_count(variables_in(values_, kernel_.shared));
-    const Scalar& exponential = stage(kExponentials).stores[0].value;
-    return typical_count(kernel_.shared) >= kFewestRows * batches &&
-           reduces(kMaximum, Operation::maximum, kScores) &&
-           stage(kMaximum).stores[0].value->kind == ScalarKind::reduced &&
-           is(exponential, Operation::exponential) &&
-           is(exponential->operands[0], Operation::subtract) &&
-           reads(exponential->operands[0]->operands[0], kScores, stage(kExponentials).variables) &&
-           reads(exponential->operands[0]->operands[1], kMaximum, {}) &&
-           reduces(kSum, Operation::add, kExponentials) && matches_weights() &&
-           reads(contraction->left, kWeights, stage(kContraction).reduction->variables) &&
-           std::ranges::none_of(loads_of(stored(kContraction)),
-                                [&](const Scalar& load) { return is_ours(load->buffer); });
+    const int64_t batches = typical_count(variables_in(attention_.values, kernel_.shared));
+    return length_ >= kShortestRow && contraction && contraction->rows.empty() &&
+           stage(kContraction).reduction->variables.size() == 1 &&
+           typical_count(kernel_.shared) >= kFewestRows * batches;
   }
 
   void rewrite_kernel() {
@@ -129,7 +103,7 @@ class Streamer {
     stream.begin = stages.size();
     add_block(stages, maximum, sum, totals);
     stream.end = stages.size();
-    stages.push_back(finish(sum, totals));
+    stages.push_back(finish(maximum, sum, totals));
     stages.insert(stages.end(), kernel_.stages.begin() + static_cast<int64_t>(first_) + kRoles,
                   kernel_.stages.end());
     kernel_.stages = std::move(stages);
@@ -137,61 +111,10 @@ class Streamer {
   }
 
  private:
-  const Stage& stage(int role) const { return kernel_.stages[first_ + role]; }
+  const Stage& stage(int role) const { return attention_.stages[role]; }
   BufferId buffer(int role) const { return stage(role).stores[0].buffer; }
   static Scalar load(BufferId buffer, Coordinates at = {}) {
     return make_load(kType, buffer, std::move(at));
-  }
-
-  std::vector<Scalar> stored(int role) const {
-    std::vector<Scalar> values;
-    for (const Store& store : stage(role).stores) values.push_back(store.value);
-    return values;
-  }
-
-  bool is_ours(BufferId id) const {
-    return std::ranges::any_of(std::array{kScores, kMaximum, kExponentials, kSum, kWeights},
-                               [&](Role role) { return buffer(role) == id; });
-  }
-
-  bool is_read_only_here(BufferId id) const {
-    return std::ranges::none_of(std::span(kernel_.stages).subspan(first_ + kRoles),
-                                [&](const Stage& later) { return reads_of(later).contains(id); });
-  }
-
-  bool reads(const Scalar& node, int role, const Coordinates& at) const {
-    return node->kind == ScalarKind::load && node->buffer == buffer(role) && node->indices == at &&
-           extents_of(at) == plan_.buffers[node->buffer].shape;
-  }
-
-  bool reduces(int role, Operation operation, int source) const {
-    const Reduction& reduction = *stage(role).reduction;
-    return reduction.operation == operation && reads(reduction.term, source, reduction.variables) &&
-           loads_of(stored(role)).empty();
-  }
-
-  /// The exponentials times or over a function of their sum, perhaps with zero in place of NaN.
-  bool matches_weights() {
-    scaled_ = stage(kWeights).stores[0].value;
-    if (is(scaled_, Operation::select)) {
-      const Scalar test = scaled_->operands[0];
-      const Scalar zero = scaled_->operands[1];
-      scaled_ = Scalar(scaled_->operands[2]);
-      zeroes_nan_ = is(test, Operation::bitwise_not) && is(test->operands[0], Operation::equal) &&
-                    test->operands[0]->operands == std::vector{scaled_, scaled_} &&
-                    zero->kind == ScalarKind::literal && zero->literal.as_double() == 0;
-      if (!zeroes_nan_) return false;
-    }
-    // Only a true normalisation makes a row NaN as a whole or not at all.
-    const Scalar& factor = stage(kSum).stores[0].value;
-    const bool is_reciprocal = is(factor, Operation::divide) &&
-                               factor->operands[0]->kind == ScalarKind::literal &&
-                               factor->operands[1]->kind == ScalarKind::reduced;
-    const bool normalises = is(scaled_, Operation::divide)
-                                ? factor->kind == ScalarKind::reduced
-                                : is(scaled_, Operation::multiply) && is_reciprocal;
-    return normalises && reads(scaled_->operands[0], kExponentials, stage(kWeights).variables) &&
-           reads(scaled_->operands[1], kSum, {});
   }
 
   BufferId local(Shape shape, ElementType type = kType) {
@@ -251,24 +174,18 @@ class Streamer {
     const Scalar reduced = make_reduced(kType);
     const Scalar before = load(maximum);
     const Scalar highest = apply(Operation::maximum, {before, reduced});
-    // While every score has been masked, subtracting the maximum would give NaN.
-    const Scalar safe =
-        apply(Operation::select,
-              {apply(Operation::equal, {highest, number(-kInfinity)}), number(0), highest});
+    const Scalar safe = safe_base(highest);
     const Scalar vanishes =
         apply(Operation::less, {apply(Operation::subtract, {reduced, safe}), number(kUnderflow)});
     add_gated(stages,
               made(kMaximum, {},
                    {{maximum, {}, highest},
                     {base, {}, safe},
-                    {rescale,
-                     {},
-                     apply(Operation::exponential, {apply(Operation::subtract, {before, safe})})}},
+                    {rescale, {}, exponential_of_difference(before, safe)}},
                    Reduction{Operation::maximum, {key_}, load(scores, {key_})}),
               apply(Operation::bitwise_not, {vanishes}));
 
-    const Scalar exponential = apply(
-        Operation::exponential, {apply(Operation::subtract, {load(scores, {key_}), load(base)})});
+    const Scalar exponential = exponential_of_difference(load(scores, {key_}), load(base));
     stages.push_back(made(kExponentials, {key_}, {{exponentials, {key_}, exponential}}));
     const auto running = [&](BufferId id, const Coordinates& at) {
       return Store{id, at, apply(Operation::multiply_add, {load(id, at), load(rescale), reduced})};
@@ -276,36 +193,29 @@ class Streamer {
     stages.push_back(made(kSum, {}, {running(sum, {})},
                           Reduction{Operation::add, {key_}, load(exponentials, {key_})}));
     const Stage& whole = stage(kContraction);
-    const Scalar term = apply(
-        Operation::multiply,
-        {load(exponentials, {key_}), in_block(values_, whole.reduction->variables[0], number(0))});
+    const Scalar term =
+        apply(Operation::multiply,
+              {load(exponentials, {key_}),
+               in_block(attention_.values, whole.reduction->variables[0], number(0))});
     stages.push_back(made(kContraction, whole.variables, {running(totals, whole.variables)},
                           Reduction{Operation::add, {key_}, term}));
   }
 
-  Stage finish(BufferId sum, BufferId totals) const {
-    const auto with_reduced = [](Stage of, const Scalar& value) {
-      rewrite(of, {},
-              [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? value : node; });
-      return of;
-    };
+  Stage finish(BufferId maximum, BufferId sum, BufferId totals) const {
     const Stage& whole = stage(kContraction);
-    const Scalar factor =
-        with_reduced(made(kSum, {}, stage(kSum).stores), load(sum)).stores[0].value;
-    Scalar value = apply(scaled_->operation, {load(totals, whole.variables), factor});
-    if (zeroes_nan_)
-      value = apply(Operation::select,
-                    {apply(Operation::less, {number(0), load(sum)}), value, number(0)});
-    return with_reduced(made(kContraction, whole.variables, whole.stores), value);
+    const Scalar value =
+        attention_.stated_totals(load(maximum), load(sum), load(totals, whole.variables));
+    Stage last = made(kContraction, whole.variables, whole.stores);
+    rewrite(last, {},
+            [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? value : node; });
+    return last;
   }
 
   Plan& plan_;
   Kernel& kernel_;
   size_t first_;
-  int64_t length_ = 0;
-  Scalar values_;
-  Scalar scaled_;
-  bool zeroes_nan_ = false;
+  Attention attention_;
+  int64_t length_;
   Expr key_;       ///< Within a block.
   Expr position_;  ///< Of that key in the row.
 };
@@ -316,8 +226,10 @@ void stream_softmaxes(Plan& plan) {
   for (Step& step : plan.steps) {
     auto* kernel = std::get_if<Kernel>(&step);
     for (size_t first = 0; kernel != nullptr && first + kRoles <= kernel->stages.size(); ++first) {
-      Streamer streamer(plan, *kernel, first);
-      if (!streamer.matches()) continue;
+      auto attention = as_attention(std::span(kernel->stages).subspan(first), plan);
+      if (!attention) continue;
+      Streamer streamer(plan, *kernel, first, *std::move(attention));
+      if (!streamer.pays()) continue;
       streamer.rewrite_kernel();
       break;
     }

@@ -155,6 +155,25 @@ TEST(CudaShim, KernelsOverlapInGraphsOnlyWhenAsked) {
     check_on_shim({split});
     EXPECT_EQ(shim_overlapping_edges() > edges, overlaps);
   }
+TEST(CudaShim, AttentionStoresNoScoresAndAgreesWithTheInterpreter) {
+  const std::vector<Case> cases = attention_cases();
+  for (const Case& tested : cases) {
+    std::string reasons;
+    for (const auto& step :
+         driver::translate_to_cuda(tested.graph, {}, tested.target).program.steps)
+      reasons += std::get<runtime::Launch>(step).description.reason;
+    EXPECT_THAT(reasons, HasSubstr("the scores stay on chip")) << tested.name;
+  }
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, RoundsToTf32OnlyOnRequest) {
+  std::vector<Case> cases(2, product_case(float32, {32, 32, 32}, 0, {}));
+  cases[1].target.allows_tf32 = true;
+  const auto executors = load_on_shim(cases);
+  const std::vector<Tensor>& inputs = cases[0].runs[0];
+  expect_agreement(cases[0], *executors[0]);
+  EXPECT_NE(differences(executors[0]->run(inputs), executors[1]->run(inputs)), "");
 }
 
 TEST(CudaShim, ReplaysGraphsAndReportsFaults) {
@@ -194,19 +213,31 @@ class Nvrtc : public ::testing::TestWithParam<int> {
 
 TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
   const gpu::Target target = gpu::typical_target(GetParam());
+  gpu::Target tf32 = target;
+  tf32.allows_tf32 = true;
+  std::vector<Case> cases{product_case(float32, {2048, 2048, 256}, 2, tf32),
+                          chain_case(bfloat16, 1 << 14, {64, 64, 64})};
+  cases.back().target = target;
+  for (const AttentionSizes& sizes :
+       {AttentionSizes{8, 8, 1024, 1024, 64}, {2, 4, 200, 200, 128}, {8, 4, 1, 4096, 128}}) {
+    cases.push_back(attention_case(bfloat16, sizes, Masking::causal, target));
+  }
+  cases.push_back(attention_case(float32, {8, 1, 197, 197, 64}, Masking::none, target));
   for (const ElementType type : {bfloat16, float32}) {
     for (const auto& [sizes, transposes] :
          {std::pair<std::array<int64_t, 3>, int>{{2048, 2048, 512}, 0},
           {{2040, 2056, 520}, 2},
           {{16, 1024, 1024}, 2}}) {
-      const Case tested = product_case(type, sizes, transposes, target);
-      for (const auto& kernel :
-           driver::translate_to_cuda(tested.graph, test_options("cuda"), target).kernels) {
-        const std::string log =
-            runtime::cuda::compile(kernel.code, gpu::cuda_headers(), target.architecture).log;
-        EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores")) << tested.name;
-        EXPECT_THAT(log, Not(HasSubstr("serialized"))) << tested.name;
-      }
+      cases.push_back(product_case(type, sizes, transposes, target));
+    }
+  }
+  for (const Case& tested : cases) {
+    for (const auto& kernel :
+         driver::translate_to_cuda(tested.graph, test_options("cuda"), tested.target).kernels) {
+      const std::string log =
+          runtime::cuda::compile(kernel.code, gpu::cuda_headers(), target.architecture).log;
+      EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores")) << tested.name;
+      EXPECT_THAT(log, Not(HasSubstr("serialized"))) << tested.name;
     }
   }
 }
@@ -269,6 +300,8 @@ TEST_F(CudaGpu, LibraryCallsAgreeWithTheInterpreter) {
 }
 
 TEST_F(CudaGpu, ChainsAgreeWithTheInterpreter) { check(chain_cases()); }
+
+TEST_F(CudaGpu, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
 
 }  // namespace
 }  // namespace sessile::testing

@@ -68,7 +68,12 @@ Case product_case(ElementType type, std::array<int64_t, 3> sizes, int transposes
   std::vector<Tensor>& inputs = result.runs.emplace_back();
   const auto operand = [&](int first, int second, bool is_transposed) {
     if (is_transposed) std::swap(first, second);
-    inputs.push_back(random_tensor(type, {sizes[first], sizes[second]}, 1));
+    Tensor& input = inputs.emplace_back(random_tensor(type, {sizes[first], sizes[second]}, 1));
+    // TF32 holds every float16 exactly.
+    for (int64_t position = 0; target.allows_tf32 && position < input.size(); ++position) {
+      const Literal narrow = Literal::from_double(float16, input.get(position).as_double());
+      input.set(position, Literal::from_double(type, narrow.as_double()));
+    }
     const graph::NodeId stored =
         graph.parameter(fmt::format("x{}", inputs.size()), {type, {sizes[first], sizes[second]}});
     const graph::NodeId wide =
@@ -85,12 +90,15 @@ Case product_case(ElementType type, std::array<int64_t, 3> sizes, int transposes
 std::vector<Case> product_cases() {
   const gpu::Target hopper{90, 1};
   const gpu::Target ampere{86, 1, 99 << 10};
+  gpu::Target tf32 = ampere;
+  tf32.allows_tf32 = true;
   std::vector<Case> cases;
   for (int transposes = 0; transposes < 4; ++transposes) {
     const ElementType narrow = transposes % 3 == 0 ? bfloat16 : float16;
     cases.push_back(product_case(narrow, {64, 72, 392}, transposes, hopper));
     cases.push_back(product_case(narrow, {40, 24, 456}, transposes, ampere));
     cases.push_back(product_case(float32, {72, 60, 84}, transposes, hopper));
+    cases.push_back(product_case(float32, {44, 52, 172}, transposes, tf32));
   }
   cases.push_back(product_case(bfloat16, {128, 256, 72}, 0, hopper));
   cases.push_back(product_case(bfloat16, {128, 128, 72}, 3, ampere));
@@ -138,8 +146,14 @@ Case chain_case(ElementType type, const Expr& rows, const std::vector<int64_t>& 
 }
 
 std::vector<Case> chain_cases() {
-  return {chain_case(bfloat16, 300, {16, 16, 16}), chain_case(float16, 130, {200, 24, 96, 10}),
-          chain_case(bfloat16, 128, {32, 64, 128}), chain_case(float32, 140, {70, 40, 24, 64}),
+  Case tf32 = chain_case(float32, 200, {20, 24, 40});
+  tf32.target.allows_tf32 = true;
+  return {tf32,
+          chain_case(float16, 140, {40, 48, 18, 64}),
+          chain_case(bfloat16, 300, {16, 16, 16}),
+          chain_case(float16, 130, {200, 24, 96, 10}),
+          chain_case(bfloat16, 128, {32, 64, 128}),
+          chain_case(float32, 140, {70, 40, 24, 64}),
           chain_case(float32, Expr::symbol(0, "rows"), {16, 32, 16})};
 }
 

@@ -29,6 +29,21 @@ std::vector<Case> product_cases();
 Case chain_case(ElementType type, const Expr& rows, const std::vector<int64_t>& widths);
 std::vector<Case> chain_cases();
 
+/// The heads of a group share their keys and values.
+struct AttentionSizes {
+  int64_t groups = 1;
+  int64_t heads = 1;
+  int64_t queries = 1;
+  int64_t keys = 1;
+  int64_t head = 1;
+  bool is_open = false;  ///< The number of keys.
+};
+/// The last two hide a whole row, which they turn to zeros as PyTorch and as ONNX do.
+enum class Masking : uint8_t { none, causal, zeroed, guarded };
+Case attention_case(ElementType type, const AttentionSizes& sizes, Masking masking,
+                    const gpu::Target& target);
+std::vector<Case> attention_cases();
+
 /// Compares every run of the case with the interpreter.
 void expect_agreement(const Case& tested, const runtime::Executor& executor);
 

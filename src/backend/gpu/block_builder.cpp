@@ -58,6 +58,32 @@ Value BlockBuilder::combine(Operation operation, Value value, int count, int str
   return value;
 }
 
+std::vector<Value> BlockBuilder::combine_for_all(Operation operation, std::vector<Value> values,
+                                                 int count) {
+  if (target_.has_shuffles() && count <= kWarpSize) {
+    for (Value& value : values) value = combine(operation, value, count, 1);
+    return values;
+  }
+  const int64_t top = shared_top();
+  const Value slots =
+      take_shared(type_of(values[0]).element, threads_ * std::ssize(values), kVectorBytes);
+  const auto slot = [&](int number, const Expr& thread) {
+    return offset(slots, index(number * threads_ + thread));
+  };
+  for (int number = 0; number < std::ssize(values); ++number)
+    store(slot(number, thread_), values[number]);
+  barrier();
+  for (int number = 0; number < std::ssize(values); ++number) {
+    for (int other = 0; other < count; ++other) {
+      const Value next = load(slot(number, thread_ / count * count + other), 1);
+      values[number] = other == 0 ? next : apply(operation, {values[number], next});
+    }
+  }
+  barrier();
+  release(top);
+  return values;
+}
+
 Value BlockBuilder::combine_in_memory(Operation operation, Value value, int count, int stride,
                                       int first_stride) {
   // Threads whose values are already combined share a slot.

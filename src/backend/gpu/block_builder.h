@@ -35,6 +35,8 @@ class BlockBuilder : public loop::KernelBuilder {
   /// Reduces the values of `count` threads that lie `stride` apart. The first of them gets the
   /// result. Both are powers of two, and every thread of the block must take part.
   Value combine(Operation operation, Value value, int count, int stride);
+  /// The same for each of the values, where all of `count` neighbouring threads get the results.
+  std::vector<Value> combine_for_all(Operation operation, std::vector<Value> values, int count);
 
   loop::Launch finish() &&;
 

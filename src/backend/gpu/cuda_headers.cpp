@@ -125,7 +125,7 @@ template <class T> DEVICE T shift_left(T a, T b) {
 template <class T> DEVICE T shift_right(T a, T b) {
   return uint64(b) >= 8 * sizeof(T) ? T(a < T(0) ? -1 : 0) : T(a >> b);
 }
-template <class T> DEVICE T power(T a, T b) { return pow(a, b); }
+template <class T> DEVICE T power(T a, T b) { return a == 2 ? exp2(b) : pow(a, b); }
 template <class T> DEVICE T floor(T a) { return ::floor(a); }
 template <class T> DEVICE T ceiling(T a) { return ceil(a); }
 template <class T> DEVICE T round(T a) { return rint(a); }
@@ -142,6 +142,14 @@ template <class T> DEVICE T cosine(T a) { return cos(a); }
 template <class T> DEVICE T arc_tangent(T a) { return atan(a); }
 
 }  // namespace op
+
+// The left operand is sums of an earlier product, which are rounded on the way in.
+template <class T>
+DEVICE void warp_product(T type, float (&sums)[4], const float (&a)[8], const uint32 (&b)[2]) {
+  const uint32 pairs[4] = {narrow_pair(type, a[0], a[1]), narrow_pair(type, a[2], a[3]),
+                           narrow_pair(type, a[4], a[5]), narrow_pair(type, a[6], a[7])};
+  warp_product(type, sums, pairs, b);
+}
 )cuda";
 
 constexpr std::string_view kInstructions =
@@ -164,18 +172,19 @@ DEVICE float widen(float16 value) {
   return result;
 }
 
+DEVICE uint32 narrow_pair(bfloat16, float low, float high) {
+  uint32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+DEVICE uint32 narrow_pair(float16, float low, float high) {
+  uint32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 // Converting a pair is faster than converting one.
-template <class T> DEVICE T narrow(float value);
-template <> DEVICE bfloat16 narrow(float value) {
-  uint32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(value));
-  return bfloat16(uint16(pair));
-}
-template <> DEVICE float16 narrow(float value) {
-  uint32 pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(value));
-  return float16(uint16(pair));
-}
+template <class T> DEVICE T narrow(float value) { return T(uint16(narrow_pair(T(), value, 0))); }
 
 DEVICE float minimum_or_nan(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -220,6 +229,19 @@ template <bool Transposed> DEVICE void load_matrices(uint32 (&to)[4], const void
   }
 WARP_PRODUCT(float16, "f16")
 WARP_PRODUCT(bfloat16, "bf16")
+
+DEVICE uint32 to_tf32(float value) {
+  uint32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+DEVICE void warp_product(float32, float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+               : "r"(to_tf32(a[0])), "r"(to_tf32(a[1])), "r"(to_tf32(a[2])), "r"(to_tf32(a[3])),
+                 "r"(to_tf32(b[0])), "r"(to_tf32(b[1])));
+}
 
 #if __CUDA_ARCH__ == 900
 WGMMA_DEFINITIONS

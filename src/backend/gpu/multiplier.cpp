@@ -8,8 +8,6 @@ namespace {
 
 using loop::Opcode;
 
-constexpr int kMatrixDepth = 16;
-
 struct Context {
   BlockBuilder& builder;
   Tiling tiling;
@@ -17,7 +15,7 @@ struct Context {
   TileLayout right;
 };
 
-class ScalarMultiplier : public Multiplier, Context {
+class ScalarMultiplier : public RowMultiplier, Context {
  public:
   explicit ScalarMultiplier(const Context& context) : Context(context) {
     // A warp is a patch of threads, so that each read of shared memory serves several.
@@ -55,12 +53,32 @@ class ScalarMultiplier : public Multiplier, Context {
         rounds);
   }
 
-  void visit_sums(const Visitor& visitor) override {
-    for (size_t sum = 0; sum < sums_.size(); ++sum) {
-      visitor(rows_[sum / columns_.size()], columns_[sum % columns_.size()],
-              builder.read(sums_[sum]));
+  void multiply_held(const std::vector<Run>& runs, Value right_tile) override {
+    const int64_t top = builder.shared_top();
+    const Value tile = builder.take_shared(left.type, left.elements(), left.alignment());
+    for (const Run& run : runs) {
+      builder.store(builder.offset(tile, left.position(builder, run.row, run.column)),
+                    builder.cast(run.values, left.type));
     }
+    builder.barrier();
+    multiply(tile, right_tile);
+    builder.release(top);
   }
+
+  std::vector<Run> sums() override {
+    std::vector<Run> runs;
+    for (size_t sum = 0; sum < sums_.size(); ++sum) {
+      runs.push_back({rows_[sum / columns_.size()], columns_[sum % columns_.size()],
+                      builder.read(sums_[sum])});
+    }
+    return runs;
+  }
+
+  void replace_sums(const std::vector<Run>& runs) override {
+    for (size_t sum = 0; sum < sums_.size(); ++sum) builder.write(sums_[sum], runs[sum].values);
+  }
+
+  int row_threads() const override { return tiling.columns / tiling.part_columns; }
 
  private:
   /// How many elements one read of shared memory gives.
@@ -109,21 +127,23 @@ class ScalarMultiplier : public Multiplier, Context {
   std::vector<Value> sums_;
 };
 
-/// Visits the sums of 16 rows. Both matrix instructions deal them to a warp's threads in pairs.
-void visit_fragments(BlockBuilder& builder, Value variable, const Multiplier::Visitor& visitor,
-                     const Expr& row, const Expr& column) {
+/// Adds the sums of 16 rows. Both matrix instructions deal them to a warp's threads in pairs.
+void add_fragments(BlockBuilder& builder, Value variable, const Expr& row, const Expr& column,
+                   std::vector<Run>& runs) {
   const Expr lane = builder.thread() % kWarpSize;
   const Value values = builder.read(variable);
   for (int pair = 0; pair < builder.type_of(values).lanes / 2; ++pair) {
-    visitor(row + lane / 4 + pair % 2 * 8, column + pair / 2 * 8 + lane % 4 * 2,
-            builder.shuffle(values, values, {2 * pair, 2 * pair + 1}));
+    runs.push_back({row + lane / 4 + pair % 2 * 8, column + pair / 2 * 8 + lane % 4 * 2,
+                    builder.shuffle(values, values, {2 * pair, 2 * pair + 1})});
   }
 }
 
-class WarpMultiplier : public Multiplier, Context {
+/// One instruction takes 16 narrow terms, or 8 in TF32. For TF32 it expects terms t and t + 4 of a
+/// thread, which gives it terms 2t and 2t + 1 of both operands instead: sums lie that way too.
+class WarpMultiplier : public RowMultiplier, Context {
  public:
   explicit WarpMultiplier(const Context& context)
-      : Context(context), across_(tiling.part_columns / 8) {
+      : Context(context), across_(tiling.part_columns / 8), is_narrow_(is_narrow_float(left.type)) {
     const Expr warp = builder.thread() / kWarpSize;
     row_ = warp / (tiling.columns / tiling.part_columns) * tiling.part_rows;
     column_ = warp % (tiling.columns / tiling.part_columns) * tiling.part_columns;
@@ -133,36 +153,71 @@ class WarpMultiplier : public Multiplier, Context {
   }
 
   void multiply(Value left_tile, Value right_tile) override {
-    const Expr quarter = builder.thread() % kWarpSize / 8;
-    for (int start = 0; start < tiling.depth; start += kMatrixDepth) {
-      std::vector<Value> rights;
-      for (int column = 0; column < tiling.part_columns; column += 16) {
-        const Value both =
-            fetch(right, right_tile, column_ + column + quarter / 2 * 8, start + quarter % 2 * 8);
-        rights.push_back(builder.shuffle(both, both, {0, 1}));
-        rights.push_back(builder.shuffle(both, both, {2, 3}));
-      }
-      for (int row = 0; row < tiling.part_rows / 16; ++row) {
-        const Value lefts =
-            fetch(left, left_tile, row_ + row * 16 + quarter % 2 * 8, start + quarter / 2 * 8);
-        for (int column = 0; column < across_; ++column) {
-          builder.emit(Opcode::warp_product, {sums_[row * across_ + column], lefts, rights[column]},
+    add_products(right_tile, [&](int row, int start) {
+      const Expr top = row_ + row;
+      if (is_narrow_)
+        return matrices(left, left_tile, top + quarter() % 2 * 8, start + quarter() / 2 * 8);
+      const Value upper = pair(left, left_tile, top, start);
+      return builder.shuffle(upper, pair(left, left_tile, top + 8, start), {0, 2, 1, 3});
+    });
+  }
+
+  void multiply_held(const std::vector<Run>& runs, Value right_tile) override {
+    add_products(right_tile, [&](int row, int start) {
+      const Run* first = &runs[(row / 16 * tiling.depth + start) / 4];
+      if (!is_narrow_) return builder.shuffle(first[0].values, first[1].values, {0, 2, 1, 3});
+      const Value low = joined(first);
+      return builder.shuffle(low, joined(first + 2), {0, 1, 2, 3, 4, 5, 6, 7});
+    });
+  }
+
+  std::vector<Run> sums() override {
+    std::vector<Run> runs;
+    for (int sum = 0; sum < std::ssize(sums_); ++sum)
+      add_fragments(builder, sums_[sum], row_ + sum / across_ * 16, column_ + sum % across_ * 8,
+                    runs);
+    return runs;
+  }
+
+  void replace_sums(const std::vector<Run>& runs) override {
+    for (size_t sum = 0; sum < sums_.size(); ++sum)
+      builder.write(sums_[sum], joined(&runs[2 * sum]));
+  }
+
+  int row_threads() const override { return 4; }
+
+ private:
+  Expr quarter() const { return builder.thread() % kWarpSize / 8; }
+
+  Value joined(const Run* two) {
+    return builder.shuffle(two[0].values, two[1].values, {0, 1, 2, 3});
+  }
+
+  void add_products(Value right_tile, const std::function<Value(int row, int start)>& left_of) {
+    for (int start = 0; start < tiling.depth; start += is_narrow_ ? 16 : 8) {
+      std::vector<Value> lefts;
+      for (int row = 0; row < tiling.part_rows; row += 16) lefts.push_back(left_of(row, start));
+      for (int column = 0; column < across_; column += 2) {
+        const std::array<Value, 2> rights = fetch_right(right_tile, column_ + 8 * column, start);
+        for (size_t product = 0; product < 2 * lefts.size(); ++product) {
+          const Value sums = sums_[product / 2 * across_ + column + product % 2];
+          builder.emit(Opcode::warp_product, {sums, lefts[product / 2], rights[product % 2]},
                        static_cast<int>(left.type));
         }
       }
     }
   }
 
-  void visit_sums(const Visitor& visitor) override {
-    for (int sum = 0; sum < std::ssize(sums_); ++sum) {
-      visit_fragments(builder, sums_[sum], visitor, row_ + sum / across_ * 16,
-                      column_ + sum % across_ * 8);
-    }
+  /// The operands of two instructions, which cover 16 columns.
+  std::array<Value, 2> fetch_right(Value tile, const Expr& column, int start) {
+    if (!is_narrow_)
+      return {pair(right, tile, column, start), pair(right, tile, column + 8, start)};
+    const Value both = matrices(right, tile, column + quarter() / 2 * 8, start + quarter() % 2 * 8);
+    return {builder.shuffle(both, both, {0, 1}), builder.shuffle(both, both, {2, 3})};
   }
 
- private:
   /// Each quarter of the warp names the corner of one 8 by 8 matrix.
-  Value fetch(const TileLayout& layout, Value tile, const Expr& side, const Expr& depth) {
+  Value matrices(const TileLayout& layout, Value tile, const Expr& side, const Expr& depth) {
     const Expr line = builder.thread() % 8;
     const Value position = layout.follows_depth ? layout.position(builder, side + line, depth)
                                                 : layout.position(builder, side, depth + line);
@@ -170,7 +225,20 @@ class WarpMultiplier : public Multiplier, Context {
                         layout.follows_depth ? 0 : 1, {ElementType::uint32, 4});
   }
 
+  /// This thread's two terms of the 8 by 8 matrix with this corner.
+  Value pair(const TileLayout& layout, Value tile, const Expr& side, int depth) {
+    const Expr lane = builder.thread() % kWarpSize;
+    const auto load = [&](int term, int lanes) {
+      const Value position = layout.position(builder, side + lane / 4, depth + lane % 4 * 2 + term);
+      return builder.load(builder.offset(tile, position), lanes);
+    };
+    if (layout.follows_depth) return load(0, 2);
+    const Value first = load(0, 1);
+    return builder.shuffle(first, load(1, 1), {0, 1});
+  }
+
   int across_;
+  bool is_narrow_;
   Expr row_;
   Expr column_;
   std::vector<Value> sums_;
@@ -193,8 +261,10 @@ class GroupMultiplier : public Multiplier, Context {
   void catch_up() override { builder.emit(Opcode::await_products, {sums_}, tiling.lag()); }
   void finish() override { builder.emit(Opcode::await_products, {sums_}, 0); }
 
-  void visit_sums(const Visitor& visitor) override {
-    visit_fragments(builder, sums_, visitor, builder.thread() / kWarpSize * 16, 0);
+  std::vector<Run> sums() override {
+    std::vector<Run> runs;
+    add_fragments(builder, sums_, builder.thread() / kWarpSize * 16, 0, runs);
+    return runs;
   }
 
  private:
@@ -205,10 +275,16 @@ class GroupMultiplier : public Multiplier, Context {
 
 std::unique_ptr<Multiplier> make_multiplier(BlockBuilder& builder, const Tiling& tiling,
                                             const TileLayout& left, const TileLayout& right) {
+  if (tiling.unit != Unit::group) return make_row_multiplier(builder, tiling, left, right);
+  return std::make_unique<GroupMultiplier>(Context{builder, tiling, left, right});
+}
+
+std::unique_ptr<RowMultiplier> make_row_multiplier(BlockBuilder& builder, const Tiling& tiling,
+                                                   const TileLayout& left,
+                                                   const TileLayout& right) {
   const Context context{builder, tiling, left, right};
   if (tiling.unit == Unit::scalar) return std::make_unique<ScalarMultiplier>(context);
-  if (tiling.unit == Unit::warp) return std::make_unique<WarpMultiplier>(context);
-  return std::make_unique<GroupMultiplier>(context);
+  return std::make_unique<WarpMultiplier>(context);
 }
 
 }  // namespace sessile::gpu

@@ -35,11 +35,11 @@ struct Candidate {
 
 // clang-format off
 constexpr Candidate kCandidates[] = {
-    {{Unit::group, 128, 256, 64, 256, 64, 4}, 3600},
-    {{Unit::group, 128, 128, 64, 128, 64, 4}, 3200},
-    {{Unit::group, 128, 64, 64, 64, 64, 4}, 2400},
-    {{Unit::group, 64, 128, 64, 128, 64, 4}, 2400},
-    {{Unit::group, 64, 64, 64, 64, 64, 5}, 2000},
+    {{Unit::group, 128, 256, 64, 256, 64, 4}, 1900},
+    {{Unit::group, 128, 128, 64, 128, 64, 4}, 1750},
+    {{Unit::group, 128, 64, 64, 64, 64, 4}, 1400},
+    {{Unit::group, 64, 128, 64, 128, 64, 4}, 1400},
+    {{Unit::group, 64, 64, 64, 64, 64, 5}, 1100},
     {{Unit::warp, 128, 128, 64, 32, 64, 3}, 1000},
     {{Unit::warp, 128, 64, 32, 32, 64, 3}, 900},
     {{Unit::warp, 64, 64, 32, 32, 64, 4}, 850},
@@ -59,7 +59,7 @@ constexpr Candidate kCandidates[] = {
 // clang-format on
 
 // Rough costs, in cycles and in bytes per cycle of one processor.
-constexpr double kCacheBandwidth = 32;
+constexpr double kCacheBandwidth = 48;
 constexpr double kStepLatency = 250;
 constexpr double kBlockLatency = 2500;
 constexpr double kKernelLatency = 3500;
@@ -83,8 +83,10 @@ Sizes sizes_of(const Product& product) {
 int64_t shared_bytes(const Tiling& tiling, const Product& product) {
   const int64_t width = size_of(product.left->type);
   const int64_t lines = tiling.rows + tiling.columns;
-  const int64_t padding =
-      tiling.unit == Unit::scalar ? (lines + 2 * int64_t{tiling.depth}) * kVectorBytes : 0;
+  const int64_t vectors = is_narrow_float(product.left->type) ? 0
+                          : tiling.unit == Unit::warp         ? 2
+                                                              : 1;
+  const int64_t padding = vectors * (lines + 2 * int64_t{tiling.depth}) * kVectorBytes;
   return std::max(
       tiling.stages * (lines * tiling.depth * width + padding),
       int64_t{tiling.rows} * (tiling.columns + kSumPadding) * size_of(product.sum_type));
@@ -92,6 +94,7 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
 
 /// Without the depth and the stages that a shallow product would leave empty.
 Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
+  if (tiling.unit == Unit::warp && !is_narrow_float(product.left->type)) tiling.depth /= 2;
   // Registers hold only one step ahead.
   if (!target.has_asynchronous_copies()) tiling.stages = 2;
   if (!count_of(product.depths).constant()) return tiling;
@@ -107,10 +110,9 @@ std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
   const int width = size_of(product.left->type);
   std::pair<Tiling, double> best{{}, HUGE_VAL};
   for (auto [tiling, rate] : kCandidates) {
-    if ((tiling.unit != Unit::scalar) !=
-        (is_narrow_float(product.left->type) && target.has_tensor_cores()))
-      continue;
-    if (tiling.unit == Unit::group && !target.has_group_products()) continue;
+    if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
+    if (tiling.unit == Unit::group && (!target.has_group_products() || width != 2)) continue;
+    if (tiling.unit == Unit::warp) rate *= 2.0 / width;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
     tiling = fitted(tiling, product, sizes.depth, target);
     const double steps = std::ceil(sizes.depth / tiling.depth);
@@ -147,6 +149,12 @@ std::optional<Product> as_product(const plan::Stage& stage) {
   // With so little reuse, threads that read memory directly do better.
   const Sizes sizes = sizes_of(product);
   if (sizes.rows < 2 || sizes.columns < 4 || sizes.depth < 4) return std::nullopt;
+  narrow_operands(product);
+  put_adjacent_last(product.depths, accesses_of({product.left}));
+  return product;
+}
+
+void narrow_operands(Product& product) {
   for (const ElementType type : {ElementType::float16, ElementType::bfloat16}) {
     const Scalar left = narrowed(product.left, type);
     const Scalar right = narrowed(product.right, type);
@@ -155,18 +163,23 @@ std::optional<Product> as_product(const plan::Stage& stage) {
     product.right = right;
     break;
   }
-  put_adjacent_last(product.depths, accesses_of({product.left}));
-  return product;
+}
+
+bool suits_tensor_cores(const Product& product, const Target& target) {
+  const ElementType type = product.left->type;
+  return target.has_tensor_cores() && product.sum_type == ElementType::float32 &&
+         (is_narrow_float(type) || target.allows_tf32);
 }
 
 Tiling choose_tiling(const Product& product, const Target& target) {
   return fastest(product, sizes_of(product), target).first;
 }
 
-std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
-                                                        const Target& target) {
+std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& products,
+                                                 const Target& target) {
   constexpr int kWarps = 4;
-  const bool is_narrow = is_narrow_float(products[0].left->type) && target.has_tensor_cores();
+  const bool uses_warps = suits_tensor_cores(products[0], target);
+  const bool is_narrow = uses_warps && is_narrow_float(products[0].left->type);
   int64_t widest = 0;
   for (const Product& product : products) {
     const auto columns = count_of(product.columns).constant();
@@ -176,19 +189,20 @@ std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Produc
     widest = std::max(widest, *columns);
   }
   // A thread holds at most 128 sums, and with few blocks the chain would leave processors idle.
-  const int rows = is_narrow && widest <= 32 ? 256 : 128;
+  const int rows = uses_warps && widest <= 32 ? 256 : 128;
   if (widest > (is_narrow ? 128 : 64) || 2 * sizes_of(products[0]).rows < rows * target.processors)
     return std::nullopt;
-  std::vector<Tiling> tilings;
+  ChainTilings tilings{{}, uses_warps && widest <= 64};
   for (const Product& product : products) {
     const Sizes sizes = sizes_of(product);
     const int columns =
         static_cast<int>(std::bit_ceil(std::max(16U, static_cast<unsigned>(sizes.columns))));
-    const Tiling tiling = is_narrow
-                              ? Tiling{Unit::warp, rows, columns, rows / kWarps, columns, 64, 2}
-                              : Tiling{Unit::scalar,          rows, columns, columns == 16 ? 4 : 8,
-                                       columns == 64 ? 8 : 4, 16,   3};
-    tilings.push_back(fitted(tiling, product, sizes.depth, target));
+    Tiling tiling = uses_warps ? Tiling{Unit::warp, rows, columns, rows / kWarps, columns, 64, 2}
+                               : Tiling{Unit::scalar,          rows, columns, columns == 16 ? 4 : 8,
+                                        columns == 64 ? 8 : 4, 16,   3};
+    tiling = fitted(tiling, product, sizes.depth, target);
+    if (tilings.are_held && !tilings.links.empty()) tiling.depth = tilings.links.back().columns;
+    tilings.links.push_back(tiling);
   }
   return tilings;
 }

@@ -16,6 +16,10 @@ struct Product : plan::Contraction {
 
 std::optional<Product> as_product(const plan::Stage& stage);
 
+/// Gives the operands their narrow type, if both have the same one.
+void narrow_operands(Product& product);
+bool suits_tensor_cores(const Product& product, const Target& target);
+
 /// What multiplies two tiles in shared memory.
 enum class Unit : uint8_t {
   scalar,  ///< Ordinary multiply-adds.
@@ -45,9 +49,17 @@ inline constexpr int kSumPadding = 8;
 
 Tiling choose_tiling(const Product& product, const Target& target);
 
-/// Tiles of the same rows and threads that each span all of a product's columns, if that pays.
-std::optional<std::vector<Tiling>> choose_chain_tilings(const std::vector<Product>& products,
-                                                        const Target& target);
+/// Tiles of the same rows and threads that each span all of a product's columns.
+struct ChainTilings {
+  std::vector<Tiling> links;
+  /// Whether the results stay in registers, and all later weights are staged at the start. If not,
+  /// they pass through shared memory.
+  bool are_held = false;
+};
+
+/// Answers if fusing the products pays.
+std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& products,
+                                                 const Target& target);
 
 /// Parts of a reduction start at multiples of the widest vector.
 inline constexpr int64_t kPartMultiple = 8;

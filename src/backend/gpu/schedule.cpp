@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/gpu/accesses.h"
+#include "backend/gpu/attention.h"
 #include "backend/gpu/rewrites.h"
 #include "backend/gpu/teams.h"
 #include "backend/gpu/tiles.h"
@@ -46,33 +47,68 @@ bool is_alone(const plan::Kernel& kernel) {
   return kernel.stages.size() == 1 && kernel.shared.empty();
 }
 
-/// Whether the stages would run faster one after another, each on all processors.
-bool should_separate(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+plan::Stage with_shared(plan::Stage stage, const plan::Kernel& kernel) {
+  stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
+  return stage;
+}
+
+/// Why the stages would run faster one after another, each on all processors, if they would.
+std::string_view reason_to_separate(const plan::Kernel& kernel, const plan::Plan& plan,
+                                    const Target& target) {
   // One block takes about as long over so many elements as a launch does.
   constexpr int64_t kLongestPiece = 16 << 10;
+  if (as_chain(kernel, plan, target)) return {};
   const bool is_few = 2 * plan::typical_count(kernel.shared) < target.processors;
-  const auto is_slow = [&](plan::Stage stage) {
-    if (is_few && plan::typical_count(all_variables(stage)) > kLongestPiece) return true;
-    stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
-    return as_product(stage).has_value();
-  };
-  return std::ranges::any_of(kernel.stages, is_slow) && !as_chain(kernel, plan, target);
+  for (const plan::Stage& stage : kernel.stages) {
+    if (as_product(with_shared(stage, kernel)))
+      return "not fused: the product is faster in tiles of its own";
+    if (is_few && plan::typical_count(all_variables(stage)) > kLongestPiece)
+      return "not fused: the stages share too few rows for the processors";
+  }
+  return {};
+}
+
+/// Cuts the kernel around each product, or else between all stages.
+std::vector<plan::Kernel> separate(plan::Kernel kernel, plan::Plan& plan) {
+  std::vector<bool> is_product;
+  for (const plan::Stage& stage : kernel.stages)
+    is_product.push_back(as_contraction(with_shared(stage, kernel)).has_value());
+  const bool has_products = std::ranges::count(is_product, true) != 0;
+  std::vector<size_t> part_of;
+  std::map<plan::BufferId, size_t> last_reader;
+  for (size_t stage = 0, part = 0; stage < kernel.stages.size(); ++stage) {
+    if (stage > 0 && (!has_products || is_product[stage] || is_product[stage - 1])) ++part;
+    part_of.push_back(part);
+    for (const plan::BufferId id : reads_of(kernel.stages[stage])) last_reader[id] = part;
+  }
+  for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+    for (const plan::BufferId id : locals_of({{}, {kernel.stages[stage]}}, plan)) {
+      if (last_reader[id] != part_of[stage]) move_to_workspace(id, kernel, plan);
+    }
+  }
+  std::vector<plan::Kernel> parts(part_of.back() + 1, {kernel.shared, {}, kernel.reason});
+  for (size_t stage = 0; stage < kernel.stages.size(); ++stage)
+    parts[part_of[stage]].stages.push_back(std::move(kernel.stages[stage]));
+  return parts;
 }
 
 void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
          std::vector<plan::Step>& steps) {
-  if (!is_alone(kernel) && !should_separate(kernel, plan, target)) {
+  if (kernel.stages.size() == 1) {
+    plan::Stage stage = with_shared(kernel.stages[0], kernel);
+    pack_weights(stage, plan);
+    for (plan::Stage& part : split_reduction(std::move(stage), plan, target))
+      steps.emplace_back(plan::Kernel{{}, {std::move(part)}, kernel.reason});
+  } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
+    for (plan::Kernel& part : split_keys(std::move(kernel), *attention, plan, target))
+      steps.emplace_back(std::move(part));
+  } else if (const auto reason = reason_to_separate(kernel, plan, target); !reason.empty()) {
+    kernel.reason = reason;
+    for (plan::Kernel& part : separate(std::move(kernel), plan))
+      fit(std::move(part), plan, target, steps);
+  } else {
     fit_locals(kernel, plan, target);
     steps.emplace_back(std::move(kernel));
-    return;
-  }
-  for (const plan::BufferId id : locals_of(kernel, plan)) move_to_workspace(id, kernel, plan);
-  for (plan::Stage& stage : kernel.stages) {
-    stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
-    pack_weights(stage, plan);
-    for (plan::Stage& part : split_reduction(std::move(stage), plan, target)) {
-      steps.emplace_back(plan::Kernel{{}, {std::move(part)}});
-    }
   }
 }
 
@@ -106,6 +142,8 @@ loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Tar
   if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
     return lower_product(kernel.stages[0], *product, choose_tiling(*product, target), plan, target);
   }
+  if (const auto attention = as_fused_attention(kernel, plan, target))
+    return lower_attention(*attention, plan, target);
   if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan, target);
   return lower_teams(kernel, plan, target);
 }

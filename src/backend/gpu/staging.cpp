@@ -12,9 +12,11 @@ using plan::ScalarKind;
 
 constexpr int kSmallestAsynchronousCopy = 4;
 
-/// Lines that are not swizzled are one vector longer, which spreads them over the banks.
+/// Lines that are not swizzled are a vector or two longer, which spreads them over the banks.
 int pitch_of(const TileLayout& layout) {
-  return (layout.follows_depth ? layout.depth : layout.side) + kVectorBytes / size_of(layout.type);
+  const int vectors = layout.follows_depth && layout.is_read_in_pairs ? 2 : 1;
+  return (layout.follows_depth ? layout.depth : layout.side) +
+         vectors * kVectorBytes / size_of(layout.type);
 }
 
 }  // namespace
@@ -40,15 +42,14 @@ Value TileLayout::position(BlockBuilder& builder, const Expr& at_side, const Exp
 }
 
 Stager::Stager(BlockBuilder& builder, const Scalar& operand, const std::vector<Expr>& sides,
-               const std::vector<Expr>& depths, const Expr& origin, int side, const Tiling& tiling)
+               const std::vector<Expr>& depths, int side, const Tiling& tiling)
     : builder_(builder),
-      layout_{operand->type, side, tiling.depth},
-      origin_(origin),
+      layout_{operand->type, side, tiling.depth, true, tiling.unit != Unit::scalar},
       side_count_(count_of(sides)),
       depth_count_(count_of(depths)) {
   const std::vector<Access> accesses = accesses_of({operand});
-  layout_.follows_depth =
-      adjacent_bytes(accesses, depths.back()) >= adjacent_bytes(accesses, sides.back());
+  layout_.follows_depth = sides.empty() || adjacent_bytes(accesses, depths.back()) >=
+                                               adjacent_bytes(accesses, sides.back());
   const Expr& contiguous = layout_.follows_depth ? depth_count_ : side_count_;
   const auto is_vector = [&](const Access& access) {
     const auto stride = stride_of(access.position, lanes_.variable);
@@ -134,15 +135,15 @@ void Stager::reserve_registers() {
     registers_.push_back(builder_.variable(zero));
 }
 
-void Stager::begin(const Expr& step, Value tile) {
+void Stager::begin(const Corner& corner, Value tile) {
   const int side_lanes = layout_.follows_depth ? 1 : lanes_.count;
   const int depth_lanes = layout_.follows_depth ? lanes_.count : 1;
   for (int piece = 0; piece < pieces_per_thread(); ++piece) {
     const auto [at_side, at_depth] = place_of(piece);
     // Past the side's end a tile repeats the last line, whose sums are dropped. Past the depth's
     // end it holds zeros.
-    const Expr side = minimum((origin_ + at_side) / side_lanes, extent_of(side_) - 1);
-    const Expr depth = step * layout_.depth + at_depth;
+    const Expr side = minimum((corner.side + at_side) / side_lanes, extent_of(side_) - 1);
+    const Expr depth = corner.depth + at_depth;
     builder_.bind(side_, builder_.index(side));
     builder_.bind(depth_, builder_.index(minimum(depth / depth_lanes, extent_of(depth_) - 1)));
     const auto guard = simplify({depth_count_ - 1 - depth});

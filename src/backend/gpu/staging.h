@@ -18,25 +18,32 @@ struct TileLayout {
   int depth = 0;
   /// Whether the depth is contiguous, or else the side.
   bool follows_depth = true;
+  /// Whether Tensor Cores take it, so that threads read pairs of terms.
+  bool is_read_in_pairs = false;
 
   int alignment() const { return is_narrow_float(type) ? kSwizzleAlignment : kVectorBytes; }
   int64_t elements() const;
   Value position(BlockBuilder& builder, const Expr& at_side, const Expr& at_depth) const;
 };
 
+/// Where a tile starts in its operand.
+struct Corner {
+  Expr side;
+  Expr depth;
+};
+
 /// Copies the tiles of an operand to shared memory, through whatever index map and arithmetic
 /// define it. Plain loads go by asynchronous copies, and the rest through registers.
 class Stager {
  public:
-  /// The block's tiles start at `origin` along the side.
   Stager(BlockBuilder& builder, const plan::Scalar& operand, const std::vector<Expr>& sides,
-         const std::vector<Expr>& depths, const Expr& origin, int side, const Tiling& tiling);
+         const std::vector<Expr>& depths, int side, const Tiling& tiling);
 
   const TileLayout& layout() const { return layout_; }
 
   /// Declares what is held between the other two. Multiplying in between hides the latency.
   void reserve_registers();
-  void begin(const Expr& step, Value tile);
+  void begin(const Corner& corner, Value tile);
   void end(Value tile);
 
  private:
@@ -55,7 +62,6 @@ class Stager {
 
   BlockBuilder& builder_;
   TileLayout layout_;
-  Expr origin_;
   Expr side_count_;
   Expr depth_count_;
   /// The operand, in terms of the next three. The contiguous axis counts groups of lanes.

@@ -30,6 +30,8 @@ struct Target {
   LibraryUse library = LibraryUse::never;
   /// Whether a kernel's blocks are started while the previous kernel ends, as sm_90 allows.
   bool overlaps_kernels = false;
+  /// Whether the user lets Tensor Cores round the operands of float32 products to TF32.
+  bool allows_tf32 = false;
 
   bool has_shuffles() const { return architecture != 0; }
   bool has_asynchronous_copies() const { return architecture != 0; }

@@ -26,9 +26,9 @@ loop::Launch lower_product(const plan::Stage& stage, const Product& product, con
 
   BlockBuilder builder(plan, target, tiling.threads(), count_of(variables));
   builder.bind_digits(plan::without_constants(variables), builder.index(builder.block()));
-  TileEmitter(builder, product, tiling, (digits[0] * band + digits[2]) * tiling.rows,
-              digits[1] * tiling.columns)
-      .run_stores(stage);
+  TileEmitter tile(builder, product, tiling, (digits[0] * band + digits[2]) * tiling.rows,
+                   digits[1] * tiling.columns);
+  tile.run_stores(stage, tile.multiply());
   return std::move(builder).finish();
 }
 
@@ -77,19 +77,28 @@ std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan
 }
 
 loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan, const Target& target) {
-  const Tiling& first = chain.tilings[0];
-  BlockBuilder builder(plan, target, first.threads(),
-                       ceiling_divide(count_of(chain.products[0].rows), first.rows));
-  std::optional<Ring> handed;
-  for (size_t link = 0; link < chain.stages.size(); ++link) {
-    TileEmitter tile(builder, chain.products[link], chain.tilings[link],
-                     builder.block() * first.rows, 0, handed);
-    if (link + 1 < chain.stages.size()) {
-      handed = tile.hand_on(chain.stages[link], chain.tilings[link + 1].depth);
-    } else {
-      tile.run_stores(chain.stages[link]);
-    }
+  const auto& [tilings, are_held] = chain.tilings;
+  const size_t count = chain.stages.size();
+  BlockBuilder builder(plan, target, tilings[0].threads(),
+                       ceiling_divide(count_of(chain.products[0].rows), tilings[0].rows));
+  const auto tile = [&](size_t link) {
+    return TileEmitter(builder, chain.products[link], chain.tilings.links[link],
+                       builder.block() * chain.tilings.links[0].rows, 0);
+  };
+  std::vector<Ring> weights(count);
+  for (size_t link = 1; are_held && link < count; ++link) {
+    const Product& product = chain.products[link];
+    weights[link] = stage_once(builder,
+                               {builder, product.right, product.columns, product.depths,
+                                tilings[link].columns, tilings[link]},
+                               {});
   }
+  std::vector<Run> sums = tile(0).multiply();
+  for (size_t link = 1; link < count; ++link) {
+    sums = tile(link - 1).stored_values(chain.stages[link - 1], std::move(sums));
+    sums = are_held ? tile(link).multiply_held(sums, weights[link]) : tile(link).multiply(sums);
+  }
+  tile(count - 1).run_stores(chain.stages.back(), sums);
   return std::move(builder).finish();
 }
 

@@ -16,7 +16,7 @@ loop::Launch lower_product(const plan::Stage& stage, const Product& product, con
 struct Chain {
   std::vector<plan::Stage> stages;
   std::vector<Product> products;
-  std::vector<Tiling> tilings;
+  ChainTilings tilings;
 };
 
 std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan,

@@ -21,7 +21,7 @@ struct { unsigned x; } threadIdx, blockIdx;
   static T name(T first, Rest... rest) {                                                \
     return sizeof(T) == 4 ? __builtin_##name##f(first, rest...) : __builtin_##name(first, rest...); \
   }
-MATH(atan) MATH(ceil) MATH(cos) MATH(erf) MATH(exp) MATH(expm1) MATH(fabs) MATH(floor) MATH(fma)
+MATH(atan) MATH(ceil) MATH(cos) MATH(erf) MATH(exp) MATH(exp2) MATH(expm1) MATH(fabs) MATH(floor) MATH(fma)
 MATH(fmod) MATH(log) MATH(log1p) MATH(pow) MATH(rint) MATH(sin) MATH(sqrt) MATH(tanh)
 
 namespace shim {

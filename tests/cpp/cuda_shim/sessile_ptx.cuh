@@ -13,6 +13,10 @@ template <> inline bfloat16 narrow(float value) {
   return bfloat16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
+template <class T> uint32 narrow_pair(T, float low, float high) {
+  return uint32(narrow<T>(low)) | uint32(narrow<T>(high)) << 16;
+}
+
 inline float minimum_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float maximum_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 
@@ -50,6 +54,23 @@ template <class T> void warp_product(T, float (&sums)[4], const uint32 (&a)[4], 
     for (int k = 0; k < 16; ++k) {
       sums[sum] += widen(shim::shown_by<Fragments>(row % 8 * 4 + k % 8 / 2).a[k / 8 * 4 + row / 8 * 2 + k % 2]) *
                    widen(shim::shown_by<Fragments>(column * 4 + k % 8 / 2).b[k / 8 * 2 + k % 2]);
+    }
+  }
+}
+
+/// Ten bits of fraction, with ties away from zero.
+inline float to_tf32(float value) {
+  return value != value ? value : bit_cast<float>((bit_cast<uint32>(value) + 0x1000) & ~0x1fffu);
+}
+
+inline void warp_product(float32, float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  struct Fragments { float a[4], b[2]; };
+  shim::show(Fragments{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+  for (int sum = 0; sum < 4; ++sum) {
+    const int row = shim::lane() / 4 + sum / 2 * 8, column = shim::lane() % 4 * 2 + sum % 2;
+    for (int k = 0; k < 8; ++k) {
+      sums[sum] += to_tf32(shim::shown_by<Fragments>(row % 8 * 4 + k % 4).a[k / 4 * 2 + row / 8]) *
+                   to_tf32(shim::shown_by<Fragments>(column * 4 + k % 4).b[k / 4]);
     }
   }
 }

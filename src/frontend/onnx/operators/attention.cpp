@@ -134,8 +134,8 @@ Operands attention(Call& call) {
       call.optional_input(3) || call.optional_input(6) || call.integer("left_window_size", -1) >= 0;
   stages.push_back(may_hide_rows ? guarded_softmax(scores) : softmax(scores, {3}));
 
-  const Value wide_values = share_heads(widen(values), heads);
-  const Value result = matrix_product(cast(stages.back(), wide_values.element()), wide_values);
+  const Value result =
+      matrix_product(cast(stages.back(), values.element()), share_heads(values, heads));
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages))
     fail("qk_matmul_output_mode {} is not supported", stage);
