@@ -155,6 +155,8 @@ TEST(CudaShim, KernelsOverlapInGraphsOnlyWhenAsked) {
     check_on_shim({split});
     EXPECT_EQ(shim_overlapping_edges() > edges, overlaps);
   }
+}
+
 TEST(CudaShim, AttentionStoresNoScoresAndAgreesWithTheInterpreter) {
   const std::vector<Case> cases = attention_cases();
   for (const Case& tested : cases) {
