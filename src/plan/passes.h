@@ -34,7 +34,7 @@ void fuse_consumers(Plan& plan, const Options& options);
 
 /// Cuts a contraction into one for each slice that its readers take, so that they can be fused too.
 /// Returns whether it cut any.
-bool split_sliced_buffers(Plan& plan);
+bool split_sliced_buffers(Plan& plan, const Options& options);
 
 /// Lists the virtual tensors, and gives each remaining copy its reason.
 void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,

@@ -37,7 +37,7 @@ Plan make_plan(const graph::Graph& graph, const Options& options) {
   donate_inputs(plan, options.donated);
   split_stages(plan);
   fuse_consumers(plan, options);
-  if (options.virtual_tensors && split_sliced_buffers(plan)) fuse_consumers(plan, options);
+  if (options.virtual_tensors && split_sliced_buffers(plan, options)) fuse_consumers(plan, options);
   describe_movement(plan, graph, stored, options);
   split_long_reductions(plan);
   if (options.group_contractions && options.fuse_contractions) overlap_windows(plan, options);

@@ -24,6 +24,8 @@ struct Options {
   bool multiply_pairs = false;
   /// Whether the back end runs a kernel's `Stream`.
   bool stream_softmax = false;
+  /// A contraction with fewer results is not cut into the slices that its readers take.
+  int64_t fewest_sliced_results = 0;
   /// If false, each node that the graph marks as moved is a real copy.
   bool virtual_tensors = true;
   /// The positions of the inputs whose memory may become an output's.

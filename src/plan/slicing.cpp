@@ -151,13 +151,13 @@ class Slicer {
 
 }  // namespace
 
-bool split_sliced_buffers(Plan& plan) {
+bool split_sliced_buffers(Plan& plan, const Options& options) {
   Slicer slicer(plan);
   std::vector<Step> steps;
   for (const Step& step : plan.steps) {
     const auto* kernel = std::get_if<Kernel>(&step);
-    std::vector<Stage> parts =
-        kernel == nullptr ? std::vector<Stage>() : slicer.slice(kernel->stages[0]);
+    const bool is_large = kernel != nullptr && typical_count(kernel->stages[0].variables) >= options.fewest_sliced_results;
+    std::vector<Stage> parts = is_large ? slicer.slice(kernel->stages[0]) : std::vector<Stage>();
     if (parts.empty()) steps.push_back(step);
     for (Stage& part : parts) steps.emplace_back(Kernel{{}, {std::move(part)}});
   }

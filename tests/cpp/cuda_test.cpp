@@ -75,6 +75,15 @@ TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
 
 TEST(CudaShim, LongLinesAgreeWithTheInterpreter) { check_on_shim(long_line_cases()); }
 
+TEST(CudaShim, SmallKernelsShareLaunchesAndAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = one_launch_cases();
+  for (const Case& tested : cases) {
+    EXPECT_EQ(driver::translate_to_cuda(tested.graph, {}, tested.target).program.steps.size(), 1)
+        << tested.name;
+  }
+  check_on_shim(cases);
+}
+
 int count_library_calls(const Case& tested) {
   driver::Options options;
   options.fuse_contractions = false;
@@ -295,6 +304,8 @@ TEST_F(CudaGpu, RandomMovementAgreesWithTheInterpreter) { check(movement_cases(4
 TEST_F(CudaGpu, ProductsAgreeWithTheInterpreter) { check(product_cases()); }
 
 TEST_F(CudaGpu, LongLinesAgreeWithTheInterpreter) { check(long_line_cases()); }
+
+TEST_F(CudaGpu, SharedLaunchesAgreeWithTheInterpreter) { check(one_launch_cases()); }
 
 TEST_F(CudaGpu, LibraryCallsAgreeWithTheInterpreter) {
   if (runtime::cuda::installed_blas() == nullptr) GTEST_SKIP() << "needs cuBLASLt";

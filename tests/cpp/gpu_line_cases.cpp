@@ -54,7 +54,43 @@ Case scatter_case(std::optional<Operation> combiner, int64_t width, bool indexes
   return result;
 }
 
+/// A copy, and reductions whose blocks differ in size. One of them has an open extent.
+Case independent_case() {
+  Case result{{}, "independent kernels"};
+  graph::Graph& graph = result.graph;
+  const Expr rows = Expr::symbol(0, "rows");
+  const graph::NodeId row = graph.parameter("row", {float32, {3000}});
+  const graph::NodeId table = graph.parameter("table", {float32, {rows, 40}});
+  const graph::NodeId most = graph.view({3000}, {{{}, 0, {}}}, {graph.reduce(Operation::maximum, row, 1)});
+  graph.output("below", graph.map(Operation::subtract, {row, most}));
+  const Coordinates at = axis_variables({40, rows});
+  const graph::NodeId turned = graph.view({40, rows}, {{{}, 0, {at[1], at[0]}}}, {table});
+  graph.output("sums", graph.reduce(Operation::add, turned, 1));
+  graph.output("turned", turned);
+  for (const int64_t count : {0, 1, 77})
+    result.runs.push_back({random_tensor(float32, {3000}, 1), whole_numbers(float32, {count, 40}, -9, 19)});
+  return result;
+}
+
+/// The weights are stored with their columns contiguous, as exporters write them.
+Case one_row_case() {
+  Case result{{}, "one row by weights"};
+  graph::Graph& graph = result.graph;
+  const Shape shape{24, 8192};
+  const Coordinates at = axis_variables(shape);
+  const auto wide = [&](graph::NodeId node, const Coordinates& place) {
+    return graph.view(shape, {{{}, 0, place}}, {graph.convert(Operation::cast, node, float32)});
+  };
+  const graph::NodeId x = wide(graph.parameter("x", {bfloat16, {8192}}), {at[1]});
+  const graph::NodeId weights = wide(graph.constant(whole_numbers(bfloat16, {8192, 24}, -9, 19)), {at[1], at[0]});
+  graph.output("y", graph.reduce(Operation::add, graph.map(Operation::multiply, {x, weights}), 1));
+  result.runs = {{whole_numbers(bfloat16, {8192}, -5, 11)}};
+  return result;
+}
+
 }  // namespace
+
+std::vector<Case> one_launch_cases() { return {independent_case(), one_row_case()}; }
 
 std::vector<Case> long_line_cases() {
   return {scan_case(Operation::add, float32, 1, 16'513, false),

@@ -6,6 +6,7 @@
 #include "backend/gpu/cuda_library.h"
 #include "backend/gpu/product.h"
 #include "backend/gpu/teams.h"
+#include "plan/access.h"
 
 namespace sessile::gpu {
 namespace {
@@ -16,6 +17,10 @@ std::vector<Expr> joined(std::initializer_list<std::vector<Expr>> lists) {
   std::vector<Expr> all;
   for (const std::vector<Expr>& list : lists) all.insert(all.end(), list.begin(), list.end());
   return all;
+}
+
+Scalar widened(const Scalar& value, ElementType type) {
+  return value->type == type ? value : plan::make_operation(Operation::cast, type, {value});
 }
 
 /// A stage that stores the value at every value of the variables that it depends on.
@@ -82,30 +87,33 @@ void pack_product(Product product, plan::Stage& stage, plan::Plan& plan) {
                   follows_side ? joined({product.batches, product.depths, sides})
                                : joined({product.batches, sides, product.depths}),
                   stage, plan);
-  const auto widened = [&](const Scalar& operand) {
-    return operand->type == product.sum_type
-               ? operand
-               : plan::make_operation(Operation::cast, product.sum_type, {operand});
-  };
   stage.reduction->variables = product.depths;
   stage.reduction->term = plan::make_operation(Operation::multiply, product.sum_type,
-                                               {widened(product.left), widened(product.right)});
+                                               {widened(product.left, product.sum_type), widened(product.right, product.sum_type)});
 }
 
-/// Small weights, such as a depthwise convolution's, follow the data that they multiply.
+/// Weights follow the data that they multiply: a depthwise convolution's lie along its channels, and
+/// those of a product with one row along its terms, where a team needs no second kernel to share them.
 void pack_factors(std::array<Scalar, 2> factors, plan::Stage& stage, plan::Plan& plan) {
-  const std::vector<Expr> order = joined({stage.reduction->variables, stage.variables});
+  constexpr int64_t kShortestRow = 256;
+  std::vector<Expr> terms = stage.reduction->variables;
+  const auto contraction = plan::as_contraction(stage);
+  const bool follows_terms = contraction && estimate(count_of(terms)) >= kShortestRow;
+  if (follows_terms) put_adjacent_last(terms, accesses_of({contraction->left}));
+  const std::vector<Expr> order =
+      follows_terms ? joined({stage.variables, terms}) : joined({terms, stage.variables});
   const Expr& last = order.back();
   for (int side = 0; side < 2; ++side) {
-    Scalar& weight = factors[side];
+    // Narrow weights stay narrow.
+    const Scalar weight = plan::without_widening(factors[side]);
     if (!depends_on(weight, last) || adjacent_bytes(accesses_of({weight}), last) > 0 ||
         adjacent_bytes(accesses_of({factors[1 - side]}), last) == 0 ||
         !is_weight(copy_of(weight, order), plan)) {
       continue;
     }
-    weight = packed(weight, order, stage, plan);
-    stage.reduction->term =
-        plan::make_operation(Operation::multiply, weight->type, {factors[0], factors[1]});
+    const ElementType type = factors[side]->type;
+    factors[side] = widened(packed(weight, order, stage, plan), type);
+    stage.reduction->term = plan::make_operation(Operation::multiply, type, {factors[0], factors[1]});
   }
 }
 

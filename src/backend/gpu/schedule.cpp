@@ -5,6 +5,7 @@
 #include "backend/gpu/accesses.h"
 #include "backend/gpu/attention.h"
 #include "backend/gpu/rewrites.h"
+#include "backend/gpu/side_by_side.h"
 #include "backend/gpu/teams.h"
 #include "backend/gpu/tiles.h"
 #include "plan/access.h"
@@ -116,7 +117,8 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
 
 plan::Options planner_options(const Target& target) {
   // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
-  return {.local_bytes = target.local_bytes(), .workers = 1, .group_contractions = false};
+  // It also costs as much as storing and loading a few million results.
+  return {.local_bytes = target.local_bytes(), .workers = 1, .group_contractions = false, .fewest_sliced_results = 4 << 20};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {
@@ -136,6 +138,7 @@ void prepare(plan::Plan& plan, const Target& target) {
     steps.push_back(std::move(step));
   }
   plan.steps = std::move(steps);
+  join_independent_kernels(plan, target);
 }
 
 loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {

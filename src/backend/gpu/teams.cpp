@@ -6,6 +6,7 @@
 
 #include "backend/gpu/accesses.h"
 #include "backend/gpu/block_builder.h"
+#include "backend/gpu/side_by_side.h"
 
 namespace sessile::gpu {
 namespace {
@@ -40,6 +41,18 @@ struct Teams {
   int per_block = kUsualThreads;
   /// Whether neighbouring threads belong to neighbouring teams, rather than to one.
   bool are_interleaved = false;
+
+  int threads() const { return size * per_block; }
+};
+
+/// A team takes one value of `shared` through all the walks.
+struct Job {
+  std::vector<Expr> shared;
+  std::vector<Walk> walks;
+  Teams teams;
+  std::vector<plan::BufferId> locals;
+
+  Expr blocks() const { return ceiling_divide(count_of(shared), teams.per_block); }
 };
 
 Walk walk_of(plan::Stage stage, int most_lanes) {
@@ -74,7 +87,7 @@ Teams choose_teams(int64_t count, int64_t steps, bool are_interleaved, const Tar
     if (size >= largest || size >= steps) return false;
     const int64_t each = steps / size;
     if (count * size < target.processors * kThreadsPerProcessor &&
-        each >= (are_interleaved ? 8 : 2))
+        each >= (are_interleaved ? 16 : 2))
       return true;
     if (are_interleaved) return false;
     return size < 4 || each > (size < kWarpSize ? kLoadsInFlight : 4 * kLoadsInFlight);
@@ -160,20 +173,28 @@ int64_t padded_count(const plan::Buffer& local) {
 
 class TeamEmitter {
  public:
-  TeamEmitter(const plan::Plan& plan, const Target& target, const std::vector<Expr>& shared,
-              const Teams& teams)
-      : builder_(plan, target, teams.size * teams.per_block,
-                 ceiling_divide(count_of(shared), teams.per_block)),
-        teams_(teams) {
+  TeamEmitter(BlockBuilder& builder, const Job& job, const Expr& block)
+      : builder_(builder), job_(job), teams_(job.teams) {
     const Expr& thread = builder_.thread();
-    member_ = teams.are_interleaved ? thread / teams.per_block : thread % teams.size;
-    team_ = teams.are_interleaved ? thread % teams.per_block : thread / teams.size;
-    const Expr piece = builder_.block() * teams.per_block + team_;
+    member_ = teams_.are_interleaved ? thread / teams_.per_block : thread % teams_.size;
+    team_ = teams_.are_interleaved ? thread % teams_.per_block : thread / teams_.size;
+    const Expr piece = block * teams_.per_block + team_;
     // A spare team still meets the barriers, and touches no memory.
-    has_work_ = {count_of(shared) - 1 - piece};
-    builder_.bind_digits(shared, builder_.index(piece));
+    has_work_ = {count_of(job.shared) - 1 - piece};
+    builder_.bind_digits(job.shared, builder_.index(piece));
   }
 
+  void run() {
+    const int64_t top = builder_.shared_top();
+    for (const plan::BufferId id : job_.locals) place(id);
+    for (const Walk& walk : job_.walks) {
+      if (&walk != job_.walks.data()) builder_.barrier();
+      run(walk);
+    }
+    builder_.release(top);
+  }
+
+ private:
   void place(plan::BufferId id) {
     const plan::Buffer& local = builder_.plan().buffers[id];
     const int64_t count = padded_count(local);
@@ -182,8 +203,6 @@ class TeamEmitter {
   }
 
   void run(const Walk& walk) {
-    if (!is_first_) builder_.barrier();
-    is_first_ = false;
     builder_.bind(walk.lanes.variable, builder_.integer(0));
     const bool shares_terms =
         teams_.size > 1 && walk.terms() > 1 &&
@@ -195,9 +214,6 @@ class TeamEmitter {
     }
   }
 
-  loop::Launch finish() && { return std::move(builder_).finish(); }
-
- private:
   /// Runs the body for each value of the variables, on one member.
   void share_out(const std::vector<Expr>& variables, const std::function<void()>& body) {
     if (teams_.size == 1) {
@@ -273,15 +289,15 @@ class TeamEmitter {
     builder_.where({has_work_[0], -member_}, [&] { store(walk, reduced); });
   }
 
-  BlockBuilder builder_;
+  BlockBuilder& builder_;
+  const Job& job_;
   Teams teams_;
   Expr member_;
   Expr team_;
   Guard has_work_;
-  bool is_first_ = true;
 };
 
-loop::Launch lower_group(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+Job schedule_group(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
   std::vector<Walk> walks;
   std::vector<Access> global;
   int64_t steps = 1;
@@ -314,11 +330,14 @@ loop::Launch lower_group(const plan::Kernel& kernel, const plan::Plan& plan, con
   for (; teams.per_block > 1 && teams.per_block * bytes > target.local_bytes();
        teams.per_block /= 2)
     teams.size *= 2;
+  return {shared, walks, teams, locals};
+}
 
-  TeamEmitter emitter(plan, target, shared, teams);
-  for (const plan::BufferId id : locals) emitter.place(id);
-  for (const Walk& walk : walks) emitter.run(walk);
-  return std::move(emitter).finish();
+Job schedule(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+  if (kernel.stages.size() != 1 || !kernel.shared.empty() || !locals_of(kernel, plan).empty()) return schedule_group(kernel, plan, target);
+  auto [walk, teams] = schedule_alone(kernel.stages[0], target);
+  std::vector<Expr> shared = std::exchange(walk.stage.variables, {});
+  return {std::move(shared), {std::move(walk)}, teams};
 }
 
 }  // namespace
@@ -347,11 +366,33 @@ int64_t parts_for_teams(const plan::Stage& stage, const Target& target) {
 }
 
 loop::Launch lower_teams(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
-  if (kernel.stages.size() != 1 || !kernel.shared.empty()) return lower_group(kernel, plan, target);
-  auto [walk, teams] = schedule_alone(kernel.stages[0], target);
-  TeamEmitter emitter(plan, target, std::exchange(walk.stage.variables, {}), teams);
-  emitter.run(walk);
-  return std::move(emitter).finish();
+  std::vector<Job> jobs;
+  int threads = 1;
+  for (const plan::Kernel& part : independent_parts(kernel))
+    threads = std::max(threads, jobs.emplace_back(schedule(part, plan, target)).teams.threads());
+  Expr blocks = 0;
+  for (Job& job : jobs) {
+    (!job.locals.empty() || job.walks.size() > 1 ? job.teams.size : job.teams.per_block) *= threads / job.teams.threads();
+    blocks = blocks + job.blocks();
+  }
+  // Long chains of stages start first.
+  std::ranges::stable_sort(jobs, std::greater(), [](const Job& job) { return job.walks.size(); });
+
+  BlockBuilder builder(plan, target, threads, blocks);
+  Expr block = builder.block();
+  for (const Job& job : jobs) {
+    if (jobs.size() == 1) {
+      TeamEmitter(builder, job, block).run();
+      break;
+    }
+    // The bounds keep the index arithmetic as narrow as the job's own.
+    const Expr own = maximum(minimum(block, job.blocks() - 1), 0);
+    builder.where({block, job.blocks() - 1 - block}, [&] {
+      TeamEmitter(builder, job, builder.variable_for(builder.index(own), job.blocks())).run();
+    });
+    block = block - job.blocks();
+  }
+  return std::move(builder).finish();
 }
 
 }  // namespace sessile::gpu
