@@ -90,12 +90,13 @@ nb::list describe_gpus() {
   return gpus;
 }
 
-std::map<std::string, std::string> cuda_sources(const graph::Graph& graph, int architecture) {
+std::map<std::string, std::string> cuda_sources(const graph::Graph& graph,
+                                                const driver::Options& options, int architecture) {
   const nb::gil_scoped_release unlocked;
   std::map<std::string, std::string> files;
   for (const auto& [name, text] : gpu::cuda_headers()) files[name] = text;
   const auto kernels =
-      driver::translate_to_cuda(graph, {}, gpu::typical_target(architecture)).kernels;
+      driver::translate_to_cuda(graph, options, gpu::typical_target(architecture)).kernels;
   for (size_t number = 0; number < kernels.size(); ++number) {
     const runtime::cuda::Kernel& kernel = kernels[number];
     files[fmt::format("kernel_{}.cu", number)] =
@@ -110,7 +111,7 @@ std::map<std::string, std::string> cuda_sources(const graph::Graph& graph, int a
 void define_gpu(nb::module_& module) {
   module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
   module.def("describe_gpus", describe_gpus);
-  module.def("cuda_sources", cuda_sources, "graph"_a, "architecture"_a);
+  module.def("cuda_sources", cuda_sources, "graph"_a, "options"_a, "architecture"_a);
 }
 
 }  // namespace sessile::python

@@ -107,18 +107,8 @@ nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
   return to_arrays(std::move(outputs));
 }
 
-void compile(driver::Model* model, const graph::Graph& graph, nb::handle observer,
-             std::string target, std::string cpu_variant, int cpu_tiled_dimensions, int threads,
-             std::vector<int> donated, bool virtual_tensors, bool fuse_contractions,
-             const nb::bytes& cache_directory) {
-  driver::Options options;
-  options.target = std::move(target);
-  options.cpu_variant = std::move(cpu_variant);
-  options.cpu_tiled_dimensions = cpu_tiled_dimensions;
-  options.threads = threads;
-  options.donated = std::move(donated);
-  options.virtual_tensors = virtual_tensors;
-  options.fuse_contractions = fuse_contractions;
+void compile(driver::Model* model, const graph::Graph& graph, driver::Options options,
+             const nb::bytes& cache_directory, nb::handle observer) {
   options.cache_directory = from_bytes(cache_directory);
   if (!observer.is_none()) {
     options.observer = [observer](std::string_view stage, std::string_view text) {
@@ -188,10 +178,21 @@ void define(nb::module_& module) {
   module.def("supported_operators", onnx::supported_operators);
   module.def("interpret", interpret, "graph"_a, "arrays"_a);
 
+  using driver::Options;
+  nb::class_<Options>(module, "Options")
+      .def(nb::init())
+      .def_rw("target", &Options::target)
+      .def_rw("cpu_variant", &Options::cpu_variant)
+      .def_rw("cpu_tiled_dimensions", &Options::cpu_tiled_dimensions)
+      .def_rw("threads", &Options::threads)
+      .def_rw("donated", &Options::donated)
+      .def_rw("virtual_tensors", &Options::virtual_tensors)
+      .def_rw("fuse_contractions", &Options::fuse_contractions)
+      .def_rw("tf32", &Options::tf32);
+
   nb::class_<driver::Model>(module, "Model")
-      .def("__init__", compile, "graph"_a, "observer"_a.none(), "target"_a, "cpu_variant"_a,
-           "cpu_tiled_dimensions"_a, "threads"_a, "donated"_a, "virtual_tensors"_a,
-           "fuse_contractions"_a, "cache_directory"_a, nb::keep_alive<1, 3>())
+      .def("__init__", compile, "graph"_a, "options"_a, "cache_directory"_a, "observer"_a.none(),
+           nb::keep_alive<1, 5>())
       .def("donors", &driver::Model::donors)
       .def("run", run)
       .def("profile", profile)

@@ -29,10 +29,11 @@ nb::list describe_opencl_devices() {
   return devices;
 }
 
-std::map<std::string, std::string> opencl_sources(const graph::Graph& graph) {
+std::map<std::string, std::string> opencl_sources(const graph::Graph& graph,
+                                                  const driver::Options& options) {
   const nb::gil_scoped_release unlocked;
   std::map<std::string, std::string> files{{"sessile.h", std::string(gpu::opencl_prelude())}};
-  const auto kernels = driver::translate_to_opencl(graph, {}, gpu::kOpenclTarget).kernels;
+  const auto kernels = driver::translate_to_opencl(graph, options, gpu::kOpenclTarget).kernels;
   for (size_t number = 0; number < kernels.size(); ++number) {
     files[fmt::format("kernel_{}.cl", number)] =
         "#include \"sessile.h\"\n\n" + kernels[number].source;
@@ -44,7 +45,7 @@ std::map<std::string, std::string> opencl_sources(const graph::Graph& graph) {
 
 void define_opencl(nb::module_& module) {
   module.def("describe_opencl_devices", describe_opencl_devices);
-  module.def("opencl_sources", opencl_sources, "graph"_a);
+  module.def("opencl_sources", opencl_sources, "graph"_a, "options"_a);
 }
 
 }  // namespace sessile::python

@@ -19,7 +19,7 @@ from sessile._devices import list_devices
 from sessile._error import Error
 from sessile._explain import measurement, page, terminal
 from sessile._files import write_file
-from sessile._model import check_threads, compile_graph
+from sessile._model import check_threads, compile_graph, make_options
 from sessile._signature import Array, Signature
 from sessile._source import read_graph
 
@@ -41,7 +41,7 @@ def gather_inputs(
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `sessile.compile` that the flags give."""
-    names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions")
+    names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions", "tf32")
     return {name: getattr(arguments, name) for name in names}
 
 
@@ -109,16 +109,13 @@ def compile(arguments: argparse.Namespace) -> None:
             raise Error(
                 f"--emit needs --target cuda or --target opencl, but it is {arguments.target!r}"
             )
-        if not (arguments.virtual_tensors and arguments.fuse_contractions):
-            raise Error(
-                "--emit cannot be combined with --no-virtual-tensors or --no-fuse-contractions"
-            )
+        options = make_options(Signature(graph), **options_of(arguments))
         if arguments.target == "cuda":
-            files = _native.cuda_sources(graph, arguments.architecture or 90)
+            files = _native.cuda_sources(graph, options, arguments.architecture or 90)
         elif arguments.architecture:
             raise Error("--architecture needs --target cuda")
         else:
-            files = _native.opencl_sources(graph)
+            files = _native.opencl_sources(graph, options)
         arguments.emit.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             (arguments.emit / name).write_text(text)
@@ -151,6 +148,7 @@ def bench(arguments: argparse.Namespace) -> None:
         donate=arguments.donate,
         virtual_tensors=arguments.virtual_tensors,
         fuse_contractions=arguments.fuse_contractions,
+        tf32=arguments.tf32,
         peers=arguments.peer or race.PEERS,
         rounds=arguments.rounds,
         seconds=arguments.seconds,
@@ -234,6 +232,9 @@ def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
     ):
         flag = f"--no-{switch.replace('_', '-')}"
         parser.add_argument(flag, dest=switch, action="store_false", help=meaning)
+    parser.add_argument(
+        "--tf32", action="store_true", help="let Tensor Cores round float32 operands to TF32"
+    )
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -75,6 +75,7 @@ def compile(
     *,
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
+    tf32: bool = False,
 ) -> Model:
     """Compile an ONNX model to native code.
 
@@ -86,49 +87,60 @@ def compile(
         donate: Names of inputs whose memory a run may overwrite and return as an output.
         virtual_tensors: If false, each data-movement operator of the source is a real copy.
         fuse_contractions: If false, no kernel holds more than one contraction.
+        tf32: If true, Tensor Cores may round the operands of float32 products to TF32.
 
     Raises:
         Error: The file, the model or an option is at fault, or the device is missing.
     """
-    graph = read_graph(source, shapes)
-    return compile_graph(graph, target, threads, donate, virtual_tensors, fuse_contractions)
+    return compile_graph(
+        read_graph(source, shapes),
+        target=target,
+        threads=threads,
+        donate=donate,
+        virtual_tensors=virtual_tensors,
+        fuse_contractions=fuse_contractions,
+        tf32=tf32,
+    )
 
 
-def compile_graph(
-    graph: _native.Graph,
+def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choices: Any) -> Model:
+    """`compile`, with the arguments of `make_options`.
+
+    The observer gets the name and the IR of each stage. It turns off the cache, which skips stages.
+    """
+    signature = Signature(graph)
+    options = make_options(signature, **choices)
+    if options.target == "cuda":
+        load_packaged_nvrtc()
+    cache = b"" if observer else os.fsencode(cache_directory())
+    return Model(_native.Model(graph, options, cache, observer), signature, options.target)
+
+
+def make_options(
+    signature: Signature,
     target: str = "cpu",
     threads: int | None = None,
     donate: Iterable[str] = (),
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
+    tf32: bool = False,
     cpu_variant: str = "",
-    observer: Observer | None = None,
     cpu_tiled_dimensions: int = 0,
-) -> Model:
-    """`compile`, with the choices that only tests and the command line make.
-
-    The observer gets the name and the IR of each stage. It turns off the cache, which skips stages.
-    """
+) -> _native.Options:
+    """The options of `compile`, and those that only tests and benchmarks set."""
     if not isinstance(target, str):
         raise Error(f"target must be a name such as 'cpu', but is {target!r}")
     check_threads(threads)
-    signature = Signature(graph)
-    donated = signature.positions(donate)
-    if target == "cuda":
-        load_packaged_nvrtc()
-    compiled = _native.Model(
-        graph,
-        observer,
-        target=target,
-        cpu_variant=cpu_variant,
-        cpu_tiled_dimensions=cpu_tiled_dimensions,
-        threads=int(threads or 0),
-        donated=donated,
-        virtual_tensors=bool(virtual_tensors),
-        fuse_contractions=bool(fuse_contractions),
-        cache_directory=b"" if observer else os.fsencode(cache_directory()),
-    )
-    return Model(compiled, signature, target)
+    options = _native.Options()
+    options.target = target
+    options.threads = int(threads or 0)
+    options.donated = signature.positions(donate)
+    options.virtual_tensors = bool(virtual_tensors)
+    options.fuse_contractions = bool(fuse_contractions)
+    options.tf32 = bool(tf32)
+    options.cpu_variant = cpu_variant
+    options.cpu_tiled_dimensions = cpu_tiled_dimensions
+    return options
 
 
 def check_threads(threads: int | None) -> None:

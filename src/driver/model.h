@@ -21,6 +21,8 @@ struct Options {
   int threads = 0;
   bool fuse_contractions = true;
   bool virtual_tensors = true;
+  /// Whether Tensor Cores may round the operands of float32 products to TF32.
+  bool tf32 = false;
   /// The positions of the inputs whose memory a run may overwrite and return as an output.
   std::vector<int> donated;
   /// Empty means no disk cache.

@@ -183,8 +183,9 @@ Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const g
   return lowered;
 }
 
-CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
-                              const gpu::Target& target, Progress& progress) {
+CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options, gpu::Target target,
+                              Progress& progress) {
+  if (options.tf32) target.allows_tf32 = true;
   if (target.architecture < gpu::kOldestArchitecture) {
     fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
          target.architecture);

@@ -156,7 +156,8 @@ bool split_sliced_buffers(Plan& plan, const Options& options) {
   std::vector<Step> steps;
   for (const Step& step : plan.steps) {
     const auto* kernel = std::get_if<Kernel>(&step);
-    const bool is_large = kernel != nullptr && typical_count(kernel->stages[0].variables) >= options.fewest_sliced_results;
+    const bool is_large = kernel != nullptr && typical_count(kernel->stages[0].variables) >=
+                                                   options.fewest_sliced_results;
     std::vector<Stage> parts = is_large ? slicer.slice(kernel->stages[0]) : std::vector<Stage>();
     if (parts.empty()) steps.push_back(step);
     for (Stage& part : parts) steps.emplace_back(Kernel{{}, {std::move(part)}});

@@ -61,14 +61,16 @@ Case independent_case() {
   const Expr rows = Expr::symbol(0, "rows");
   const graph::NodeId row = graph.parameter("row", {float32, {3000}});
   const graph::NodeId table = graph.parameter("table", {float32, {rows, 40}});
-  const graph::NodeId most = graph.view({3000}, {{{}, 0, {}}}, {graph.reduce(Operation::maximum, row, 1)});
+  const graph::NodeId most =
+      graph.view({3000}, {{{}, 0, {}}}, {graph.reduce(Operation::maximum, row, 1)});
   graph.output("below", graph.map(Operation::subtract, {row, most}));
   const Coordinates at = axis_variables({40, rows});
   const graph::NodeId turned = graph.view({40, rows}, {{{}, 0, {at[1], at[0]}}}, {table});
   graph.output("sums", graph.reduce(Operation::add, turned, 1));
   graph.output("turned", turned);
   for (const int64_t count : {0, 1, 77})
-    result.runs.push_back({random_tensor(float32, {3000}, 1), whole_numbers(float32, {count, 40}, -9, 19)});
+    result.runs.push_back(
+        {random_tensor(float32, {3000}, 1), whole_numbers(float32, {count, 40}, -9, 19)});
   return result;
 }
 
@@ -82,7 +84,8 @@ Case one_row_case() {
     return graph.view(shape, {{{}, 0, place}}, {graph.convert(Operation::cast, node, float32)});
   };
   const graph::NodeId x = wide(graph.parameter("x", {bfloat16, {8192}}), {at[1]});
-  const graph::NodeId weights = wide(graph.constant(whole_numbers(bfloat16, {8192, 24}, -9, 19)), {at[1], at[0]});
+  const graph::NodeId weights =
+      wide(graph.constant(whole_numbers(bfloat16, {8192, 24}, -9, 19)), {at[1], at[0]});
   graph.output("y", graph.reduce(Operation::add, graph.map(Operation::multiply, {x, weights}), 1));
   result.runs = {{whole_numbers(bfloat16, {8192}, -5, 11)}};
   return result;

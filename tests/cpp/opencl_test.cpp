@@ -10,6 +10,7 @@
 #include "backend/gpu/opencl_prelude.h"
 #include "base/error.h"
 #include "gpu_cases.h"
+#include "gpu_line_cases.h"
 #include "runtime/opencl/queue.h"
 
 namespace sessile::testing {
@@ -83,6 +84,13 @@ TEST_F(Opencl, ChainsAgreeWithTheInterpreter) {
     EXPECT_EQ(translate(tested).program.steps.size(), 1);
   check(narrow_chain_cases());
   check(chain_cases());
+}
+
+TEST_F(Opencl, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
+
+TEST_F(Opencl, LinesAgreeWithTheInterpreter) {
+  check(long_line_cases());
+  check(one_launch_cases());
 }
 
 TEST_F(Opencl, TheCompilersComplaintIsShown) {
@@ -173,6 +181,7 @@ TEST_F(Oclgrind, ProductsAreClean) {
     cases.push_back(product_case(float16, {3, 20, 515}, 0, {}));
     cases.push_back(product_case(float32, {1, 3, 5003}, 2, {}));
     cases.push_back(product_case(float32, {1, 64, 512}, 0, {}));
+    cases.push_back(attention_case(float32, {1, 2, 20, 70, 16}, Masking::causal, small));
     return cases;
   });
 }

@@ -17,7 +17,7 @@ from gpu_tensors import from_gpu, to_gpu
 from hazards import CASES
 from sessile._cli import main
 from sessile._devices import list_devices
-from support import ROOT, SMALL_NETWORK, assert_same, make_model
+from support import ROOT, SMALL_NETWORK, assert_same, make_model, parse_model
 from test_donation import ROW, cache_update, numbers
 from test_operators import LEAST_PASSING, check, undisputed_cases
 
@@ -47,6 +47,15 @@ def test_source_is_emitted_without_a_gpu(tmp_path):
     assert main(["compile", str(SMALL_NETWORK), "--target", "cuda", "--emit", str(folder)]) == 0
     assert {path.name for path in folder.glob("*.cuh")} == {"sessile.cuh", "sessile_ptx.cuh"}
     assert "__global__" in (folder / "kernel_0.cu").read_text()
+
+
+@pytest.mark.parametrize("flags", [[], ["--tf32"]])
+def test_float32_products_use_tensor_cores_only_on_request(tmp_path, flags):
+    path = tmp_path / "product.onnx"
+    source = parse_model("float[256, 256] a, float[256, 256] b", "c", "c = MatMul(a, b)")
+    path.write_bytes(source.SerializeToString())
+    assert main(["compile", str(path), "--target", "cuda", "--emit", str(tmp_path), *flags]) == 0
+    assert ("mma" in (tmp_path / "kernel_0.cu").read_text()) == bool(flags)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ class Rules:
     donate: Sequence[str] = ()
     virtual_tensors: bool = True
     fuse_contractions: bool = True
+    tf32: bool = False
     peers: Sequence[str] = PEERS
     rounds: int = 3
     seconds: float = 1.0
@@ -51,6 +52,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         "donate": list(rules.donate),
         "virtual_tensors": rules.virtual_tensors,
         "fuse_contractions": rules.fuse_contractions,
+        "tf32": rules.tf32,
     }
     with tempfile.TemporaryDirectory(prefix="sessile-bench-") as scratch:
         folder, expected = Path(scratch, "round"), Path(scratch, "expected")

@@ -88,12 +88,14 @@ void pack_product(Product product, plan::Stage& stage, plan::Plan& plan) {
                                : joined({product.batches, sides, product.depths}),
                   stage, plan);
   stage.reduction->variables = product.depths;
-  stage.reduction->term = plan::make_operation(Operation::multiply, product.sum_type,
-                                               {widened(product.left, product.sum_type), widened(product.right, product.sum_type)});
+  stage.reduction->term = plan::make_operation(
+      Operation::multiply, product.sum_type,
+      {widened(product.left, product.sum_type), widened(product.right, product.sum_type)});
 }
 
-/// Weights follow the data that they multiply: a depthwise convolution's lie along its channels, and
-/// those of a product with one row along its terms, where a team needs no second kernel to share them.
+/// Weights follow the data that they multiply: a depthwise convolution's lie along its channels,
+/// and those of a product with one row along its terms, where a team needs no second kernel to
+/// share them.
 void pack_factors(std::array<Scalar, 2> factors, plan::Stage& stage, plan::Plan& plan) {
   constexpr int64_t kShortestRow = 256;
   std::vector<Expr> terms = stage.reduction->variables;
@@ -113,7 +115,8 @@ void pack_factors(std::array<Scalar, 2> factors, plan::Stage& stage, plan::Plan&
     }
     const ElementType type = factors[side]->type;
     factors[side] = widened(packed(weight, order, stage, plan), type);
-    stage.reduction->term = plan::make_operation(Operation::multiply, type, {factors[0], factors[1]});
+    stage.reduction->term =
+        plan::make_operation(Operation::multiply, type, {factors[0], factors[1]});
   }
 }
 

@@ -118,7 +118,10 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
 plan::Options planner_options(const Target& target) {
   // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
   // It also costs as much as storing and loading a few million results.
-  return {.local_bytes = target.local_bytes(), .workers = 1, .group_contractions = false, .fewest_sliced_results = 4 << 20};
+  return {.local_bytes = target.local_bytes(),
+          .workers = 1,
+          .group_contractions = false,
+          .fewest_sliced_results = 4 << 20};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {

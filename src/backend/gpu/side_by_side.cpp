@@ -83,12 +83,15 @@ void join_independent_kernels(plan::Plan& plan, const Target& target) {
   // The earliest, so that the kernel's readers can move too.
   const auto find_host = [&](const plan::Kernel& kernel, const Uses& uses) {
     Earlier* host = nullptr;
-    for (size_t distance = 1; distance <= std::min(kFarthestMove, since_control_flow.size()); ++distance) {
+    for (size_t distance = 1; distance <= std::min(kFarthestMove, since_control_flow.size());
+         ++distance) {
       Earlier& earlier = since_control_flow[since_control_flow.size() - distance];
       if (earlier.uses.conflicts_with(uses)) break;
       Buffers early = uses.written;
       std::erase_if(early, [&](plan::BufferId id) { return earlier.uses.written.contains(id); });
-      if (earlier.can_share && std::get<plan::Kernel>(steps[earlier.position]).stages.size() + kernel.stages.size() <= kMostStages &&
+      if (earlier.can_share &&
+          std::get<plan::Kernel>(steps[earlier.position]).stages.size() + kernel.stages.size() <=
+              kMostStages &&
           earlier.uses.count() + uses.count() <= kMostBuffers &&
           bytes_in(plan::Storage::workspace, early, plan) <= kMostEarlyBytes / distance) {
         host = &earlier;

@@ -334,7 +334,8 @@ Job schedule_group(const plan::Kernel& kernel, const plan::Plan& plan, const Tar
 }
 
 Job schedule(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
-  if (kernel.stages.size() != 1 || !kernel.shared.empty() || !locals_of(kernel, plan).empty()) return schedule_group(kernel, plan, target);
+  if (kernel.stages.size() != 1 || !kernel.shared.empty() || !locals_of(kernel, plan).empty())
+    return schedule_group(kernel, plan, target);
   auto [walk, teams] = schedule_alone(kernel.stages[0], target);
   std::vector<Expr> shared = std::exchange(walk.stage.variables, {});
   return {std::move(shared), {std::move(walk)}, teams};
@@ -372,7 +373,8 @@ loop::Launch lower_teams(const plan::Kernel& kernel, const plan::Plan& plan, con
     threads = std::max(threads, jobs.emplace_back(schedule(part, plan, target)).teams.threads());
   Expr blocks = 0;
   for (Job& job : jobs) {
-    (!job.locals.empty() || job.walks.size() > 1 ? job.teams.size : job.teams.per_block) *= threads / job.teams.threads();
+    (!job.locals.empty() || job.walks.size() > 1 ? job.teams.size : job.teams.per_block) *=
+        threads / job.teams.threads();
     blocks = blocks + job.blocks();
   }
   // Long chains of stages start first.
