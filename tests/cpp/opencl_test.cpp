@@ -20,6 +20,7 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using enum ElementType;
 namespace opencl = runtime::opencl;
+using opencl::choose_device;
 
 constexpr const char* kOclgrind = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 
