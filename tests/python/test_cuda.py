@@ -55,7 +55,7 @@ def test_float32_products_use_tensor_cores_only_on_request(tmp_path, flags):
     source = parse_model("float[256, 256] a, float[256, 256] b", "c", "c = MatMul(a, b)")
     path.write_bytes(source.SerializeToString())
     assert main(["compile", str(path), "--target", "cuda", "--emit", str(tmp_path), *flags]) == 0
-    assert ("mma" in (tmp_path / "kernel_0.cu").read_text()) == bool(flags)
+    assert ("warp_product" in (tmp_path / "kernel_0.cu").read_text()) == bool(flags)
 
 
 @pytest.mark.parametrize(
