@@ -137,6 +137,8 @@ class Oclgrind : public ::testing::Test {
       setenv("OCL_ICD_VENDORS", kOclgrind, 1);
       for (const char* name : {"OCLGRIND_DATA_RACES", "OCLGRIND_CHECK_API"}) setenv(name, "1", 1);
       setenv("OCLGRIND_MAX_ERRORS", "5", 1);
+      // Its optimiser makes instructions that its simulator lacks.
+      setenv("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable", 1);
       EXPECT_EQ(opencl::installed_devices().at(0).platform, "Oclgrind");
       body();
       std::_Exit(HasFailure() ? 1 : 0);
@@ -145,7 +147,8 @@ class Oclgrind : public ::testing::Test {
   }
 
   static void expect_clean(const std::function<std::vector<Case>()>& cases) {
-    expect_report([&] { check(cases()); }, "^$");
+    // Its compiler ignores -w, and a random graph may compare a value with itself.
+    expect_report([&] { check(cases()); }, "^([0-9]+ warnings? generated.\n)?$");
   }
 };
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx.parser
 import pytest
-from support import assert_same, compile_variant, interpret, make_model
 
 from sessile import _native
+from support import assert_same, compile_variant, interpret, make_model
 
 BYTES = [np.uint8, np.int8]
 SEEDS = int(os.environ.get("SESSILE_TEST_QUANTIZED_SEEDS", "20"))

@@ -92,13 +92,18 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
       int64_t{tiling.rows} * (tiling.columns + kSumPadding) * size_of(product.sum_type));
 }
 
-/// Without the depth and the stages that a shallow product would leave empty.
+/// Without the depth and the stages that do not fit, or that a shallow product would leave empty.
 Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
   if (tiling.unit == Unit::warp && !is_narrow_float(product.left->type)) tiling.depth /= 2;
   // Registers hold only one step ahead.
   if (!target.has_asynchronous_copies()) tiling.stages = 2;
-  if (!count_of(product.depths).constant()) return tiling;
   const int least = tiling.unit == Unit::group ? tiling.depth : tiling.unit == Unit::warp ? 16 : 8;
+  // Eight-byte elements have no other tiles to turn to.
+  while (size_of(product.left->type) > 4 && tiling.depth > least &&
+         shared_bytes(tiling, product) > target.shared_bytes) {
+    tiling.depth /= 2;
+  }
+  if (!count_of(product.depths).constant()) return tiling;
   while (tiling.depth > least && tiling.depth >= 2 * depth) tiling.depth /= 2;
   const double steps = std::ceil(depth / tiling.depth);
   if (steps < tiling.stages - tiling.lag()) tiling.stages = static_cast<int>(steps);
