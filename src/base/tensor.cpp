@@ -9,6 +9,12 @@
 
 namespace sessile {
 
+Tensor Tensor::copy() const {
+  Tensor result = zeros(type, shape);
+  if (bytes() > 0) std::memcpy(result.data.get(), data.get(), bytes());
+  return result;
+}
+
 Tensor Tensor::zeros(ElementType type, std::vector<int64_t> shape) {
   Tensor tensor{type, std::move(shape), nullptr};
   const int64_t bytes = tensor.bytes();

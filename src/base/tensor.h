@@ -23,6 +23,8 @@ struct Tensor {
   static Tensor zeros(ElementType type, std::vector<int64_t> shape);
   static Tensor scalar(Literal value);
 
+  /// With elements of its own.
+  Tensor copy() const;
   int64_t size() const;
   int64_t bytes() const { return size() * size_of(type); }
   Literal get(int64_t position) const;

@@ -55,7 +55,9 @@ bool same(const Constant& left, const Constant& right) {
 bool same(const Index& left, const Index& right) { return left.value == right.value; }
 bool same(const View& left, const View& right) { return left.map == right.map; }
 bool same(const Map& left, const Map& right) { return left.operation == right.operation; }
-bool same(const Reduce& left, const Reduce& right) { return left.operation == right.operation; }
+bool same(const Reduce& left, const Reduce& right) {
+  return left.operation == right.operation && left.ties == right.ties;
+}
 bool same(const Scan& left, const Scan& right) { return left.operation == right.operation; }
 bool same(const Scatter& left, const Scatter& right) {
   return left.coordinates == right.coordinates && left.combiner == right.combiner;
@@ -119,7 +121,10 @@ const TensorType& type_of(const Graph& graph, const std::vector<NodeId>& inputs,
 }  // namespace
 
 NodeId Graph::add(Primitive primitive, std::vector<NodeId> inputs, TensorType type) {
-  Node node{std::move(primitive), std::move(inputs), std::move(type), origin_};
+  return add({std::move(primitive), std::move(inputs), std::move(type), origin_});
+}
+
+NodeId Graph::add(Node node) {
   verify(*this, node);
   if (const auto input = repeated_input(*this, node)) return *input;
   if (const auto value = folded(*this, node)) return constant(Tensor::scalar(*value));
@@ -166,11 +171,11 @@ NodeId Graph::convert(Operation operation, NodeId input, ElementType type) {
   return add(Map{operation}, {input}, {type, type_of(*this, {input}, 0).shape});
 }
 
-NodeId Graph::reduce(Operation operation, NodeId input, int count) {
+NodeId Graph::reduce(Operation operation, NodeId input, int count, Ties ties) {
   TensorType type = type_of(*this, {input}, 0);
   ensure(count >= 0 && count <= std::ssize(type.shape), "a reduce has more axes than its input");
   type.shape.resize(type.shape.size() - count);
-  return add(Reduce{operation, count}, {input}, std::move(type));
+  return add(Reduce{operation, count, ties}, {input}, std::move(type));
 }
 
 NodeId Graph::scan(Operation operation, NodeId input) {

@@ -52,10 +52,19 @@ struct Map {
   Operation operation;
 };
 
+/// Which of the elements that equal a minimum or a maximum get its cotangent.
+enum class Ties : uint8_t {
+  shared,  ///< All, in equal parts.
+  each,    ///< All get the whole.
+  first,
+  none,  ///< For a shift that cancels, as in a softmax.
+};
+
 /// Combines the last `count` axes, in any order, in the input's type, which is not a narrow float.
 struct Reduce {
   Operation operation;
   int count = 0;
+  Ties ties = Ties::shared;
 };
 
 /// The inclusive running reduction along the last axis. Types are as for `Reduce`.
@@ -130,13 +139,15 @@ class Graph {
   NodeId map(Operation operation, std::vector<NodeId> inputs);
   /// `Operation::cast` or `Operation::bit_cast`.
   NodeId convert(Operation operation, NodeId input, ElementType type);
-  NodeId reduce(Operation operation, NodeId input, int count);
+  NodeId reduce(Operation operation, NodeId input, int count, Ties ties = Ties::shared);
   NodeId scan(Operation operation, NodeId input);
   NodeId scatter(Scatter scatter, std::vector<NodeId> inputs);
   void extent(Expr symbol, NodeId input);
   /// These two return the `Result` nodes.
   std::vector<NodeId> branch(If branch, std::vector<NodeId> inputs);
   std::vector<NodeId> repeat(While loop, std::vector<NodeId> inputs);
+  /// Any node but a parameter, with its own origin.
+  NodeId add(Node node);
 
   void output(std::string name, NodeId node);
   /// Raises `Error` at once if the condition can never hold.

@@ -26,8 +26,8 @@ class Builder {
 
   Expr new_symbol(std::string name, Interval range = {0, Expr::kLargestSymbol});
   int symbol_count() const { return *symbol_count_; }
-  /// Takes back the symbols from `count` on, whose graph has been abandoned.
-  void forget_symbols(int count) { *symbol_count_ = count; }
+  /// Takes back the symbols of an abandoned graph, or skips those of one that will be copied in.
+  void set_symbol_count(int count) { *symbol_count_ = count; }
   /// The symbol for the run-time value of an int64 scalar.
   Expr extent(graph::NodeId scalar, Interval range);
 

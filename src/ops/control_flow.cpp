@@ -162,7 +162,7 @@ std::vector<Value> repeat(const Value& trips, const Value& start, const std::vec
   std::vector<Value> arguments;
   std::vector<Value> outputs;
   do {
-    builder.forget_symbols(first_local);
+    builder.set_symbol_count(first_local);
     Builder& inner = nested.emplace(&builder);
     arguments = {parameter(inner, {ElementType::int64, {}})};
     for (size_t position = 0; position < carried.size(); ++position) {

@@ -186,6 +186,11 @@ Value round(const Value& input) { return map(Operation::round, {input}); }
 Value square_root(const Value& input) { return map(Operation::square_root, {input}); }
 Value exponential(const Value& input) { return map(Operation::exponential, {input}); }
 Value logarithm(const Value& input) { return map(Operation::logarithm, {input}); }
+Value exponential_minus_one(const Value& input) {
+  return map(Operation::exponential_minus_one, {input});
+}
+Value logarithm_one_plus(const Value& input) { return map(Operation::logarithm_one_plus, {input}); }
+Value arc_tangent(const Value& input) { return map(Operation::arc_tangent, {input}); }
 Value sigmoid(const Value& input) { return map(Operation::sigmoid, {input}); }
 Value hyperbolic_tangent(const Value& input) { return map(Operation::hyperbolic_tangent, {input}); }
 
@@ -220,7 +225,7 @@ Value sign(const Value& input) {
     return is_signed_integer(input.element()) ? clamp(input, -1, 1) : minimum(input, 1.0);
   }
   return select(less(0.0, input), scalar_like(input, 1),
-                select(less(input, 0.0), scalar_like(input, -1), input));
+                select(less(input, 0.0), scalar_like(input, -1), floor(input)));
 }
 
 Value gelu(const Value& input, bool approximate) {
@@ -234,7 +239,10 @@ Value gelu(const Value& input, bool approximate) {
 }
 
 Value softplus(const Value& input) {
-  return maximum(input, 0.0) + map(Operation::logarithm_one_plus, {exponential(-absolute(input))});
+  // Both terms take the same side of zero, so that the slope there is right.
+  const Value is_positive = less(0.0, input);
+  return select(is_positive, input, 0.0) +
+         logarithm_one_plus(exponential(select(is_positive, -input, input)));
 }
 
 }  // namespace sessile::ops

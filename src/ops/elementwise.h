@@ -47,7 +47,10 @@ Value floor(const Value& input);
 Value round(const Value& input);
 Value square_root(const Value& input);
 Value exponential(const Value& input);
+Value exponential_minus_one(const Value& input);
 Value logarithm(const Value& input);
+Value logarithm_one_plus(const Value& input);
+Value arc_tangent(const Value& input);
 Value sigmoid(const Value& input);
 Value hyperbolic_tangent(const Value& input);
 

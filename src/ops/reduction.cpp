@@ -10,7 +10,13 @@
 
 namespace sessile::ops {
 
-Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep) {
+Value reduce_last(Operation operation, const Value& input, int count, graph::Ties ties) {
+  if (count == 0) return input;
+  return {input.builder(), input.builder().graph().reduce(operation, input.node(), count, ties)};
+}
+
+Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep,
+             graph::Ties ties) {
   if (axes.empty()) return input;
   if (input.element() == ElementType::boolean) {
     if (operation == Operation::maximum) operation = Operation::bitwise_or;
@@ -25,9 +31,7 @@ Value reduce(Operation operation, const Value& input, const std::vector<int>& ax
   const Value arranged = transpose(widen(input), order);
   const auto count = static_cast<int>(axes.size());
   Value result = fold_reduce(operation, arranged, count);
-  if (!result) {
-    result = {input.builder(), input.builder().graph().reduce(operation, arranged.node(), count)};
-  }
+  if (!result) result = reduce_last(operation, arranged, count, ties);
   result = cast(result, input.element());
   return keep ? unsqueeze(result, axes) : result;
 }
@@ -49,7 +53,7 @@ Value mean(const Value& input, const std::vector<int>& axes, bool keep) {
 
 Value log_sum_exp(const Value& input, const std::vector<int>& axes, bool keep) {
   const Value wide = is_float(input.element()) ? widen(input) : cast(input, ElementType::float64);
-  const Value largest = reduce(Operation::maximum, wide, axes, true);
+  const Value largest = reduce(Operation::maximum, wide, axes, true, graph::Ties::none);
   const Value shift =
       select(less(absolute(largest), std::numeric_limits<double>::infinity()), largest, 0.0);
   const Value result = logarithm(sum(exponential(wide - shift), axes, true)) + shift;
@@ -75,13 +79,14 @@ Value scan(Operation operation, const Value& input, int axis) {
 
 Value softmax(const Value& input, const std::vector<int>& axes) {
   const Value wide = widen(input);
-  const Value weights = exponential(wide - reduce(Operation::maximum, wide, axes, true));
+  const Value weights =
+      exponential(wide - reduce(Operation::maximum, wide, axes, true, graph::Ties::none));
   return cast(weights * (1.0 / sum(weights, axes, true)), input.element());
 }
 
 Value log_softmax(const Value& input, const std::vector<int>& axes) {
   const Value wide = widen(input);
-  const Value shifted = wide - reduce(Operation::maximum, wide, axes, true);
+  const Value shifted = wide - reduce(Operation::maximum, wide, axes, true, graph::Ties::none);
   return cast(shifted - logarithm(sum(exponential(shifted), axes, true)), input.element());
 }
 

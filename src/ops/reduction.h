@@ -7,7 +7,11 @@
 namespace sessile::ops {
 
 /// Narrow floats accumulate in float32. With `keep`, the axes stay, with size one.
-Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep);
+Value reduce(Operation operation, const Value& input, const std::vector<int>& axes, bool keep,
+             graph::Ties ties = graph::Ties::shared);
+/// The bare primitive, on the last `count` axes. Its input may be larger than a tensor can be.
+Value reduce_last(Operation operation, const Value& input, int count,
+                  graph::Ties ties = graph::Ties::shared);
 Value sum(const Value& input, const std::vector<int>& axes, bool keep);
 Value mean(const Value& input, const std::vector<int>& axes, bool keep);
 Value log_sum_exp(const Value& input, const std::vector<int>& axes, bool keep);

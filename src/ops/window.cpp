@@ -202,7 +202,8 @@ Value convolve_transposed(const Value& input, const Value& weights, const Window
 Value max_pool(const Value& input, const Window& window) {
   const Value wide = widen(input);
   const Value lowest = scalar(input.builder(), identity_of(Operation::maximum, wide.element()));
-  return cast(reduce(Operation::maximum, windows(wide, window, lowest), tap_axes(window), false),
+  return cast(reduce(Operation::maximum, windows(wide, window, lowest), tap_axes(window), false,
+                     graph::Ties::first),
               input.element());
 }
 

@@ -1,10 +1,10 @@
 #include "ops/elementwise.h"
 
 #include <limits>
-#include <numbers>
 
 #include "frontend/onnx/registry.h"
 #include "ops/movement.h"
+#include "ops/trigonometry.h"
 
 namespace sessile::onnx {
 namespace {
@@ -13,44 +13,12 @@ using namespace ops;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Value exponential_minus_one(const Value& x) { return map(Operation::exponential_minus_one, {x}); }
-Value logarithm_one_plus(const Value& x) { return map(Operation::logarithm_one_plus, {x}); }
-Value arc_tangent(const Value& x) { return map(Operation::arc_tangent, {x}); }
-
-/// `result` for x >= 0, and mirrored for the rest.
-Value odd(const Value& x, const Value& result) { return select(less(x, 0.0), -result, result); }
-
 Value hard_sigmoid(const Value& x, double alpha, double beta) {
   return clamp(x * alpha + beta, 0, 1);
 }
 
 Value elu(const Value& x, double alpha) {
   return select(less(x, 0.0), exponential_minus_one(x) * alpha, x);
-}
-
-Value hyperbolic_sine(const Value& x) {
-  const Value half = exponential(absolute(x) * 0.5);
-  const Value small = (exponential_minus_one(x) - exponential_minus_one(-x)) * 0.5;
-  return select(less(absolute(x), 20.0), small, odd(x, half * 0.5 * half));
-}
-
-Value hyperbolic_cosine(const Value& x) {
-  const Value half = exponential(absolute(x) * 0.5);
-  return half * 0.5 * half + 0.5 / half / half;
-}
-
-/// Beyond this, both inverse functions are log(2x), and their squares might overflow.
-constexpr double kLarge = 1e9;
-
-Value inverse_hyperbolic_sine(const Value& x) {
-  const Value size = absolute(x);
-  const Value small = logarithm_one_plus(size + x * x / (square_root(x * x + 1.0) + 1.0));
-  return odd(x, select(less(kLarge, size), logarithm(size) + std::numbers::ln2, small));
-}
-
-Value inverse_hyperbolic_cosine(const Value& x) {
-  const Value small = logarithm_one_plus(x - 1.0 + square_root(x - 1.0) * square_root(x + 1.0));
-  return select(less(kLarge, x), logarithm(x) + std::numbers::ln2, small);
 }
 
 Value clip(Call& call) {
@@ -154,17 +122,14 @@ void add_formulas(Registry& registry) {
       return cast(formula(widen(x), call), x.element());
     });
   };
-  add("Acos",
-      [](const Value& x, Call&) { return arc_tangent(square_root((1.0 - x) / (x + 1.0))) * 2.0; });
+  add("Acos", [](const Value& x, Call&) { return arc_cosine(x); });
   add("Acosh", [](const Value& x, Call&) { return inverse_hyperbolic_cosine(x); });
-  add("Asin",
-      [](const Value& x, Call&) { return arc_tangent(x / square_root((1.0 - x) * (x + 1.0))); });
+  add("Asin", [](const Value& x, Call&) { return arc_sine(x); });
   add("Asinh", [](const Value& x, Call&) { return inverse_hyperbolic_sine(x); });
-  add("Atanh",
-      [](const Value& x, Call&) { return (logarithm_one_plus(x) - logarithm_one_plus(-x)) * 0.5; });
+  add("Atanh", [](const Value& x, Call&) { return inverse_hyperbolic_tangent(x); });
   add("Celu", [](const Value& x, Call& call) {
     const double alpha = call.real("alpha", 1);
-    return maximum(x, 0.0) + minimum(exponential_minus_one(x / alpha) * alpha, 0.0);
+    return select(less(x, 0.0), exponential_minus_one(x / alpha) * alpha, x);
   });
   add("Cosh", [](const Value& x, Call&) { return hyperbolic_cosine(x); });
   add("Elu", [](const Value& x, Call& call) { return elu(x, call.real("alpha", 1)); });
@@ -194,9 +159,7 @@ void add_formulas(Registry& registry) {
     return x * sigmoid(x * call.real("alpha", 1)) * widen(call.input(1));
   });
   add("Swish", [](const Value& x, Call& call) { return x * sigmoid(x * call.real("alpha", 1)); });
-  add("Tan", [](const Value& x, Call&) {
-    return map(Operation::sine, {x}) / map(Operation::cosine, {x});
-  });
+  add("Tan", [](const Value& x, Call&) { return tangent(x); });
   add("ThresholdedRelu",
       [](const Value& x, Call& call) { return select(less(call.real("alpha", 1), x), x, 0.0); });
 }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace sessile::autodiff {
+
+struct Request {
+  /// The names of the parameters to differentiate by, and of the output for each.
+  std::vector<std::string> parameters;
+  std::vector<std::string> gradients;
+  /// A name for the cotangent of each output.
+  std::vector<std::string> cotangents;
+};
+
+/// Reverse-mode differentiation. The result takes the parameters, then the cotangents, and gives
+/// the gradients. It is made of the same primitives, and so can be differentiated again.
+graph::Graph differentiate(const graph::Graph& source, const Request& request);
+
+}  // namespace sessile::autodiff

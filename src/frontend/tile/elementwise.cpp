@@ -1,0 +1,165 @@
+// Tile's expressions, with the functions that take whole tensors.
+
+#include "ops/elementwise.h"
+
+#include <algorithm>
+
+#include "frontend/tile/scope.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+#include "ops/reduction.h"
+
+namespace sessile::tile {
+namespace {
+
+using namespace ops;
+
+class Call {
+ public:
+  Call(const Expression& expression, const Scope& scope) : expression_(expression), scope_(scope) {}
+
+  std::string_view name() const { return expression_.token.text; }
+  size_t count() const { return expression_.operands.size(); }
+  void expect(size_t expected) const { expect_count(name(), expected, count()); }
+  Operand operand(size_t position) const { return evaluate_elementwise(at(position), scope_); }
+  Value tensor(size_t position) const { return settled(operand(position)); }
+  int64_t size(size_t position) const { return evaluate_size(at(position), scope_); }
+
+ private:
+  const Expression& at(size_t position) const {
+    if (position >= count()) expect(position + 1);
+    return expression_.operands[position];
+  }
+
+  const Expression& expression_;
+  const Scope& scope_;
+};
+
+Value convert(const Call& call) {
+  call.expect(2);
+  const auto type = type_named(fmt::format("{}{}", call.name().substr(3), call.size(1)));
+  if (!type) fail("{} has no type of {} bits", call.name(), call.size(1));
+  return cast(call.operand(0).value, *type);
+}
+
+/// Tile clamps an index that is out of range.
+Value clamped(const Value& indices, const Value& data) {
+  if (!is_integer(indices.element())) fail("expected integer indices, found {}", describe(indices));
+  if (data.rank() == 0) fail("expected a tensor with at least one axis, found {}", describe(data));
+  return maximum(
+      minimum(cast(indices, ElementType::int64), index_scalar(data.builder(), data.size(0) - 1)),
+      0.0);
+}
+
+Value scatter(const Call& call) {
+  call.expect(3);
+  const Value updates = call.tensor(0);
+  const Value like = call.tensor(2);
+  const Value indices = clamped(call.tensor(1), like);
+  const Value wide = widen(updates);
+  const Value zeros = broadcast_to(scalar_like(wide, 0),
+                                   join({like.size(0)}, part(updates.shape(), indices.rank())));
+  return cast(scatter_points(zeros, unsqueeze(indices, {indices.rank()}), wide, Operation::add),
+              updates.element());
+}
+
+Value reshaped(const Call& call) {
+  const Value input = call.tensor(0);
+  Shape shape;
+  for (size_t position = 1; position < call.count(); ++position)
+    shape.emplace_back(call.size(position));
+  check_limits(shape);
+  if (element_count(shape) != element_count(input.shape()))
+    fail("cannot reshape {} to {}", describe(input), to_string(shape));
+  return reshape(input, shape);
+}
+
+Value positions(const Call& call) {
+  call.expect(2);
+  const Value like = call.tensor(0);
+  const Expr position = axis_variables(like.shape())[normalize_axis(call.size(1), like.rank())];
+  return cast(index_tensor(like.builder(), like.shape(), position), ElementType::int32);
+}
+
+/// Along the rows of a matrix of the given sizes, or along the last axis if none are given.
+Value normalized(const Call& call) {
+  if (call.count() != 1) call.expect(3);
+  const Value input = call.tensor(0);
+  expect_float(input);
+  if (call.count() == 3 && input.shape() != Shape{call.size(1), call.size(2)})
+    fail("expected a matrix of {} by {}, found {}", call.size(1), call.size(2), describe(input));
+  const std::vector<int> axes = {normalize_axis(-1, input.rank())};
+  return call.name() == "builtin_softmax" ? softmax(input, axes) : log_softmax(input, axes);
+}
+
+Value call_on_tensors(const Call& call) {
+  const std::string_view name = call.name();
+  if (name == "as_float" || name == "as_int" || name == "as_uint") return convert(call);
+  if (name == "builtin_softmax" || name == "builtin_logsoftmax") return normalized(call);
+  if (name == "scatter") return scatter(call);
+  if (name == "reshape") return reshaped(call);
+  if (name == "index") return positions(call);
+  if (name == "gather") {
+    call.expect(2);
+    const Value data = call.tensor(0);
+    return gather(data, clamped(call.tensor(1), data), 0);
+  }
+  if (name != "shape") return {};
+  call.expect(1);
+  const Value input = call.tensor(0);
+  return cast(index_list(input.builder(), input.shape()), ElementType::int32);
+}
+
+Operand evaluate_call(std::string_view name, const std::vector<Operand>& operands) {
+  static const std::map<std::string_view, std::string_view> kOperators = {
+      {"cond", "?"},    {"add", "+"},     {"sub", "-"},       {"mul", "*"},       {"div", "/"},
+      {"neg", "-"},     {"mod", "%"},     {"cmp_eq", "=="},   {"cmp_ne", "!="},   {"cmp_lt", "<"},
+      {"cmp_gt", ">"},  {"cmp_le", "<="}, {"cmp_ge", ">="},   {"bit_and", "&"},   {"bit_or", "|"},
+      {"bit_xor", "^"}, {"bit_not", "~"}, {"bit_left", "<<"}, {"bit_right", ">>"}};
+  if (const auto found = kOperators.find(name); found != kOperators.end()) {
+    expect_count(name,
+                 name == "cond"                       ? 3
+                 : name == "neg" || name == "bit_not" ? 1
+                                                      : 2,
+                 operands.size());
+    return apply_operator(found->second, operands, Function::Language::tile);
+  }
+  if (name != "ident" && !name.starts_with("assert_")) return apply_function(name, operands);
+  expect_count(name, 1, operands.size());
+  if (name != "ident" && as_integer(operands[0]).value_or(0) == 0) fail("{} does not hold", name);
+  return operands[0];
+}
+
+}  // namespace
+
+Operand evaluate_elementwise(const Expression& expression, const Scope& scope) {
+  const Token& token = expression.token;
+  if (expression.kind == Expression::Kind::number) return literal(scope.builder(), token);
+  if (expression.kind == Expression::Kind::name) return scope.find(token);
+  if (token.kind == Token::Kind::number)
+    fail_at(expression.operands[1].token, "expected an operator before this name");
+  return located(token, [&]() -> Operand {
+    const bool is_call = expression.kind == Expression::Kind::call;
+    if (const Value result = is_call ? call_on_tensors({expression, scope}) : Value())
+      return {result};
+    std::vector<Operand> operands;
+    for (const Expression& operand : expression.operands)
+      operands.push_back(evaluate_elementwise(operand, scope));
+    return is_call ? evaluate_call(token.text, operands)
+                   : apply_operator(token.text, operands, Function::Language::tile);
+  });
+}
+
+int64_t evaluate_size(const Expression& expression, const Scope& scope) {
+  const Operand operand = evaluate_elementwise(expression, scope);
+  const auto size = as_integer(operand);
+  if (!size) {
+    fail_at(expression.token, "expected a whole number that follows from sizes, found {}",
+            describe(settled(operand)));
+  }
+  if (*size > kLargestTensorElements || *size < -kLargestTensorElements)
+    fail_at(expression.token, "{} is beyond the limit of {}", *size, kLargestTensorElements);
+  return *size;
+}
+
+}  // namespace sessile::tile

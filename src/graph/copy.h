@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace sessile::graph {
+
+/// Adds the nodes and requirements of `source`, with `arguments` for its parameters, whose types
+/// they must have. Gives the new node for each old one.
+std::vector<NodeId> copy_into(Graph& target, const Graph& source,
+                              const std::vector<NodeId>& arguments);
+
+/// The graph with constants in the place of the parameters of these names.
+Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& values);
+
+/// One more than the largest number of a symbol that it, or a graph nested in it, defines.
+int count_symbols(const Graph& graph);
+
+}  // namespace sessile::graph
