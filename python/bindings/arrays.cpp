@@ -17,20 +17,6 @@ constexpr int kElementTypes = static_cast<int>(ElementType::float64) + 1;
 /// The GIL guards these. The references last as long as the process.
 std::array<nb::handle, kElementTypes> known_dtypes;
 
-ElementType element_type_of(nb::handle array) {
-  const nb::object dtype = array.attr("dtype");
-  // Equal dtypes are nearly always the same object, and identity is much quicker to test.
-  for (const bool by_identity : {true, false}) {
-    for (int number = 0; number < kElementTypes; ++number) {
-      const nb::handle known = known_dtypes[number];
-      if (known.is_valid() && (by_identity ? dtype.is(known) : dtype.equal(known))) {
-        return static_cast<ElementType>(number);
-      }
-    }
-  }
-  fail("arrays of type {} are not supported", nb::str(dtype).c_str());
-}
-
 /// NumPy's protocols cannot describe bfloat16, so it crosses as unsigned integers.
 nb::dlpack::dtype exchange_type(ElementType type) {
   using Code = nb::dlpack::dtype_code;
@@ -72,6 +58,19 @@ nb::handle dtype_of(ElementType type) {
   return dtype;
 }
 
+ElementType element_type_of(nb::handle dtype) {
+  // Equal dtypes are nearly always the same object, and identity is much quicker to test.
+  for (int number = 0; number < kElementTypes; ++number) {
+    if (dtype.is(known_dtypes[number])) return static_cast<ElementType>(number);
+  }
+  const nb::str name(dtype);
+  for (int number = 0; number < kElementTypes; ++number) {
+    const auto type = static_cast<ElementType>(number);
+    if (name_of(type) == name.c_str() && dtype.equal(dtype_of(type))) return type;
+  }
+  fail("arrays of type {} are not supported", name.c_str());
+}
+
 BorrowedArrays::Buffer::Buffer(nb::handle array) {
   // Asking for no format lets bfloat16 through.
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
@@ -80,7 +79,7 @@ BorrowedArrays::Buffer::Buffer(nb::handle array) {
 BorrowedArrays::BorrowedArrays(const nb::list& arrays) {
   tensors_.reserve(arrays.size());
   for (const nb::handle array : arrays) {
-    const ElementType type = element_type_of(array);
+    const ElementType type = element_type_of(array.attr("dtype"));
     const Py_buffer& view = buffers_.emplace_back(array).view;
     tensors_.push_back({type,
                         {view.shape, view.shape + view.ndim},

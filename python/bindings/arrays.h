@@ -11,9 +11,10 @@ namespace sessile::python {
 
 /// The NumPy dtype of an element type.
 nanobind::handle dtype_of(ElementType type);
+ElementType element_type_of(nanobind::handle dtype);
 
 /// Tensors over the memory of C-contiguous NumPy arrays, valid while this object lives. It must be
-/// made and destroyed with the GIL held. The arrays' types must have come from `dtype_of`.
+/// made and destroyed with the GIL held.
 class BorrowedArrays {
  public:
   explicit BorrowedArrays(const nanobind::list& arrays);

@@ -1,8 +1,7 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-
-#include <cstring>
 
 #include "arrays.h"
 #include "base/cpu_target.h"
@@ -10,28 +9,20 @@
 #include "driver/model.h"
 #include "driver/peaks.h"
 #include "driver/residue.h"
-#include "frontend/onnx/importer.h"
 #include "gpu.h"
 #include "graph/interpreter.h"
+#include "graphs.h"
 #include "opencl.h"
 #include "runtime/cores.h"
 #include "runtime/interruption.h"
+#include "text.h"
+#include "tuning.h"
 
 namespace sessile::python {
 namespace {
 
 namespace nb = nanobind;
 using nb::literals::operator""_a;
-
-/// A model's names, and so any message that quotes them, need not be valid UTF-8.
-nb::str to_text(std::string_view text) {
-  PyObject* decoded =
-      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
-  if (decoded == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(decoded);
-}
-
-std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 void translate(const std::exception_ptr& thrown, void* error_class) {
   try {
@@ -44,65 +35,14 @@ void translate(const std::exception_ptr& thrown, void* error_class) {
   }
 }
 
-/// (name, dtype, shape), where an open dimension is the text of its expression.
-nb::tuple describe(const std::string& name, const graph::TensorType& type) {
-  nb::list shape;
-  for (const Expr& extent : type.shape) {
-    if (const auto fixed = extent.constant()) {
-      shape.append(*fixed);
-    } else {
-      shape.append(to_text(to_string(extent)));
-    }
-  }
-  return nb::make_tuple(to_text(name), dtype_of(type.element), nb::tuple(shape));
-}
-
-nb::list graph_inputs(const graph::Graph& graph) {
-  nb::list ports;
-  for (const graph::NodeId node : graph.parameters()) {
-    ports.append(describe(graph[node].as<graph::Parameter>()->name, graph[node].type));
-  }
-  return ports;
-}
-
-nb::list graph_outputs(const graph::Graph& graph) {
-  nb::list ports;
-  for (const auto& [name, node] : graph.outputs()) ports.append(describe(name, graph[node].type));
-  return ports;
-}
-
-onnx::FixedShapes to_shapes(const nb::dict& shapes) {
-  onnx::FixedShapes result;
-  for (const auto [name, shape] : shapes) {
-    result[nb::cast<std::string>(name)] = nb::cast<std::vector<int64_t>>(shape);
-  }
-  return result;
-}
-
-graph::Graph import_file(const nb::bytes& path, const nb::dict& shapes) {
-  const std::string name = from_bytes(path);
-  const onnx::FixedShapes fixed = to_shapes(shapes);
-  const nb::gil_scoped_release unlocked;
-  return onnx::import_file(name, fixed);
-}
-
-graph::Graph import_bytes(const nb::bytes& model, const nb::dict& shapes) {
-  std::string bytes = from_bytes(model);
-  const onnx::FixedShapes fixed = to_shapes(shapes);
-  const nb::gil_scoped_release unlocked;
-  return onnx::import_bytes(std::move(bytes), fixed);
-}
-
 nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
   const BorrowedArrays inputs(arrays);
   std::vector<Tensor> outputs;
   {
     const nb::gil_scoped_release unlocked;
     // The interpreter's results may share memory with inputs and constants.
-    for (const Tensor& result : graph::interpret(graph, inputs.tensors())) {
-      const Tensor& copy = outputs.emplace_back(Tensor::zeros(result.type, result.shape));
-      if (result.bytes() > 0) std::memcpy(copy.data.get(), result.data.get(), result.bytes());
-    }
+    for (const Tensor& result : graph::interpret(graph, inputs.tensors()))
+      outputs.push_back(result.copy());
   }
   return to_arrays(std::move(outputs));
 }
@@ -170,12 +110,7 @@ void define(nb::module_& module) {
   nb::object error_class = nb::module_::import_("sessile._error").attr("Error");
   nb::register_exception_translator(translate, error_class.release().ptr());
 
-  nb::class_<graph::Graph>(module, "Graph")
-      .def("inputs", graph_inputs)
-      .def("outputs", graph_outputs);
-  module.def("import_file", import_file, "path"_a, "shapes"_a);
-  module.def("import_bytes", import_bytes, "model"_a, "shapes"_a);
-  module.def("supported_operators", onnx::supported_operators);
+  define_graphs(module);
   module.def("interpret", interpret, "graph"_a, "arrays"_a);
 
   using driver::Options;
@@ -188,12 +123,14 @@ void define(nb::module_& module) {
       .def_rw("donated", &Options::donated)
       .def_rw("virtual_tensors", &Options::virtual_tensors)
       .def_rw("fuse_contractions", &Options::fuse_contractions)
-      .def_rw("tf32", &Options::tf32);
+      .def_rw("tf32", &Options::tf32)
+      .def_rw("schedules", &Options::schedules);
 
   nb::class_<driver::Model>(module, "Model")
       .def("__init__", compile, "graph"_a, "options"_a, "cache_directory"_a, "observer"_a.none(),
            nb::keep_alive<1, 5>())
       .def("donors", &driver::Model::donors)
+      .def("knobs", &driver::Model::knobs)
       .def("run", run)
       .def("profile", profile)
       .def("report", [](const driver::Model& model) { return to_text(model.report()); });
@@ -205,6 +142,7 @@ void define(nb::module_& module) {
   module.def("measure_peaks", measure_peaks, "threads"_a);
   define_gpu(module);
   define_opencl(module);
+  define_tuning(module);
   // Loading has read LLVM's relocations and run its initialisers, which are not needed again.
   driver::release_compiler_memory();
 }

@@ -45,6 +45,10 @@ std::map<std::string, std::string> opencl_sources(const graph::Graph& graph,
 
 void define_opencl(nb::module_& module) {
   module.def("describe_opencl_devices", describe_opencl_devices);
+  module.def("opencl_device_name", [](const std::string& target) {
+    const auto& device = choose_device(runtime::opencl::installed_devices(), target);
+    return fmt::format("{} ({})", device.name, device.platform);
+  });
   module.def("opencl_sources", opencl_sources, "graph"_a, "options"_a);
 }
 

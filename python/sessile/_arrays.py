@@ -1,4 +1,4 @@
-"""The command line's arrays: read from and written to .npz files, or made up."""
+"""Arrays for measurements: read from and written to .npz files, made up, and compared."""
 
 import math
 import zipfile
@@ -71,3 +71,32 @@ def seeded_arrays(ports: Sequence[Port], sizes: Mapping[str, int]) -> dict[str, 
             array = random.standard_normal(shape, np.float32).astype(port.dtype, copy=False)
         arrays[port.name] = array
     return arrays
+
+
+def relative_error(actual: Array, expected: Array) -> float:
+    """‖actual - expected‖ / ‖expected‖. Shapes, infinities and NaNs must match exactly."""
+    if actual.shape != expected.shape:
+        return math.inf
+    difference = scale = 0.0
+    step = 1 << 18
+    for start in range(0, actual.size, step):
+        left, right = (
+            np.asarray(array.reshape(-1)[start : start + step], np.float64)
+            for array in (actual, expected)
+        )
+        finite = np.isfinite(left) & np.isfinite(right)
+        if not finite.all():
+            if not np.array_equal(left[~finite], right[~finite], equal_nan=True):
+                return math.inf
+            left, right = left[finite], right[finite]
+        difference = math.hypot(difference, _norm(left - right))
+        scale = math.hypot(scale, _norm(right))
+    if difference == 0:
+        return 0.0
+    return difference / scale if scale > 0 else math.inf
+
+
+def _norm(values: Array) -> float:
+    # No BLAS, whose threads would go on spinning while the next engine is timed.
+    largest = float(np.abs(values).max(initial=0))
+    return largest and largest * math.sqrt(np.square(values / largest).sum())

@@ -15,13 +15,16 @@ from typing import Any, NoReturn
 from sessile import __version__, _native
 from sessile._arrays import open_sizes, read_arrays, seeded_arrays, write_arrays
 from sessile._bench import race
+from sessile._compile import DEFAULT_SECONDS, compile_recipe
 from sessile._devices import list_devices
 from sessile._error import Error
 from sessile._explain import measurement, page, terminal
 from sessile._files import write_file
-from sessile._model import check_threads, compile_graph, make_options
+from sessile._model import check_threads, make_options
+from sessile._recipe import Recipe
 from sessile._signature import Array, Signature
-from sessile._source import read_graph
+from sessile._source import read_graph, read_onnx
+from sessile._tune import tuner
 
 STAGES = ("graph", "plan", "loop", "llvm", "cuda", "opencl")
 
@@ -61,13 +64,13 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
 
     start = time.perf_counter()
-    graph = read_graph(arguments.model)
+    graph, source = read_onnx(arguments.model)
     import_seconds = time.perf_counter() - start
     inputs = gather_inputs(Signature(graph), arguments.input, dict(arguments.size))
 
     start = time.perf_counter()
     observer = print_stage if arguments.print_ir else None
-    model = compile_graph(graph, **options_of(arguments), observer=observer)
+    model = compile_recipe(Recipe(source), graph, options_of(arguments), observer=observer)
     compiled = time.perf_counter()
     results = model.run(inputs)
     compile_seconds, run_seconds = import_seconds + compiled - start, time.perf_counter() - compiled
@@ -96,11 +99,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 def compile(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
-    graph = read_graph(arguments.model)
+    graph, source = read_onnx(arguments.model)
     if arguments.emit is None:
         if arguments.architecture:
             raise Error("--architecture needs --emit: otherwise the GPU decides")
-        report = compile_graph(graph, **options_of(arguments)).report()
+        report = compile_recipe(Recipe(source), graph, options_of(arguments)).report()
         seconds = time.perf_counter() - start
         summary = {"compile_seconds": seconds, "report": report}
         message = f"Compiled {len(report['kernels'])} kernels in {seconds:.2f} s."
@@ -125,9 +128,9 @@ def compile(arguments: argparse.Namespace) -> None:
 
 
 def explain(arguments: argparse.Namespace) -> None:
-    graph = read_graph(arguments.model)
+    graph, source = read_onnx(arguments.model)
     inputs = inputs_for_timing(Signature(graph), arguments)
-    model = compile_graph(graph, **options_of(arguments))
+    model = compile_recipe(Recipe(source), graph, options_of(arguments))
     explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
     if arguments.html:
         write_file(arguments.html, lambda file: file.write(page.render(explanation).encode()))
@@ -161,6 +164,15 @@ def bench(arguments: argparse.Namespace) -> None:
             f"the outputs differ from those of {result['reference']} "
             f"by more than the tolerance of {rules.tolerance:g}"
         )
+
+
+def tune(arguments: argparse.Namespace) -> None:
+    graph, source = read_onnx(arguments.model)
+    signature = Signature(graph)
+    inputs = signature.arrange(inputs_for_timing(signature, arguments))
+    job = tuner.make_job(Recipe(source), signature, options_of(arguments), inputs)
+    result = tuner.tune(job, arguments.seconds, arguments.ray)
+    print(json.dumps(result, indent=2) if arguments.json else tuner.describe(result))
 
 
 def devices(arguments: argparse.Namespace) -> None:
@@ -326,6 +338,21 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="N",
             help=f"{meaning} (default: %(default)s)",
         )
+
+    command = add_command(
+        tune, "search for faster schedules, and remember them", "model.onnx --seconds 60"
+    )
+    add_model_arguments(command)
+    command.add_argument(
+        "--seconds",
+        type=positive(float),
+        default=DEFAULT_SECONDS,
+        metavar="N",
+        help="the time budget (default: %(default)s)",
+    )
+    command.add_argument(
+        "--ray", metavar="ADDRESS", help="measure on the like devices of this Ray cluster"
+    )
 
     add_command(devices, "list the targets that this machine can run", "--json")
     return parser

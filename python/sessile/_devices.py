@@ -27,6 +27,19 @@ def list_devices() -> list[dict[str, Any]]:
     return [cpu, *cuda, *opencl]
 
 
+def describe_device(target: str, threads: int) -> str:
+    """Devices with the same description are taken to favour the same schedules."""
+    if target == "cuda":
+        for gpu in _native.describe_gpus():
+            return str(gpu["name"])
+        raise Error("cuda: the NVIDIA driver finds no GPU")
+    if target != "cpu":
+        return _native.opencl_device_name(target)
+    cpu = _native.describe_cpu(_native.runnable_cpu_variants()[0])
+    caches = f"{cpu['level1_bytes'] >> 10} and {cpu['level2_bytes'] >> 10} KiB of cache"
+    return f"{_processor_name()}, {cpu['name']}, {caches}, {threads} threads"
+
+
 def _if_installed(describe: Callable[[], list[dict[str, Any]]]) -> list[dict[str, Any]]:
     try:
         return describe()

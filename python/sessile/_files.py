@@ -1,4 +1,4 @@
-"""Writes the command line's files."""
+"""Writes files so that no reader ever sees half of one."""
 
 import os
 import secrets

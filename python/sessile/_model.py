@@ -1,4 +1,4 @@
-"""Compiling and running a model."""
+"""A compiled graph, and the options of the compiler."""
 
 import json
 import numbers
@@ -9,12 +9,13 @@ from typing import Any
 from sessile import _native
 from sessile._cuda import export_tensors, load_packaged_nvrtc
 from sessile._error import Error
+from sessile._recipe import Recipe
 from sessile._signature import Array, Inputs, Signature
-from sessile._source import Shapes, Source, read_graph
 
 MOST_THREADS = 1024
 
 Observer = Callable[[str, str], None]
+Schedules = dict[str, dict[str, int]]
 
 
 class Model:
@@ -28,6 +29,8 @@ class Model:
         self._is_on_gpu = target == "cuda"
         self._donors = compiled.donors()
         self._overwritten = [donor for donor in self._donors if donor >= 0]
+        self._origin: tuple[Recipe, dict[str, Any]] | None = None
+        """The recipe and the options that it was compiled from."""
 
     @property
     def input_names(self) -> list[str]:
@@ -66,45 +69,8 @@ class Model:
         return self._compiled.profile(self._signature.arrange(inputs, self._overwritten))
 
 
-def compile(
-    source: Source,
-    target: str = "cpu",
-    threads: int | None = None,
-    shapes: Shapes | None = None,
-    donate: Iterable[str] = (),
-    *,
-    virtual_tensors: bool = True,
-    fuse_contractions: bool = True,
-    tf32: bool = False,
-) -> Model:
-    """Compile an ONNX model to native code.
-
-    Args:
-        source: The path of an ONNX file, or an `onnx.ModelProto`.
-        target: The device to run on: "cpu", "cuda", "opencl", or "opencl:N" to choose one.
-        threads: How many threads a run uses. By default, the cores that this process may use.
-        shapes: Shapes by input name, to fix dimensions that the model leaves open.
-        donate: Names of inputs whose memory a run may overwrite and return as an output.
-        virtual_tensors: If false, each data-movement operator of the source is a real copy.
-        fuse_contractions: If false, no kernel holds more than one contraction.
-        tf32: If true, Tensor Cores may round the operands of float32 products to TF32.
-
-    Raises:
-        Error: The file, the model or an option is at fault, or the device is missing.
-    """
-    return compile_graph(
-        read_graph(source, shapes),
-        target=target,
-        threads=threads,
-        donate=donate,
-        virtual_tensors=virtual_tensors,
-        fuse_contractions=fuse_contractions,
-        tf32=tf32,
-    )
-
-
 def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choices: Any) -> Model:
-    """`compile`, with the arguments of `make_options`.
+    """Compile with the arguments of `make_options`, and no tuning records.
 
     The observer gets the name and the IR of each stage. It turns off the cache, which skips stages.
     """
@@ -124,12 +90,12 @@ def make_options(
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
     tf32: bool = False,
+    schedules: Schedules | None = None,
     cpu_variant: str = "",
     cpu_tiled_dimensions: int = 0,
 ) -> _native.Options:
-    """The options of `compile`, and those that only tests and benchmarks set."""
-    if not isinstance(target, str):
-        raise Error(f"target must be a name such as 'cpu', but is {target!r}")
+    """The options of `compile`, and those that only tuning, tests and benchmarks set."""
+    check_target(target)
     check_threads(threads)
     options = _native.Options()
     options.target = target
@@ -138,9 +104,17 @@ def make_options(
     options.virtual_tensors = bool(virtual_tensors)
     options.fuse_contractions = bool(fuse_contractions)
     options.tf32 = bool(tf32)
+    options.schedules = schedules or {}
     options.cpu_variant = cpu_variant
     options.cpu_tiled_dimensions = cpu_tiled_dimensions
     return options
+
+
+def check_target(target: str) -> None:
+    if not isinstance(target, str):
+        raise Error(f"target must be a name such as 'cpu', but is {target!r}")
+    if target not in ("cpu", "cuda") and target.partition(":")[0] != "opencl":
+        raise Error(f"target: expected 'cpu', 'cuda', 'opencl' or 'opencl:N', found {target!r}")
 
 
 def check_threads(threads: int | None) -> None:

@@ -1,9 +1,9 @@
-"""Reads whatever a caller gives as a model into a graph."""
+"""Reads whatever a caller gives as a model into a graph, and can read it again later."""
 
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from sessile import _native
 from sessile._error import Error
@@ -22,13 +22,44 @@ Source = str | os.PathLike[str] | ModelProto
 Shapes = Mapping[str, Sequence[int]]
 
 
-def read_graph(source: Source, shapes: Shapes | None = None) -> _native.Graph:
+class OnnxSource(NamedTuple):
+    """A model that has been read once."""
+
+    path: bytes | None
+    serialised: bytes
+    """The model itself, if it has no path."""
+    shapes: dict[str, list[int]]
+    structure: int = 0
+    stamps: tuple[tuple[bytes, int, int], ...] = ()
+    """The path, size and time of the model's file, then those of its external data."""
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(os.path.basename(self.path or b"a ModelProto"))
+
+    @property
+    def identity(self) -> object:
+        return self.structure
+
+    def read(self, lifted: list[str]) -> tuple[_native.Graph, _native.Weights]:
+        """The graph, with parameters in the place of the `lifted` weights, and those weights."""
+        for stamp in self.stamps:
+            if not os.path.exists(stamp[0]) or _stamp(stamp[0]) != stamp:
+                raise Error(f"{os.fsdecode(stamp[0])} has changed since the model was compiled")
+        source = self.path or self.serialised
+        return _native.import_onnx(source, self.path is not None, self.shapes, lifted)[:2]
+
+
+def read_onnx(source: Source, shapes: Shapes | None = None) -> tuple[_native.Graph, OnnxSource]:
     fixed = _checked_shapes({} if shapes is None else shapes)
     if isinstance(source, (str, os.PathLike)):
         path = os.fsencode(source)
         if b"\0" in path:
             raise Error(f"the path {os.fspath(source)!r} holds a null character")
-        return _native.import_file(path, fixed)
+        graph, _, external, structure = _native.import_onnx(path, True, fixed, [])
+        path = os.path.join(os.getcwdb(), path) if not os.path.isabs(path) else path
+        files = [path, *(os.path.join(os.path.dirname(path), name) for name in external)]
+        return graph, OnnxSource(path, b"", fixed, structure, tuple(map(_stamp, files)))
     if isinstance(source, ModelProto):
         try:
             serialised = source.SerializeToString()
@@ -37,8 +68,18 @@ def read_graph(source: Source, shapes: Shapes | None = None) -> _native.Graph:
                 f"cannot serialise the model ({error}); "
                 "save one over 2 GB with external data and compile its path"
             ) from None
-        return _native.import_bytes(serialised, fixed)
+        graph, _, _, structure = _native.import_onnx(serialised, False, fixed, [])
+        return graph, OnnxSource(None, serialised, fixed, structure)
     raise Error(f"source must be a path or an onnx.ModelProto, but is {type(source).__name__}")
+
+
+def read_graph(source: Source, shapes: Shapes | None = None) -> _native.Graph:
+    return read_onnx(source, shapes)[0]
+
+
+def _stamp(path: bytes) -> tuple[bytes, int, int]:
+    status = os.stat(path)
+    return path, status.st_size, status.st_mtime_ns
 
 
 def _checked_shapes(shapes: Shapes) -> dict[str, list[int]]:

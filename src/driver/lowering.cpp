@@ -54,6 +54,8 @@ runtime::Description describe(const plan::Kernel& kernel, const plan::Plan& plan
     description.reason += (kernel.reason.empty() ? "" : "; ") + schedule_reason;
   std::set<std::string_view> seen = {""};
   for (const plan::Stage& stage : kernel.stages) {
+    if (stage.schedule && std::ranges::count(description.schedules, stage.schedule.key()) == 0)
+      description.schedules.push_back(stage.schedule.key());
     for (const std::string& origin : stage.origins) {
       if (seen.insert(origin).second) description.origins.push_back(origin);
     }

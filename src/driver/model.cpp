@@ -46,6 +46,8 @@ std::vector<double> Model::profile(const std::vector<Tensor>& inputs) const {
   return state_->compiled.executor->profile(inputs);
 }
 
+const plan::Knobs& Model::knobs() const { return state_->compiled.statistics.choices->asked; }
+
 std::string Model::report() const { return make_report(state_->compiled); }
 
 }  // namespace sessile::driver

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/schedule.h"
 
 namespace sessile::driver {
 
@@ -25,6 +26,8 @@ struct Options {
   bool tf32 = false;
   /// The positions of the inputs whose memory a run may overwrite and return as an output.
   std::vector<int> donated;
+  /// What to choose in the place of the cost models.
+  plan::Schedules schedules;
   /// Empty means no disk cache.
   std::string cache_directory;
   /// If set, receives the IR after each stage: "graph", "plan", "loop", then the target's source.
@@ -55,6 +58,8 @@ class Model {
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
   /// JSON. Sizes are for the shapes of the latest run, or for typical ones before the first.
   std::string report() const;
+  /// What `Options::schedules` can set.
+  const plan::Knobs& knobs() const;
 
  private:
   struct State;

@@ -36,6 +36,8 @@ class Progress {
   Progress(const Options& options, Statistics& statistics)
       : options_(options), statistics_(statistics) {}
 
+  const Statistics& statistics() const { return statistics_; }
+
   void finish(std::string_view stage) {
     const Clock::time_point begin = std::exchange(start_, Clock::now());
     statistics_.seconds.emplace_back(stage, std::chrono::duration<double>(start_ - begin).count());
@@ -106,6 +108,16 @@ double typical_bytes(const runtime::Program& program) {
   return total;
 }
 
+plan::Plan make_plan(const graph::Graph& graph, plan::Options planner, const Options& options,
+                     const Statistics& statistics) {
+  planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
+  planner.virtual_tensors = options.virtual_tensors;
+  planner.donated = options.donated;
+  planner.choices = statistics.choices;
+  planner.choices->given = options.schedules;
+  return plan::make_plan(graph, planner);
+}
+
 Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   const cpu::Machine machine{chosen_cpu(options), thread_count(options),
                              options.cpu_tiled_dimensions};
@@ -113,11 +125,7 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   Progress progress(options, statistics);
   progress.show("graph", [&] { return to_string(graph); });
 
-  plan::Options planner = cpu::planner_options(machine);
-  planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
-  planner.virtual_tensors = options.virtual_tensors;
-  planner.donated = options.donated;
-  plan::Plan plan = plan::make_plan(graph, planner);
+  plan::Plan plan = make_plan(graph, cpu::planner_options(machine), options, statistics);
   statistics.least = least_work(graph, plan);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
@@ -163,11 +171,7 @@ template <typename Lower>
 Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const gpu::Target& target,
                       Progress& progress, const Lower& lower) {
   progress.show("graph", [&] { return to_string(graph); });
-  plan::Options planner = gpu::planner_options(target);
-  planner.fuse_contractions = planner.fuse_contractions && options.fuse_contractions;
-  planner.virtual_tensors = options.virtual_tensors;
-  planner.donated = options.donated;
-  plan::Plan plan = plan::make_plan(graph, planner);
+  plan::Plan plan = make_plan(graph, gpu::planner_options(target), options, progress.statistics());
   gpu::prepare(plan, target);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });

@@ -23,6 +23,7 @@ struct Statistics {
   int cached_kernels = 0;
   std::vector<std::pair<std::string, double>> seconds;  ///< By stage, in order.
   LeastWork least;
+  std::shared_ptr<plan::Choices> choices = std::make_shared<plan::Choices>();
 };
 
 struct Compiled {

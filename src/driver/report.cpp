@@ -22,7 +22,8 @@ int64_t value_of(const Expr& expression, const KnownSymbols& symbols) {
 /// Describes a program, and those nested in it, for given values of the symbols.
 class Reporter {
  public:
-  explicit Reporter(KnownSymbols symbols) : symbols_(std::move(symbols)) {}
+  Reporter(KnownSymbols symbols, const plan::Knobs& knobs)
+      : symbols_(std::move(symbols)), knobs_(knobs) {}
 
   /// `outer_bytes` of the enclosing programs' intermediates are alive meanwhile.
   void add(const runtime::Program& program, int64_t outer_bytes) {
@@ -105,13 +106,20 @@ class Reporter {
                         {"reason", copy.reason},
                         {"kernel", kernels.size()}});
     }
+    Json schedules = Json::object();
+    for (const std::string& key : description.schedules) {
+      Json& settings = schedules[key] = Json::object();
+      if (!knobs_.contains(key)) continue;
+      for (const auto& [name, knob] : knobs_.at(key)) settings[name] = knob.value;
+    }
     kernels.push_back({{"name", description.name},
                        {"flops", value(description.flops)},
                        {"bytes", value(description.bytes)},
                        {"tasks", value(launch.tasks)},
                        {"live_workspace_bytes", live},
                        {"origins", description.origins},
-                       {"reason", description.reason}});
+                       {"reason", description.reason},
+                       {"schedules", std::move(schedules)}});
   }
 
   void add(const runtime::VirtualTensor& tensor) {
@@ -126,6 +134,7 @@ class Reporter {
   }
 
   KnownSymbols symbols_;
+  const plan::Knobs& knobs_;
 };
 
 Json describe_donations(const runtime::Program& program) {
@@ -142,7 +151,7 @@ Json describe_donations(const runtime::Program& program) {
 std::string make_report(const Compiled& compiled) {
   const runtime::Program& program = compiled.executor->program();
   const KnownSymbols symbols = compiled.executor->latest_symbols();
-  Reporter reporter(symbols);
+  Reporter reporter(symbols, compiled.statistics.choices->asked);
   reporter.add(program, 0);
 
   const Statistics& statistics = compiled.statistics;

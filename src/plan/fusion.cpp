@@ -32,6 +32,7 @@ class Fuser {
 
   bool fuse(Stage& producer, const Stage& consumer) {
     if (!options_.virtual_tensors && (is_copy(producer) || is_copy(consumer))) return false;
+    if (is_kept_copy(producer) || is_kept_copy(consumer)) return false;
     if (!is_elementwise(consumer) || producer.is_sequential ||
         producer.stores.size() >= kMostStoresInStage ||
         count_nodes(roots_of(producer)) + count_nodes(roots_of(consumer)) > kMostNodesInStage ||

@@ -39,6 +39,8 @@ bool has_guards(const Stage& stage) {
 struct Verdict {
   bool is_profitable = false;
   std::string reason;
+  /// Whether the other answer would work too.
+  bool is_open = true;
 };
 
 std::string in_words(int64_t bytes) {
@@ -106,7 +108,11 @@ class Grouper {
     if (!wanted) return false;
     joined.stages.push_back(consumer);
     share(joined, *wanted);
-    const auto [is_profitable, reason] = judge(joined);
+    auto [is_profitable, reason, is_open] = judge(joined);
+    if (is_open && consumer.schedule.decide("fused", is_profitable) != is_profitable) {
+      is_profitable = !is_profitable;
+      reason = "a tuning record says so";
+    }
     if (!is_profitable) {
       refusals_[consumer.stores[0].buffer] = reason;
       return false;
@@ -250,14 +256,15 @@ class Grouper {
     const auto [pieces, largest_stage, handed, reused, batch_rows, piece_rows, products] =
         footprint_of(kernel);
     const bool is_mixed = products > 0 && products < std::ssize(kernel.stages);
-    if (may_be_attention(kernel)) return {true, "the rows of a softmax stay on chip"};
-    if (is_mixed && !options_.group_contractions) return {false, ""};
+    if (may_be_attention(kernel)) return {true, "the rows of a softmax stay on chip", false};
+    if (is_mixed && !options_.group_contractions) return {false, "", false};
     if (products > 1 && !options_.fuse_contractions)
-      return {false, "fusing contractions is switched off"};
+      return {false, "fusing contractions is switched off", false};
     if (!shares_whole_batches(kernel))
-      return {false, "the rows of one product are batches of another"};
+      return {false, "the rows of one product are batches of another", false};
     if (largest_stage <= kSerialElements) return {true, "it is too small for launches of its own"};
-    if (pieces < options_.workers) return {false, "the stages share too few rows for the workers"};
+    if (pieces < options_.workers)
+      return {false, "the stages share too few rows for the workers", false};
     const int64_t room = options_.local_bytes;
     const int64_t rows = products == 0 ? pieces : std::max<int64_t>(typical_rows(kernel), 1);
     // Streaming the right operands again for each task costs less than storing this much.

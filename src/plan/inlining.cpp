@@ -1,10 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "plan/passes.h"
-
 #include "plan/regions.h"
 
 namespace sessile::plan {
@@ -52,7 +53,27 @@ struct Demand {
   int readers = 0;
   bool is_repeated = false;  ///< Through a broadcast or overlapping windows.
   bool is_at_run_time = false;
+  /// That of a reduction among the readers.
+  Schedule reduction;
 };
+
+std::string in_words(const Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const Expr& size : shape) {
+    if (size != 1) sizes.push_back(size.constant() ? to_string(size) : "?");
+  }
+  return sizes.empty() ? "1" : fmt::to_string(fmt::join(sizes, "x"));
+}
+
+/// Such as "float32 64x56x56 add over 64x3x3". Tuning records hold these, so they must not change.
+std::string key_of(const Graph& graph, const Node& node) {
+  std::string key = fmt::format("{} {}", name_of(node.type.element), in_words(node.type.shape));
+  const auto* reduce = node.as<graph::Reduce>();
+  if (reduce == nullptr) return key;
+  const Shape& whole = graph[node.inputs[0]].type.shape;
+  return fmt::format("{} {} over {}", key, name_of(reduce->operation),
+                     in_words({whole.end() - reduce->count, whole.end()}));
+}
 
 class Inliner {
  public:
@@ -62,10 +83,13 @@ class Inliner {
         buffers_(graph.size(), -1),
         is_constant_(graph.size()),
         should_store_(graph.size()),
+        footprints_(graph.size()),
+        served_(graph.size()),
         results_(graph.size()) {}
 
   Inlined run() && {
     find_constants();
+    find_footprints();
     choose_stored_nodes();
     plan_.requirements = graph_.requirements();
     for (const NodeId parameter : graph_.parameters()) plan_.inputs.push_back(buffer_of(parameter));
@@ -90,6 +114,25 @@ class Inliner {
     }
   }
 
+  void find_footprints() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      int64_t largest = 1;
+      for (const NodeId input : node.inputs) largest = std::max(largest, footprints_[input]);
+      const bool is_derived =
+          node.as<graph::View>() || node.as<graph::Map>() || node.as<graph::Index>();
+      footprints_[id] = is_derived ? std::min(largest, size_of(node)) : size_of(node);
+    }
+  }
+
+  /// Such as all the terms of a contraction, which its gradient reads again.
+  bool is_cheaper_to_recompute(NodeId id) const {
+    constexpr int64_t kFewestElements = 1 << 18;
+    constexpr int64_t kLeastGrowth = 16;
+    return size_of(graph_[id]) >= kFewestElements &&
+           size_of(graph_[id]) / kLeastGrowth >= footprints_[id];
+  }
+
   /// A view that picks among tensors or looks up indices, which is too slow to do again and again.
   bool is_costly_view(const Node& node) const {
     return std::ranges::count_if(node.inputs,
@@ -108,13 +151,15 @@ class Inliner {
   bool is_worth_storing(NodeId id, const Demand& demand) const {
     const Node& node = graph_[id];
     if (!options_.virtual_tensors && graph_.is_moved(id) && !is_constant_[id]) return true;
+    if (served_[id] && copies_for(served_[id]) == Copies::always) return true;
     if (const auto* view = node.as<graph::View>()) {
       return view->map.size() > kMostInlinedPieces || (demand.is_repeated && is_costly_view(node));
     }
     if (node.as<graph::Index>() || is_widening(id)) return false;
     if (!node.as<graph::Map>()) return true;
     if (is_constant_[id] && size_of(node) == 1) return false;
-    return demand.readers > 1 || demand.is_repeated || (is_constant_[id] && demand.is_at_run_time);
+    return (demand.readers > 1 && !is_cheaper_to_recompute(id)) || demand.is_repeated ||
+           (is_constant_[id] && demand.is_at_run_time);
   }
 
   void choose_stored_nodes() {
@@ -123,12 +168,16 @@ class Inliner {
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
       if (demands[id].readers == 0 && !node.as<graph::Extent>() && !defines_symbols(node)) continue;
+      if (graph_.is_moved(id) && node.as<graph::View>() && !is_constant_[id])
+        served_[id] = demands[id].reduction;
       should_store_[id] = is_worth_storing(id, demands[id]);
       // What a stored view picks from is stored too, so that the view is a pure copy.
       const int readers =
           node.as<graph::View>() && (is_costly_view(node) || !options_.virtual_tensors) ? 2 : 1;
-      const Demand own =
-          should_store_[id] ? Demand{readers, false, !is_constant_[id]} : demands[id];
+      const Demand own = should_store_[id]
+                             ? Demand{readers, false, !is_constant_[id],
+                                      node.as<graph::Reduce>() ? schedule_of(id) : Schedule()}
+                             : demands[id];
       const std::set<NodeId> inputs(node.inputs.begin(), node.inputs.end());
       // A fill value or a concatenation makes a view larger without repeating anything.
       const auto* view = node.as<graph::View>();
@@ -138,8 +187,14 @@ class Inliner {
         demand.readers = std::min(demand.readers + own.readers, 2);
         demand.is_repeated |= own.is_repeated || (may_repeat && repeats(node, graph_[input]));
         demand.is_at_run_time |= own.is_at_run_time || !is_constant_[id];
+        if (own.reduction) demand.reduction = own.reduction;
       }
     }
+  }
+
+  Schedule schedule_of(NodeId id) const {
+    if (served_[id]) return served_[id];
+    return is_constant_[id] ? Schedule() : Schedule(options_.choices, key_of(graph_, graph_[id]));
   }
 
   /// A strided convolution can read few elements of its input, yet each of those many times.
@@ -252,6 +307,11 @@ class Inliner {
       if (element_count(graph_[node.inputs[1]].type.shape) != 0) add_stage(scatter(id), steps);
     } else {
       add_stage(elementwise(buffers_[id], axes, compute(id, axes, 0), node.origin), steps);
+    }
+    for (Step& step : steps) {
+      Stage& stage = std::get<Kernel>(step).stages[0];
+      stage.schedule = schedule_of(id);
+      stage.serves_reduction = static_cast<bool>(served_[id]);
     }
     return steps;
   }
@@ -402,6 +462,10 @@ class Inliner {
   std::vector<BufferId> buffers_;
   std::vector<bool> is_constant_;
   std::vector<bool> should_store_;
+  /// The size of the largest stored tensor that a node's elements follow from.
+  std::vector<int64_t> footprints_;
+  /// For a moved tensor, the schedule of a reduction that reads it.
+  std::vector<Schedule> served_;
   std::vector<std::vector<BufferId>> results_;
   // These two belong to the stage that is being built.
   std::unordered_multimap<uint64_t, Known> known_;

@@ -13,6 +13,8 @@ namespace {
 
 /// Fewer columns than this leave most of a vector empty.
 constexpr int64_t kEnoughColumns = 8;
+/// The suitability of an operand that fills vectors once it has been packed in each run.
+constexpr int kWorthPacking = 3;
 
 /// Sorts by falling stride. A variable that does not move stays behind the one before it.
 void sort_by_stride(std::vector<Expr>& variables, const Expr& position) {
@@ -100,12 +102,20 @@ class LayoutChooser {
     if (!position) return 0;
     const int64_t columns = typical_count(contraction.columns);
     if (is_known_before_running(contraction.right, plan_)) return columns >= kEnoughColumns ? 5 : 2;
+    // Packing a window would store every tap.
+    if (has_window(contraction.right, stage)) return 0;
+    const Store& store = stage.stores[0];
+    const Expr stored = flatten(store.coordinates, plan_.buffers[store.buffer].shape);
     const bool is_contiguous = std::ranges::any_of(contraction.columns, [&](const Expr& column) {
-      return typical_stride(*position, column) == 1 && typical_count({column}) >= kEnoughColumns;
+      const bool is_interleaved = is_fixed_[store.buffer] && typical_stride(stored, column) > 1 &&
+                                  typical_stride(stored, column) < kEnoughColumns;
+      return typical_stride(*position, column) == 1 && typical_count({column}) >= kEnoughColumns &&
+             !is_interleaved;
     });
     if (is_contiguous) return 4;
     // Packing pays only if rows reuse it.
-    return typical_count(contraction.rows) > 1 ? (columns >= kEnoughColumns ? 3 : 1) : 0;
+    return typical_count(contraction.rows) > 1 ? (columns >= kEnoughColumns ? kWorthPacking : 1)
+                                               : 0;
   }
 
   bool order_as_contraction(Stage& stage) const {
@@ -114,9 +124,10 @@ class LayoutChooser {
     Contraction best = classify((*factors)[0], (*factors)[1], stage.variables);
     int score = suitability(best, stage);
     Contraction swapped = classify((*factors)[1], (*factors)[0], stage.variables);
-    // A window is never the right operand by choice: packing it would store every tap.
+    const bool packs_far_less = 4 * typical_count(swapped.columns) < typical_count(best.columns);
     if (const int other = suitability(swapped, stage);
-        other > score && !has_window(swapped.right, stage)) {
+        (other > score || (other == kWorthPacking && score == other && packs_far_less)) &&
+        !has_window(swapped.right, stage)) {
       best = std::move(swapped);
       score = other;
     }

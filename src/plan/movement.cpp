@@ -46,6 +46,7 @@ std::string reason_for(const Stage& copy, const Plan& plan, bool is_dense, bool 
   const bool reads_input = std::ranges::any_of(
       reads_of(copy), [&](BufferId id) { return plan.buffers[id].storage == Storage::input; });
   if (!options.virtual_tensors) return "virtual tensors are switched off";
+  if (is_kept_copy(copy)) return "a tuning record asks for it";
   if (is_updated) {
     return reads_input ? "a scatter cannot write into an input unless it is donated and returned"
                        : "a scatter's base is still needed afterwards";

@@ -80,7 +80,7 @@ bool Opportunities::is_candidate(int copy, BufferId source) const {
 std::vector<Opportunities::Edge> Opportunities::edges_at(int position) const {
   std::set<BufferId> sources;
   for (const Stage& stage : stages_[position]) {
-    if (stage.reduction || !is_copy(stage) ||
+    if (stage.reduction || !is_copy(stage) || is_kept_copy(stage) ||
         plan_->buffers[stage.stores[0].buffer].storage == Storage::prepared)
       continue;
     sources.merge(reads_of(stage));
@@ -193,7 +193,9 @@ std::optional<double> Opportunities::saving(const Edge& edge) const {
     for (const Stage& stage : stages_[position]) saving += traffic_->cost_of(stage);
     for (const Stage& stage : stages) saving -= traffic_->cost_of(stage);
   }
-  return saving;
+  const Stage& copy = stages_[edge.copy][0];
+  const bool must_go = copy.serves_reduction && copies_for(copy.schedule) == Copies::never;
+  return must_go ? std::max(saving, 1.0) : saving;
 }
 
 std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {

@@ -40,6 +40,9 @@ bool split_sliced_buffers(Plan& plan, const Options& options);
 void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,
                        const Options& options);
 
+/// Stores a padded operand with its padding, where a long sum runs across the border.
+void copy_padded_operands(Plan& plan);
+
 /// Reduces long rows in two steps, for accuracy and to give every worker a part.
 void split_long_reductions(Plan& plan);
 

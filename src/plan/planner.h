@@ -30,6 +30,8 @@ struct Options {
   bool virtual_tensors = true;
   /// The positions of the inputs whose memory may become an output's.
   std::vector<int> donated;
+  /// Overrules the cost models, and notes what they decided. It may be null.
+  std::shared_ptr<Choices> choices;
 };
 
 Plan make_plan(const graph::Graph& graph, const Options& options);

@@ -100,6 +100,10 @@ bool is_copy(const Stage& stage) {
   return loads && !computes;
 }
 
+bool is_kept_copy(const Stage& stage) {
+  return stage.serves_reduction && copies_for(stage.schedule) == Copies::always;
+}
+
 std::set<BufferId> tables_of(const Stage& stage) {
   std::set<BufferId> tables;
   visit_indices(stage, [&](const Expr& index) {
@@ -128,6 +132,11 @@ void add_origins(Stage& stage, const std::vector<std::string>& origins) {
       stage.origins.push_back(origin);
     }
   }
+}
+
+void inherit(Stage& stage, const Stage& whole) {
+  stage.origins = whole.origins;
+  stage.schedule = whole.schedule;
 }
 
 std::vector<Scalar> loads_of(const std::vector<Scalar>& roots) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plan/scalar.h"
+#include "plan/schedule.h"
 
 namespace sessile::plan {
 
@@ -44,6 +45,10 @@ struct Stage {
   bool is_sequential = false;
   std::vector<Store> stores;
   std::vector<std::string> origins;
+  /// A stage that serves another, as a copy of its operand does, has the same one.
+  Schedule schedule;
+  /// Whether it is such a copy, of a moved tensor.
+  bool serves_reduction = false;
 };
 
 /// The reduction's term, if any, then each stored value.
@@ -52,9 +57,13 @@ std::vector<Scalar> roots_of(const Stage& stage);
 std::set<BufferId> reads_of(const Stage& stage);
 /// Whether it only moves elements, with no arithmetic.
 bool is_copy(const Stage& stage);
+/// Whether it is a copy that its schedule insists on.
+bool is_kept_copy(const Stage& stage);
 std::set<BufferId> tables_of(const Stage& stage);
 int count_nodes(const std::vector<Scalar>& roots);
 void add_origins(Stage& stage, const std::vector<std::string>& origins);
+/// Gives a stage the origins and the schedule of the one that it does part of the work of.
+void inherit(Stage& stage, const Stage& whole);
 std::vector<Scalar> loads_of(const std::vector<Scalar>& roots);
 /// Calls `visitor` on every coordinate, guard and index value.
 void visit_indices(const Stage& stage, const std::function<void(const Expr&)>& visitor);

@@ -124,8 +124,8 @@ class Streamer {
 
   Stage made(int role, std::vector<Expr> variables, std::vector<Store> stores,
              std::optional<Reduction> reduction = {}) const {
-    return {std::move(variables), std::move(reduction), false, std::move(stores),
-            stage(role).origins};
+    return {std::move(variables), std::move(reduction), false,
+            std::move(stores),    stage(role).origins,  stage(role).schedule};
   }
 
   /// The scalar at this block's keys, and `outside` past the last of them.

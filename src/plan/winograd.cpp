@@ -110,8 +110,9 @@ struct Convolution {
   std::vector<Expr> images;
   Expr channel;
   Expr column;
-  int size = 0;  ///< Of a tile's side.
-  double gain = 0;
+  bool has_fixed_weights = true;
+  int size = 0;     ///< Of a tile's side.
+  double gain = 0;  ///< Zero if the size is not the cost model's.
 };
 
 bool sees_only_sum(const Scalar& operand, const Expr& first, const Expr& second, const Plan& plan) {
@@ -127,7 +128,7 @@ bool sees_only_sum(const Scalar& operand, const Expr& first, const Expr& second,
 }
 
 /// Weights are assumed to come from memory, as they do in any large model.
-void choose_tile_size(Convolution& convolution, const Options& options) {
+void choose_tile_size(Convolution& convolution, const Schedule& schedule, const Options& options) {
   constexpr double kWeightBytesPerCycle = 6;
   constexpr double kOperationsPerElement = 14;
   constexpr double kWorthwhileGain = 1.25;
@@ -154,7 +155,8 @@ void choose_tile_size(Convolution& convolution, const Options& options) {
     const double transforms = tiles * size * size *
                               (count({convolution.channel}) + count({convolution.column})) *
                               kOperationsPerElement / speed;
-    if (const double gain = direct / (cycles(tiles, size * size) + transforms);
+    const double for_weights = convolution.has_fixed_weights ? 0 : cycles(0, size * size);
+    if (const double gain = direct / (cycles(tiles, size * size) + transforms + for_weights);
         gain > convolution.gain) {
       // The larger tile also has more rounding error and more weights, so it must win clearly.
       if (convolution.size != 0 && gain < kWorthwhileGain * convolution.gain) continue;
@@ -162,6 +164,12 @@ void choose_tile_size(Convolution& convolution, const Options& options) {
       convolution.size = size;
     }
   }
+  constexpr std::array kSizes = {0, 4, 6};
+  const int usual = convolution.size;
+  convolution.size = kSizes.at(
+      schedule.choose("winograd", std::ranges::find(kSizes, usual) - kSizes.begin(), 0, 2));
+  if (convolution.size <= std::max(down.taps, across.taps)) convolution.size = 0;
+  if (convolution.size != usual) convolution.gain = 0;
 }
 
 std::optional<Convolution> find_convolution(const Stage& stage, const Plan& plan,
@@ -171,12 +179,16 @@ std::optional<Convolution> find_convolution(const Stage& stage, const Plan& plan
   if (options.multiply_adds_per_cycle == 0 || !contraction || contraction->left->type != kType ||
       contraction->right->kind != ScalarKind::load || stage.reduction->variables.size() != 3 ||
       contraction->columns.size() != 1 || !contraction->batches.empty() ||
-      !is_known_before_running(contraction->right, plan) ||
       is_known_before_running(contraction->left, plan) ||
       std::ranges::any_of(stage.stores, &Store::is_update)) {
     return std::nullopt;
   }
-  Convolution convolution{*contraction, {}, {}, {}, contraction->columns[0]};
+  Convolution convolution{*contraction,
+                          {},
+                          {},
+                          {},
+                          contraction->columns[0],
+                          is_known_before_running(contraction->right, plan)};
   std::vector<Expr> reduced = stage.reduction->variables;
   size_t found = 0;
   for (const Expr& row : contraction->rows) {
@@ -196,7 +208,7 @@ std::optional<Convolution> find_convolution(const Stage& stage, const Plan& plan
   for (const Expr& variable : {convolution.channel, convolution.column}) {
     if (extent_of(variable).constant().value_or(0) < kFewestChannels) return std::nullopt;
   }
-  choose_tile_size(convolution, options);
+  choose_tile_size(convolution, stage.schedule, options);
   return convolution.size == 0 ? std::nullopt : std::optional(convolution);
 }
 
@@ -224,9 +236,10 @@ class Rewriter {
     const int64_t channels = typical_count({convolution_.channel});
     const int64_t columns = typical_count({convolution_.column});
     const int64_t strips = typical_count(strips_);
-    is_fused_ =
+    is_fused_ = stage_.schedule.decide(
+        "winograd_fused",
         strips * typical_count({tiles_[1]}) * (channels + columns) > 2 * channels * columns &&
-        strips >= 2 * options.workers;
+            strips >= 2 * options.workers);
     const BufferId inputs = tile_buffer(convolution_.channel);
     const BufferId sums = tile_buffer(convolution_.column);
     const Stage middle = product(inputs, transformed_weights(), sums);
@@ -244,12 +257,12 @@ class Rewriter {
 
  private:
   void add_kernel(std::vector<Expr> shared, std::vector<Stage> stages) {
-    for (Stage& stage : stages) stage.origins = stage_.origins;
+    for (Stage& stage : stages) inherit(stage, stage_);
     Kernel kernel{std::move(shared), std::move(stages)};
-    kernel.reason = fmt::format(
-        "Winograd convolution on tiles of {0} by {0}, expected to be {1:.1f} times as fast as "
-        "direct",
-        size_, convolution_.gain);
+    kernel.reason = fmt::format("Winograd convolution on tiles of {0} by {0}", size_);
+    if (convolution_.gain != 0)
+      kernel.reason +=
+          fmt::format(", expected to be {:.1f} times as fast as direct", convolution_.gain);
     plan_.steps.emplace_back(std::move(kernel));
   }
 
@@ -273,13 +286,17 @@ class Rewriter {
   BufferId transformed_weights() {
     const Expr& channel = convolution_.channel;
     const Expr& column = convolution_.column;
+    const bool is_fixed = convolution_.has_fixed_weights;
     Stage copy;
     copy.variables = {channel, convolution_.axes[0].tap, convolution_.axes[1].tap, column};
-    const BufferId taps = add_buffer(extents_of(copy.variables), Storage::prepared);
+    const BufferId taps =
+        add_buffer(extents_of(copy.variables), is_fixed ? Storage::prepared : Storage::workspace);
+    plan_.buffers[taps].copy_reason =
+        "Winograd's transform of the weights runs along their columns";
     copy.stores = {{taps, copy.variables, convolution_.contraction.right}};
     add_kernel({}, {copy});
-    const BufferId weights =
-        add_buffer({size_ * size_, extent_of(channel), extent_of(column)}, Storage::prepared);
+    const BufferId weights = add_buffer({size_ * size_, extent_of(channel), extent_of(column)},
+                                        plan_.buffers[taps].storage);
     add_kernel(
         {},
         {transform_stage(

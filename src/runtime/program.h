@@ -60,6 +60,8 @@ struct Description {
   std::vector<Copy> copies;
   /// Why the launch holds what it does, and no more.
   std::string reason;
+  /// The keys of the schedules that shaped it.
+  std::vector<std::string> schedules;
 };
 
 struct Launch {

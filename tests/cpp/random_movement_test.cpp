@@ -18,10 +18,7 @@ namespace {
 
 std::vector<Tensor> copies_of(const std::vector<Tensor>& tensors) {
   std::vector<Tensor> copies;
-  for (const Tensor& tensor : tensors) {
-    copies.push_back(Tensor::zeros(tensor.type, tensor.shape));
-    std::copy_n(tensor.data.get(), tensor.bytes(), copies.back().data.get());
-  }
+  for (const Tensor& tensor : tensors) copies.push_back(tensor.copy());
   return copies;
 }
 

@@ -3,11 +3,20 @@ from pathlib import Path
 
 import pytest
 
+from sessile._devices import list_devices
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):
     parser.addoption("--wheel", type=Path, help="a built wheel, to install and test")
+    parser.addoption(
+        "--gradient-stride",
+        type=int,
+        default=3,
+        metavar="N",
+        help="differentiate every Nth operator case",
+    )
     parser.addoption(
         "--opencl-stride",
         type=int,
@@ -25,3 +34,10 @@ def private_environment(tmp_path_factory):
         patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
         patch.setenv("PYTHONPATH", str(Path(__file__).resolve().parents[2] / "python"))
         yield
+
+
+@pytest.fixture(params=["cpu", "opencl"])
+def target(request):
+    if not any(device["target"].startswith(request.param) for device in list_devices()):
+        pytest.skip("needs an OpenCL device")
+    return request.param

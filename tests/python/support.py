@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper, parser
 
+import sessile
 from sessile import _native
 from sessile._model import compile_graph
 from sessile._signature import Signature
@@ -90,3 +91,39 @@ def assert_same(outputs, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(
                 actual.astype(np.float64), wanted.astype(np.float64), rtol, atol
             )
+
+
+def assert_matches_differences(function, arrays, wrt, order=1, note=""):
+    """Gradients of a kernel or a model against central differences, in float64, up to an order."""
+    random = np.random.default_rng(0)
+
+    def call(function, arrays):
+        outputs = function.run(arrays) if isinstance(function, sessile.Model) else function(*arrays)
+        return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
+
+    outputs = call(function, arrays)
+    cotangents = [random.normal(size=each.shape).astype(each.dtype) for each in outputs]
+    gradient = sessile.grad(function, wrt)
+    for name, actual in zip(wrt, call(gradient, [*arrays, *cotangents]), strict=True):
+        position = function.input_names.index(name)
+        direction, step = random.normal(size=arrays[position].shape), 1e-6
+
+        def loss(step, position=position, direction=direction):
+            moved = [
+                *arrays[:position],
+                np.asarray(arrays[position] + step * direction),
+                *arrays[position + 1 :],
+            ]
+            pairs = zip(call(function, moved), cotangents, strict=True)
+            return sum((each * weight).sum() for each, weight in pairs if each.dtype.kind == "f")
+
+        assert (actual.shape, actual.dtype) == (direction.shape, np.float64), note
+        expected = (loss(step) - loss(-step)) / (2 * step)
+        noise = 1e-7 * (1 + abs(loss(0)))
+        np.testing.assert_allclose(
+            (actual * direction).sum(), expected, 1e-5, noise, err_msg=f"{name} in {note}"
+        )
+    if order > 1:
+        added = zip(gradient.input_names[len(arrays) :], cotangents, strict=True)
+        wrt = [*wrt, *(name for name, each in added if each.dtype.kind == "f")]
+        assert_matches_differences(gradient, [*arrays, *cotangents], wrt, order - 1, note)

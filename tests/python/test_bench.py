@@ -12,6 +12,7 @@ import pytest
 from onnx.helper import make_node
 
 import report
+from sessile._arrays import relative_error
 from sessile._bench import race
 from sessile._cli import main
 from support import SMALL_NETWORK, make_model
@@ -117,7 +118,7 @@ def test_a_wrong_result_fails_and_has_no_speedup(capsys, monkeypatch):
     ],
 )
 def test_relative_error(actual, expected, error):
-    assert race.relative_error(np.array(actual), np.array(expected)) == pytest.approx(error)
+    assert relative_error(np.array(actual), np.array(expected)) == pytest.approx(error)
 
 
 def workload(group, name, seconds, agrees=(True, True, True)):

@@ -42,3 +42,9 @@ def test_embeddings_find_the_related_sentence_and_ignore_padding(embedder):
     vectors = embedder.embed(sentences)
     assert "compiler" in sentences[1 + np.argmax(vectors[1:] @ vectors[0])]
     assert relative_error(embedder.embed(sentences[1:2])[0], vectors[1]) < 1e-4
+
+
+def test_the_network_in_tile_learns_digits():
+    from train_digits import train
+
+    assert train() >= 0.97

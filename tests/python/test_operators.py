@@ -30,10 +30,10 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def compile_case(case, feeds, target):
+def compile_case(source, feeds, target):
     """Turn the inputs that must be constants into initializers, as exporters write them."""
     model = onnx.ModelProto()
-    model.CopyFrom(case.model)
+    model.CopyFrom(source)
     while True:
         try:
             return sessile.compile(model, target, threads=1)
@@ -50,7 +50,7 @@ def check(case, target="cpu"):
     inputs, expected = case.data_sets[0]
     names = [port.name for port in case.model.graph.input]
     feeds = dict(zip(names, map(as_array, inputs), strict=True))
-    outputs = compile_case(case, feeds, target).run(feeds)
+    outputs = compile_case(case.model, feeds, target).run(feeds)
     for output, wanted in zip(outputs, map(as_array, expected), strict=True):
         # The expected narrow floats were rounded after every step, and ours only once.
         narrow = {"float16": 2**-9, "bfloat16": 2**-6}.get(output.dtype.name, 0)

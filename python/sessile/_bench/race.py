@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from sessile._arrays import restore_type
+from sessile._arrays import relative_error, restore_type
 from sessile._error import Error
 from sessile._floor import floor_seconds, measure_peaks
 from sessile._signature import Array, Port
@@ -143,35 +143,6 @@ def _largest_error(folder: Path, expected: Path, outputs: Sequence[Port]) -> flo
             for position in range(len(outputs))
         ]
     return max(errors)
-
-
-def relative_error(actual: Array, expected: Array) -> float:
-    """‖actual - expected‖ / ‖expected‖. Shapes, infinities and NaNs must match exactly."""
-    if actual.shape != expected.shape:
-        return math.inf
-    difference = scale = 0.0
-    step = 1 << 18
-    for start in range(0, actual.size, step):
-        left, right = (
-            np.asarray(array.reshape(-1)[start : start + step], np.float64)
-            for array in (actual, expected)
-        )
-        finite = np.isfinite(left) & np.isfinite(right)
-        if not finite.all():
-            if not np.array_equal(left[~finite], right[~finite], equal_nan=True):
-                return math.inf
-            left, right = left[finite], right[finite]
-        difference = math.hypot(difference, _norm(left - right))
-        scale = math.hypot(scale, _norm(right))
-    if difference == 0:
-        return 0.0
-    return difference / scale if scale > 0 else math.inf
-
-
-def _norm(values: Array) -> float:
-    # No BLAS, whose threads would go on spinning while the next engine is timed.
-    largest = float(np.abs(values).max(initial=0))
-    return largest and largest * math.sqrt(np.square(values / largest).sum())
 
 
 def _summarise(rounds: list[Figures], tolerance: float) -> Figures:

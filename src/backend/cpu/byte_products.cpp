@@ -180,7 +180,7 @@ class ByteNarrower {
     const BufferId sums = plan_.add({kWide, shape, plan::Storage::prepared, "sums of weights", {}});
     stage.reduction = {Operation::add, reader.reduction->variables, weights};
     stage.stores = {{sums, position, plan::make_reduced(kWide)}};
-    stage.origins = reader.origins;
+    inherit(stage, reader);
     plan_.preparation.push_back({{}, {std::move(stage)}});
     return plan::make_load(kWide, sums, position);
   }

@@ -87,6 +87,7 @@ class Packer {
     copy.variables = plan::without_constants(variables);
     copy.stores = {{buffer, {flatten(variables, extents_of(variables))}, std::move(value)}};
     copy.origins = {reader.origins.empty() ? "packing" : "packing for " + reader.origins.front()};
+    if (!is_fixed) copy.schedule = reader.schedule;
     split_divided_variables(copy);
     merge_variables(copy);
     Kernel kernel{{}, {std::move(copy)}};
@@ -105,7 +106,7 @@ class Packer {
     const Expr panel = plan::fresh_variable(ceiling_divide(extent_of(column), width));
     const Expr lane = plan::fresh_variable(width);
     std::vector<Expr> order = plan::variables_in(contraction.right, outer_variables(kernel, stage));
-    std::ranges::copy(contraction.batches, std::back_inserter(order));
+    std::ranges::copy(product.contraction.batches, std::back_inserter(order));
     Coordinates place = order;
     const auto add_axis = [&](const Expr& variable, const Expr& coordinate) {
       order.push_back(variable);

@@ -32,7 +32,8 @@ class ProductEmitter {
         type_(stage_.reduction->term->type) {
     const plan::Contraction whole = plan::as_contraction(stage_).value_or(product.contraction);
     row_ = flatten_variables(stage_, flattenable_suffix({&stage_, 1}, whole.rows));
-    tile_ = with_rows(tile_, extent_of(row_).constant() ? extent_of(row_) : product.rows, target);
+    tile_ = with_rows(tile_, extent_of(row_).constant() ? extent_of(row_) : product.rows,
+                      stage_.schedule, target);
     tiles_ = ceiling_divide(extent_of(row_), tile_.rows);
     cut_into_panels(flatten_variables(stage_, whole.columns));
     if (takes_words()) count_words();
@@ -96,8 +97,11 @@ class ProductEmitter {
 
   /// Keeps the part of a panel that the rows reuse well within the second-level cache.
   void cut_into_blocks() {
-    const int64_t most = target_.level2_bytes / 4 / (tile_.columns() * size_of(type_));
+    constexpr int64_t kShallowestBlock = 64;
+    const int64_t fitting = target_.level2_bytes / 4 / (tile_.columns() * size_of(type_));
     const int64_t depth = estimate(product_.depth) / elements_per_step();
+    const int64_t most =
+        stage_.schedule.choose("block_depth", std::min(fitting, depth), kShallowestBlock, depth);
     const Expr whole = reduced().front();
     if (depth <= most || estimate(tiles_) <= 1 ||
         segments_of(stage_.reduction->term, whole).size() > 1)

@@ -15,6 +15,9 @@ struct RegisterTile {
   int64_t columns() const { return int64_t{vectors} * lanes; }
 };
 
+/// A task that packs a panel for itself takes up to so many rows, so that it is packed once.
+inline constexpr int64_t kMostRowsBesidePanel = 512;
+
 struct Product {
   plan::Contraction contraction;
   RegisterTile tile;
@@ -36,7 +39,8 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
                                   const plan::Plan& plan, const CpuTarget& target);
 
 /// The best tile of a given width for so many rows.
-RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target);
+RegisterTile with_rows(RegisterTile tile, const Expr& rows, const plan::Schedule& schedule,
+                       const CpuTarget& target);
 
 /// The stage has been cut to one task, and its right operand packed where that was needed.
 void emit_product(KernelBuilder& builder, plan::Stage stage, const Product& product,

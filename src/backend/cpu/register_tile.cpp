@@ -5,6 +5,7 @@
 #include "backend/cpu/codegen/instruction_set.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/product.h"
+#include "backend/cpu/tiling.h"
 #include "plan/access.h"
 
 namespace sessile::cpu {
@@ -33,16 +34,21 @@ double count_tiles(const Expr& extent, int64_t tile) {
   return (static_cast<double>(2 * estimate(extent)) / static_cast<double>(tile)) + 0.5;
 }
 
-RegisterTile best_tile(const Expr& rows, const Expr& columns, int lanes, const CpuTarget& target) {
+RegisterTile best_tile(const Expr& rows, const Expr& columns, int lanes,
+                       const plan::Schedule& schedule, const CpuTarget& target) {
   std::optional<RegisterTile> best;
   const auto cycles = [&](const RegisterTile& tile) {
     return count_tiles(rows, tile.rows) * count_tiles(columns, tile.columns()) * step_cycles(tile);
   };
   for (int vectors = 1; vectors <= kMostVectors; ++vectors) {
-    const RegisterTile tile = with_rows({1, vectors, lanes}, rows, target);
+    const RegisterTile tile = with_rows({1, vectors, lanes}, rows, {}, target);
     if (!best || cycles(tile) < cycles(*best)) best = tile;
   }
-  return best.value_or(RegisterTile());
+  const int64_t most =
+      std::min<int64_t>(kMostVectors, ceiling_divide(columns, lanes).interval().upper);
+  const int64_t vectors =
+      schedule.choose("tile_vectors", best.value_or(RegisterTile()).vectors, 1, most);
+  return with_rows({1, static_cast<int>(vectors), lanes}, rows, schedule, target);
 }
 
 int elements_per_step(const plan::Contraction& contraction, const Expr& inner,
@@ -61,10 +67,21 @@ int elements_per_step(const plan::Contraction& contraction, const Expr& inner,
   return (has_pairs || has_bytes) && is_made_of_words(left, inner, count) ? count : 1;
 }
 
-void decide_packing(Product& product, const plan::Stage& stage, bool is_direct,
-                    const plan::Plan& plan, const CpuTarget& target) {
+/// Columns that would break up long runs of stores, as the images of a batch do, count as batches.
+void keep_columns_contiguous(plan::Contraction& contraction, const plan::Stage& stage) {
+  constexpr int64_t kFewestColumns = 96;
+  std::vector<Expr>& columns = contraction.columns;
+  const std::vector<Expr> inner = flattenable_suffix({&stage, 1}, columns);
+  if (plan::typical_count(inner) < kFewestColumns) return;
+  contraction.batches.insert(contraction.batches.end(), columns.begin(),
+                             columns.end() - std::ssize(inner));
+  columns = inner;
+}
+
+void decide_packing(Product& product, const plan::Kernel& kernel, const plan::Stage& stage,
+                    bool is_direct, const plan::Plan& plan, const CpuTarget& target) {
   constexpr int64_t kFewRows = 32;
-  constexpr int64_t kMostRowsInTask = 256;
+  const int64_t most_rows = kernel.shared.empty() ? kMostRowsBesidePanel : kMostRowsBesidePanel / 2;
   const Scalar& right = product.contraction.right;
   const Scalar& stored = plan::without_widening(right);
   if (stored->kind == ScalarKind::load && plan.buffers[stored->buffer].is_padded) return;
@@ -76,15 +93,17 @@ void decide_packing(Product& product, const plan::Stage& stage, bool is_direct,
           product.tile.columns() &&
       estimate(product.depth) * product.tile.columns() * size_of(right->type) >
           2 * target.level1_bytes;
-  product.needs_packing = is_fixed || !is_direct || is_spread;
+  product.needs_packing = is_fixed || !is_direct || stage.schedule.decide("packed", is_spread);
   // Open rows may be few, and if they are many, a task has enough of them to repay its own copy.
   product.packs_in_task =
-      product.needs_packing && !is_fixed && product.rows.constant().value_or(0) <= kMostRowsInTask;
+      product.needs_packing && !is_fixed &&
+      stage.schedule.decide("packed_in_task", product.rows.constant().value_or(0) <= most_rows);
 }
 
 }  // namespace
 
-RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& target) {
+RegisterTile with_rows(RegisterTile tile, const Expr& rows, const plan::Schedule& schedule,
+                       const CpuTarget& target) {
   const int most =
       std::clamp((target.vector_registers - tile.vectors - 1) / tile.vectors, 1, kMostRows);
   const auto cycles = [&](const RegisterTile& of) {
@@ -94,13 +113,16 @@ RegisterTile with_rows(RegisterTile tile, const Expr& rows, const CpuTarget& tar
   for (RegisterTile other = tile; other.rows <= most; ++other.rows) {
     if (cycles(other) < cycles(tile)) tile = other;
   }
+  tile.rows = static_cast<int>(
+      schedule.choose("tile_rows", tile.rows, 1, std::min<int64_t>(most, rows.interval().upper)));
   return tile;
 }
 
 std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage& stage,
                                   const plan::Plan& plan, const CpuTarget& target) {
-  const auto contraction = plan::as_contraction(stage);
+  auto contraction = plan::as_contraction(stage);
   if (!contraction || contraction->right->type == ElementType::boolean) return std::nullopt;
+  if (kernel.stages.size() == 1) keep_columns_contiguous(*contraction, stage);
   const Scalar& right = contraction->right;
   Product product{*contraction,
                   {},
@@ -123,9 +145,10 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
       return std::nullopt;
   }
   const int lanes = target.vector_bytes / std::max(size_of(right->type), 4);
-  product.tile = best_tile(product.rows, product.columns,
-                           narrowed(lanes, plan::fresh_variable(product.columns)), target);
-  decide_packing(product, stage, is_direct, plan, target);
+  product.tile =
+      best_tile(product.rows, product.columns,
+                narrowed(lanes, plan::fresh_variable(product.columns)), stage.schedule, target);
+  decide_packing(product, kernel, stage, is_direct, plan, target);
   product.elements_per_step =
       elements_per_step(*contraction, stage.reduction->variables.back(), plan, target);
   return product;

@@ -75,7 +75,9 @@ Expr size_in_each_run(const Expr& variable, int64_t most, int64_t grain, int64_t
 Tasks cut_loop_nest(Stage stage, const plan::Plan& plan, const Machine& machine) {
   const std::vector<Expr> variables = stage.variables;
   if (variables.empty()) return {{}, {std::move(stage)}};
-  const int64_t wanted = pieces_per_task(typical_count(variables), element_work(stage), machine);
+  const int64_t count = typical_count(variables);
+  const int64_t wanted = stage.schedule.choose(
+      "task_elements", pieces_per_task(count, element_work(stage), machine), 1, count);
   const Expr along = stage.reduction ? variables.back() : lane_variable(stage);
   const auto across = stage.reduction ? std::nullopt : crossing_variable(stage, along);
   const int lanes = lanes_for(stage, machine.target);
@@ -146,9 +148,10 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
   const bool splits_rows = rows >= panels * product.tile.columns() / 2 || panels < machine.threads;
   if (is_large && splits_rows && batches < machine.threads)
     wanted = std::min(wanted, round_up(divide_up(rows, machine.threads), product.tile.rows));
-  if (!splits_rows || (!extent_of(row).constant() && panels >= machine.threads) ||
-      (product.packs_in_task && batches * panels >= machine.threads))
-    wanted = kMostRows;
+  if (!splits_rows || (!extent_of(row).constant() && panels >= machine.threads)) wanted = kMostRows;
+  if (product.packs_in_task && batches * panels >= machine.threads)
+    wanted = extent_of(row).constant() ? kMostRowsBesidePanel : kMostRows;
+  wanted = stage.schedule.choose("task_rows", wanted, 1, std::min(rows, 16 * kMostRows));
   const bool is_transposed = crossing_variable(stage, column).has_value();
   int64_t grain = product.tile.rows;
   // Whole squares, and whole cache lines of the output, where the register tile allows it.
@@ -161,12 +164,13 @@ Tasks cut_product(Stage stage, const Product& product, const Machine& machine) {
       batches * divide_up(rows, block) >= machine.threads * kTasksPerThread;
   const bool takes_whole_width =
       machine.tiled_dimensions == 0 ? fits_whole_width : machine.tiled_dimensions == 1;
-  const int64_t task_panels =
+  const int64_t usual_panels =
       takes_whole_width
           ? panels
           : std::clamp<int64_t>(
                 2 * kLeastTaskWork / at_least_one(std::min(block, rows) * row_work / panels), 1,
                 panels);
+  const int64_t task_panels = stage.schedule.choose("task_panels", usual_panels, 1, panels);
   const Expr size =
       size_in_each_run(row, block, grain, panels < machine.threads ? machine.threads : 1);
   tasks.variables.push_back(cut_in_place(stage, row, size).outer);
@@ -233,6 +237,8 @@ int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<
           std::min(wanted, round_up(divide_up(typical_count({tiled}), machine.threads), grain));
     }
   }
+  wanted = kernel.stages[0].schedule.choose("shared_rows", wanted, 1,
+                                            std::min(typical_count({tiled}), 16 * wanted));
   return balanced_size(tiled, wanted, wanted >= grain ? grain : 1, others, machine);
 }
 

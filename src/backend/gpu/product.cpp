@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backend/gpu/accesses.h"
+#include "base/error.h"
 
 namespace sessile::gpu {
 namespace {
@@ -110,10 +111,11 @@ Tiling fitted(Tiling tiling, const Product& product, double depth, const Target&
   return tiling;
 }
 
-std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
-                                  const Target& target) {
+/// The tilings that fit, with their cycles, from the fastest down.
+std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Sizes& sizes,
+                                              const Target& target) {
   const int width = size_of(product.left->type);
-  std::pair<Tiling, double> best{{}, HUGE_VAL};
+  std::vector<std::pair<Tiling, double>> tilings;
   for (auto [tiling, rate] : kCandidates) {
     if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
     if (tiling.unit == Unit::group && (!target.has_group_products() || width != 2)) continue;
@@ -135,9 +137,11 @@ std::pair<Tiling, double> fastest(const Product& product, const Sizes& sizes,
         std::max({area * tiling.depth / rate, kStepLatency / resident,
                   (tiling.rows + tiling.columns) * tiling.depth * width / kCacheBandwidth});
     const double cycles = queued * (steps * step + area / 8 + kBlockLatency / resident);
-    if (cycles < best.second) best = {tiling, cycles};
+    tilings.emplace_back(tiling, cycles);
   }
-  return best;
+  ensure(!tilings.empty(), "no tile of a product fits in shared memory");
+  std::ranges::stable_sort(tilings, {}, &std::pair<Tiling, double>::second);
+  return tilings;
 }
 
 }  // namespace
@@ -176,8 +180,9 @@ bool suits_tensor_cores(const Product& product, const Target& target) {
          (is_narrow_float(type) || target.allows_tf32);
 }
 
-Tiling choose_tiling(const Product& product, const Target& target) {
-  return fastest(product, sizes_of(product), target).first;
+Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const Target& target) {
+  const auto tilings = ranked(product, sizes_of(product), target);
+  return tilings[schedule.choose("tiling", 0, 0, std::ssize(tilings) - 1)].first;
 }
 
 std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& products,
@@ -214,11 +219,10 @@ std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& pro
 
 int64_t parts_for_product(const Product& product, const Target& target) {
   constexpr int64_t kMostParts = 64;
-  constexpr int64_t kShortestPart = 64;
   const auto depth = count_of(product.depths).constant();
   if (!depth) return 1;
   const Sizes whole = sizes_of(product);
-  std::pair<double, int64_t> best{fastest(product, whole, target).second, 1};
+  std::pair<double, int64_t> best{ranked(product, whole, target)[0].second, 1};
   for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
     // Uneven parts need guards, which pay only if the depth allows no even ones.
     if (*depth % (parts * kPartMultiple) != 0 && *depth % (4 * kPartMultiple) == 0) continue;
@@ -227,7 +231,7 @@ int64_t parts_for_product(const Product& product, const Target& target) {
     sizes.depth /= static_cast<double>(parts);
     const double traffic =
         2 * sizes.batches * sizes.rows * sizes.columns * size_of(product.sum_type);
-    const double cycles = fastest(product, sizes, target).second + kKernelLatency +
+    const double cycles = ranked(product, sizes, target)[0].second + kKernelLatency +
                           traffic / (kCacheBandwidth * target.processors);
     best = std::min(best, {cycles, parts});
   }

@@ -47,7 +47,7 @@ struct Tiling {
 /// The sums pass through shared memory, with this many unused columns against bank conflicts.
 inline constexpr int kSumPadding = 8;
 
-Tiling choose_tiling(const Product& product, const Target& target);
+Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const Target& target);
 
 /// Tiles of the same rows and threads that each span all of a product's columns.
 struct ChainTilings {
@@ -63,6 +63,7 @@ std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& pro
 
 /// Parts of a reduction start at multiples of the widest vector.
 inline constexpr int64_t kPartMultiple = 8;
+inline constexpr int64_t kShortestPart = 64;
 
 /// Into how many parts the reduction should be split to keep the processors busy.
 int64_t parts_for_product(const Product& product, const Target& target);

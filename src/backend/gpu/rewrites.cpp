@@ -57,7 +57,7 @@ Scalar packed(const Scalar& weight, const std::vector<Expr>& variables, const pl
   const plan::BufferId buffer = plan.add(
       {weight->type, extents_of(copy.variables), plan::Storage::prepared, "packed weights"});
   copy.stores[0].buffer = buffer;
-  copy.origins = user.origins;
+  inherit(copy, user);
   Scalar load = plan::make_load(weight->type, buffer, copy.stores[0].coordinates);
   plan.preparation.push_back({{}, {std::move(copy)}});
   return load;
@@ -169,12 +169,14 @@ std::vector<plan::Stage> split_scan(const plan::Stage& stage, plan::Plan& plan,
        .reduction = plan::Reduction{line.operation, {part}, plan::make_load(type, totals, place)},
        .is_sequential = true,
        .stores = {{running, place, plan::make_reduced(type)}},
-       .origins = stage.origins},
+       .origins = stage.origins,
+       .schedule = stage.schedule},
       plan, target);
   stages.insert(stages.begin(), {.variables = variables,
                                  .reduction = whole_parts.reduction,
                                  .stores = {{totals, place, plan::make_reduced(type)}},
-                                 .origins = stage.origins});
+                                 .origins = stage.origins,
+                                 .schedule = stage.schedule});
   stages.push_back(std::move(whole_parts));
   if (parts * kPart < length) stages.push_back(scan_from(parts, length - parts * kPart));
   return stages;
@@ -196,6 +198,9 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
   if (stage.is_sequential) return split_scan(stage, plan, target);
   const auto product = as_product(stage);
   int64_t parts = product ? parts_for_product(*product, target) : parts_for_teams(stage, target);
+  const int64_t depth = count_of(stage.reduction->variables).constant().value_or(0);
+  parts = stage.schedule.choose("parts", parts, 1,
+                                std::min(depth / kShortestPart, std::max(4 * parts, int64_t{8})));
   if (parts < 2) return {stage};
   plan::Reduction& reduction = *stage.reduction;
   put_adjacent_last(reduction.variables, accesses_of({product ? product->left : reduction.term}));
@@ -229,7 +234,8 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
   plan::Stage first{.variables = variables,
                     .reduction = plan::Reduction{reduction.operation, {within}, term},
                     .stores = {{partial, place, plan::make_reduced(type)}},
-                    .origins = stage.origins};
+                    .origins = stage.origins,
+                    .schedule = stage.schedule};
   reduction.variables = {part};
   reduction.term = plan::make_load(type, partial, place);
   return {std::move(first), std::move(stage)};

@@ -146,7 +146,8 @@ void prepare(plan::Plan& plan, const Target& target) {
 
 loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
   if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
-    return lower_product(kernel.stages[0], *product, choose_tiling(*product, target), plan, target);
+    return lower_product(kernel.stages[0], *product,
+                         choose_tiling(*product, kernel.stages[0].schedule, target), plan, target);
   }
   if (const auto attention = as_fused_attention(kernel, plan, target))
     return lower_attention(*attention, plan, target);

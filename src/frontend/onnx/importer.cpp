@@ -1,8 +1,11 @@
 #include "frontend/onnx/importer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
+#include "base/hash.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
 
@@ -167,12 +170,57 @@ void define_inputs(const GraphMessage& graph, const FixedShapes& fixed, Scope& s
   });
 }
 
-graph::Graph translate(const Model& model, Storage& storage, const FixedShapes& shapes) {
+[[noreturn]] void refuse_weight(const GraphMessage& graph, std::string_view name) {
+  constexpr size_t kMostListed = 12;
+  std::vector<std::string_view> names;
+  for (const ValueInfo& input : graph.inputs) names.push_back(input.name);
+  for (const TensorMessage& weight : graph.initializers) names.push_back(weight.name);
+  fail("the model has no input or weight \"{}\": it has \"{}\"{}", name,
+       fmt::join(std::span(names).first(std::min(names.size(), kMostListed)), "\", \""),
+       names.size() > kMostListed ? " and more" : "");
+}
+
+std::map<std::string, Tensor> lift_weights(const GraphMessage& graph,
+                                           const std::vector<std::string>& names, Scope& scope) {
+  std::map<std::string_view, const TensorMessage*> messages;
+  for (const TensorMessage& message : graph.initializers) messages[message.name] = &message;
+  std::map<std::string, Tensor> weights;
+  for (const std::string& name : names) {
+    if (!messages.contains(name)) refuse_weight(graph, name);
+    const Tensor& weight = weights[name] = scope.storage().read(*messages[name]);
+    const graph::TensorType type{weight.type, {weight.shape.begin(), weight.shape.end()}};
+    scope.define(messages[name]->name,
+                 Value(scope.builder(), scope.builder().graph().parameter(name, type)));
+  }
+  return weights;
+}
+
+uint64_t structure_of(const GraphMessage& graph) {
+  uint64_t hash = 0;
+  const auto add = [&](std::string_view text) {
+    for (const unsigned char byte : text) hash = mix(hash, byte);
+  };
+  for (const NodeMessage& node : graph.nodes) {
+    add(node.type);
+    std::ranges::for_each(node.inputs, add);
+    for (const Attribute& attribute : node.attributes) {
+      hash = mix(hash, attribute.graph ? structure_of(*attribute.graph) : attribute.integer);
+      for (const int64_t integer : attribute.integers) hash = mix(hash, integer);
+    }
+  }
+  for (const TensorMessage& weight : graph.initializers) {
+    for (const int64_t size : weight.dimensions) hash = mix(hash, size);
+  }
+  return hash;
+}
+
+Imported translate(const Model& model, Storage& storage, const Request& request) {
   Import import(model, storage);
   Survey(import).refuse_unsupported();
   ops::Builder builder;
   Scope scope(import, builder);
-  define_inputs(model.graph, shapes, scope);
+  define_inputs(model.graph, request.shapes, scope);
+  std::map<std::string, Tensor> lifted = lift_weights(model.graph, request.lifted, scope);
   const Operands outputs = scope.translate(model.graph);
   for (size_t position = 0; position < outputs.size(); ++position) {
     const std::string name(model.graph.outputs[position].name);
@@ -182,12 +230,13 @@ graph::Graph translate(const Model& model, Storage& storage, const FixedShapes& 
     builder.set_origin(fmt::format("output \"{}\"", name));
     builder.graph().output(name, outputs[position].tensor.node());
   }
-  return std::move(builder.graph());
+  return {std::move(builder.graph()), std::move(lifted), storage.external_files(),
+          structure_of(model.graph)};
 }
 
 }  // namespace
 
-graph::Graph import_file(const std::filesystem::path& path, const FixedShapes& shapes) {
+Imported import_file(const std::filesystem::path& path, const Request& request) {
   Storage storage = Storage::from_file(path);
   Model model;
   try {
@@ -195,12 +244,12 @@ graph::Graph import_file(const std::filesystem::path& path, const FixedShapes& s
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
-  return translate(model, storage, shapes);
+  return translate(model, storage, request);
 }
 
-graph::Graph import_bytes(std::string bytes, const FixedShapes& shapes) {
+Imported import_bytes(std::string bytes, const Request& request) {
   Storage storage = Storage::from_bytes(std::move(bytes));
-  return translate(parse_model(storage.model_bytes()), storage, shapes);
+  return translate(parse_model(storage.model_bytes()), storage, request);
 }
 
 std::vector<std::string> supported_operators() {

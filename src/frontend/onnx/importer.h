@@ -13,10 +13,26 @@ namespace sessile::onnx {
 /// Sizes, by input name, for dimensions that the model leaves open.
 using FixedShapes = std::map<std::string, std::vector<int64_t>>;
 
-/// The graph's constants keep the file mapped for as long as they live.
-graph::Graph import_file(const std::filesystem::path& path, const FixedShapes& shapes = {});
+struct Request {
+  FixedShapes shapes;
+  /// The names of weights that become the graph's last parameters, to be differentiated by.
+  std::vector<std::string> lifted;
+};
+
+struct Imported {
+  /// Its constants keep the files mapped for as long as they live.
+  graph::Graph graph;
+  std::map<std::string, Tensor> lifted;
+  /// The files of external data that were read, from the model's folder.
+  std::vector<std::string> external_files;
+  /// A hash of the operators and their wiring, without weights. Tuning records hold it, so it must
+  /// not change.
+  uint64_t structure = 0;
+};
+
+Imported import_file(const std::filesystem::path& path, const Request& request = {});
 /// Takes a serialised ModelProto, which cannot have external data.
-graph::Graph import_bytes(std::string bytes, const FixedShapes& shapes = {});
+Imported import_bytes(std::string bytes, const Request& request = {});
 
 /// The names of the operators that can be imported, sorted.
 std::vector<std::string> supported_operators();

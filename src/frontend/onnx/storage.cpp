@@ -146,6 +146,13 @@ Tensor Storage::decode(const TensorMessage& message) {
   return tensor;
 }
 
+std::vector<std::string> Storage::external_files() const {
+  std::vector<std::string> locations;
+  for (const auto& [location, block] : external_files_)
+    locations.push_back(filesystem::path(location).lexically_normal());
+  return locations;
+}
+
 Tensor Storage::read(const TensorMessage& message) {
   try {
     return decode(message);

@@ -22,6 +22,8 @@ class Storage {
 
   std::string_view model_bytes() const { return model_.bytes; }
   Tensor read(const TensorMessage& message);
+  /// Those read so far, from the model's folder.
+  std::vector<std::string> external_files() const;
 
  private:
   struct Block {

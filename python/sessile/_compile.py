@@ -1,0 +1,94 @@
+"""Compiling with what tuning has found."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sessile import _native
+from sessile._error import Error
+from sessile._model import Model, Observer, cache_directory, compile_graph
+from sessile._recipe import Recipe
+from sessile._signature import Array, Signature
+from sessile._source import Shapes, Source, read_onnx
+
+DEFAULT_SECONDS = 60.0
+
+
+def compile(
+    source: Source,
+    target: str = "cpu",
+    threads: int | None = None,
+    shapes: Shapes | None = None,
+    donate: Iterable[str] = (),
+    tune: bool | float = False,
+    virtual_tensors: bool = True,
+    fuse_contractions: bool = True,
+    *,
+    tf32: bool = False,
+) -> Model:
+    """Compile an ONNX model to native code.
+
+    Args:
+        source: The path of an ONNX file, or an `onnx.ModelProto`.
+        target: The device to run on: "cpu", "cuda", "opencl", or "opencl:N" to choose one.
+        threads: How many threads a run uses. By default, the cores that this process may use.
+        shapes: Shapes by input name, to fix dimensions that the model leaves open.
+        donate: Names of inputs whose memory a run may overwrite and return as an output.
+        tune: Search schedules by measurement, for a minute or for so many seconds, unless that
+            has been done before. The result is remembered.
+        virtual_tensors: If false, each data-movement operator of the source is a real copy.
+        fuse_contractions: If false, no kernel holds more than one contraction.
+        tf32: If true, Tensor Cores may round the operands of float32 products to TF32.
+
+    Raises:
+        Error: The file, the model or an option is at fault, or the device is missing.
+    """
+    graph, origin = read_onnx(source, shapes)
+    signature = Signature(graph)
+    options = {
+        "target": target,
+        "threads": threads,
+        "donate": [signature.inputs[position].name for position in signature.positions(donate)],
+        "tune": tune,
+        "virtual_tensors": virtual_tensors,
+        "fuse_contractions": fuse_contractions,
+        "tf32": tf32,
+    }
+    return compile_recipe(Recipe(origin), graph, options)
+
+
+def tuning_seconds(tune: object) -> float:
+    if tune is True:
+        return DEFAULT_SECONDS
+    if not isinstance(tune, numbers.Real) or not 0 <= float(tune) < math.inf:
+        raise Error(f"tune must be True, False or a number of seconds, but is {tune!r}")
+    return float(tune)
+
+
+def records_path() -> str:
+    return os.path.join(cache_directory(), "tuning", "records.json")
+
+
+def compile_recipe(
+    recipe: Recipe,
+    graph: _native.Graph,
+    options: dict[str, Any],
+    examples: Callable[[Signature], list[Array] | None] = lambda signature: None,
+    observer: Observer | None = None,
+) -> Model:
+    """`options` are those of `compile`, and `examples` may give inputs to tune on."""
+    choices = dict(options)
+    seconds = tuning_seconds(choices.pop("tune", False))
+    if seconds or os.path.exists(records_path()):
+        # Imported here, so that programs that never tune do not hold it in memory.
+        from sessile._tune import tuner
+
+        signature = Signature(graph)
+        job = tuner.make_job(recipe, signature, choices, examples(signature) if seconds else None)
+        model = tuner.compile_tuned(job, graph, seconds, observer)
+    else:
+        model = compile_graph(graph, observer, **choices)
+    model._origin = recipe, options
+    return model

@@ -1,0 +1,1 @@
+"""Measured search for schedules: its processes, its records and its progress."""
