@@ -8,7 +8,8 @@ import numpy as np
 
 import sessile
 from run import add_workload_arguments, export_chosen
-from sessile._bench.race import Rules, relative_error
+from sessile._arrays import relative_error
+from sessile._bench.race import Rules
 
 
 def largest_error(path: Path, target: str) -> float:

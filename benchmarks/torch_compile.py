@@ -10,6 +10,7 @@ import torch
 import torch._inductor.config
 
 import workloads
+from sessile._arrays import relative_error
 from sessile._bench import race, worker
 
 
@@ -42,7 +43,7 @@ def main() -> None:
         "version": torch.__version__,
         "seconds": statistics.median(times),
         "ready_seconds": ready,
-        "agrees": max(map(race.relative_error, outputs, expected)) <= race.Rules.tolerance,
+        "agrees": max(map(relative_error, outputs, expected)) <= race.Rules.tolerance,
     }
     print(json.dumps(figures))
 
