@@ -124,7 +124,9 @@ class LayoutChooser {
     Contraction best = classify((*factors)[0], (*factors)[1], stage.variables);
     int score = suitability(best, stage);
     Contraction swapped = classify((*factors)[1], (*factors)[0], stage.variables);
-    const bool packs_far_less = 4 * typical_count(swapped.columns) < typical_count(best.columns);
+    // Elsewhere the columns also set the layout for later stages, such as a softmax's rows.
+    const bool packs_far_less = is_fixed_[stage.stores[0].buffer] &&
+                                4 * typical_count(swapped.columns) < typical_count(best.columns);
     if (const int other = suitability(swapped, stage);
         (other > score || (other == kWorthPacking && score == other && packs_far_less)) &&
         !has_window(swapped.right, stage)) {

@@ -168,7 +168,7 @@ def test_only_a_winner_replaces_the_default(monkeypatch):
 
 
 def test_a_pinned_record_applies_and_stays(dense, capsys):
-    record = pin({"tile_rows": 3, "tile_vectors": 2, "task_rows": "auto"}, note="mine")
+    record = pin({"tile_rows": 3, "tile_vectors": 2.0, "task_rows": "auto"}, note="mine")
     store(record)
     assert (
         settings_of(sessile.compile(dense)).items() >= {"tile_rows": 3, "tile_vectors": 2}.items()

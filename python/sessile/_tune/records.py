@@ -57,7 +57,8 @@ def schedules_of(record: Record) -> Schedules:
     given = record.get("schedules", {})
     for key, settings in given.items() if isinstance(given, dict) else [("schedules", given)]:
         for knob, value in settings.items() if isinstance(settings, dict) else [("", settings)]:
-            if knob and isinstance(value, int) and abs(value) < 2**62 and (key + knob).isascii():
+            is_whole = isinstance(value, int | float) and abs(value) < 2**62 and value % 1 == 0
+            if knob and is_whole and (key + knob).isascii():
                 schedules.setdefault(key, {})[knob] = int(value)
             elif value != AUTOMATIC:
                 complain(record, key, knob, f'expected a whole number or "auto", found {value!r}')

@@ -65,7 +65,8 @@ def check_settings(record: records.Record, schedules: Schedules, knobs: Knobs) -
             knob = knobs.get(key, {}).get(name)
             if knob is None:
                 records.complain(record, key, name, "the compiled kernels have no such knob")
-            elif knob.value != value:
+            # The search itself leaves values past a range that another knob has narrowed.
+            elif knob.value != value and record.get("pinned"):
                 fault = f"expected {knob.least} to {knob.most}, found {value}"
                 records.complain(record, key, name, fault)
 

@@ -126,8 +126,8 @@ void require_finite(Builder& builder, const std::vector<Value>& tensors) {
   builder.set_origin("the check for infinities next to padding");
   Value total = scalar(builder, Literal::from_double(ElementType::float32, 0));
   for (const Value& tensor : tensors)
-    total = total +
-            cast(sum(tensor - tensor, axis_range(0, tensor.rank()), false), ElementType::float32);
+    total =
+        total + cast(sum(tensor * 0.0, axis_range(0, tensor.rank()), false), ElementType::float32);
   const Value has_nan = cast(~equal(total, 0.0), ElementType::int64);
   builder.require(-builder.extent(has_nan.node(), {0, 1}), "a factor is not finite");
 }
