@@ -152,7 +152,7 @@ def test_tuning_happens_once_and_is_remembered(target, capsys):
     assert record["schedules"][KEY]
 
 
-def test_the_command_keeps_to_its_budget(dense, capsys):
+def test_the_command_searches_and_saves_its_record(dense, capsys):
     assert main(["tune", str(dense), "--seconds", "3", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert result["candidates"] > 0
