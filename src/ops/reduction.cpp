@@ -29,6 +29,46 @@ int64_t fixed_length(const Value& input) {
   return *length;
 }
 
+/// Terms that are one are kept out of the sum, where they would swallow all small ones.
+Value logarithm_of_sum(const Value& terms, const Value& is_one, const std::vector<int>& axes,
+                       bool keep) {
+  const Value ones = cast(is_one, terms.element());
+  const Value count = sum(ones, axes, keep);
+  const Value rest = sum(terms - ones, axes, keep);
+  return select(less(0.0, count), logarithm_one_plus(rest + (count - 1.0)), logarithm(rest));
+}
+
+/// The node's one input, if it only moves that or rounds it to another float type.
+Value source_of(const Value& value) {
+  const graph::Node& node = value.builder().graph()[value.node()];
+  const auto* map = node.as<graph::Map>();
+  if (node.inputs.size() != 1 ||
+      !(node.as<graph::View>() || (map && map->operation == Operation::cast)))
+    return {};
+  Value source(value.builder(), node.inputs[0]);
+  return is_float(source.element()) ? source : Value();
+}
+
+/// Nothing, unless a sum of exponentials lies at most `steps` views and casts before the input.
+Value logarithm_of_exponentials(const Value& input, int steps) {
+  const graph::Node node = input.builder().graph()[input.node()];
+  if (const Value source = source_of(input); source && steps > 0) {
+    const Value inner = logarithm_of_exponentials(source, steps - 1);
+    if (!inner) return {};
+    const auto* view = node.as<graph::View>();
+    return view ? plain_view(input.shape(), view->map, {inner}) : cast(inner, input.element());
+  }
+  const auto* reduce = node.as<graph::Reduce>();
+  if (reduce == nullptr || reduce->operation != Operation::add) return {};
+  const Value terms(input.builder(), node.inputs[0]);
+  Value origin = terms;
+  while (const Value source = source_of(origin)) origin = source;
+  const auto* map = input.builder().graph()[origin.node()].as<graph::Map>();
+  if (map == nullptr || map->operation != Operation::exponential) return {};
+  return logarithm_of_sum(terms, equal(terms, 1.0),
+                          axis_range(terms.rank() - reduce->count, terms.rank()), false);
+}
+
 }  // namespace
 
 Value reduce_last(Operation operation, const Value& input, int count, graph::Ties ties) {
@@ -138,11 +178,14 @@ Value guarded_softmax(const Value& input, const std::vector<int>& axes) {
 Value log_softmax(const Value& input, const std::vector<int>& axes) {
   const Value wide = widen(input);
   const Value shifted = wide - reduce(Operation::maximum, wide, axes, true, graph::Ties::none);
-  // The largest term's one is kept out of the sum, where it would swallow all small ones.
-  const Value is_largest = cast(equal(shifted, 0.0), wide.element());
-  const Value rest =
-      sum(exponential(shifted) - is_largest, axes, true) + (sum(is_largest, axes, true) - 1.0);
-  return cast(shifted - logarithm_one_plus(rest), input.element());
+  return cast(shifted - logarithm_of_sum(exponential(shifted), equal(shifted, 0.0), axes, true),
+              input.element());
+}
+
+Value careful_logarithm(const Value& input) {
+  const bool may_be_sum = !input.is_known() && is_float(input.element());
+  const Value result = may_be_sum ? logarithm_of_exponentials(input, 4) : Value();
+  return result ? result : logarithm(input);
 }
 
 Standardized standardize(const Value& input, const std::vector<int>& axes, double epsilon) {

@@ -33,6 +33,8 @@ Value softmax(const Value& input, const std::vector<int>& axes);
 /// Gives zeros for a row that is all minus infinity, as one that a mask hides is.
 Value guarded_softmax(const Value& input, const std::vector<int>& axes);
 Value log_softmax(const Value& input, const std::vector<int>& axes);
+/// `logarithm`, but as accurate as `log_softmax` where the input is a sum of exponentials.
+Value careful_logarithm(const Value& input);
 
 /// All in float32, or in float64 for such an input.
 struct Standardized {

@@ -19,13 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:this model draws random numbers"
 
 # Remove a line when its test passes. None may be added.
 REFUSED = set((ROOT / "tests/data/onnx_refusals.txt").read_text().split())
-LEAST_PASSING = 2140
 
 DISPUTED = re.compile(
     # It counts what overhangs the padding, unlike PyTorch, ONNX Runtime and the 2D cases.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-    # They expect log(1 + x) from a graph that first rounds 1 + x to one.
-    "|test_logsoftmax_small_log_probability_.*_expanded"
     # They expect the draws of NumPy's generator.
     "|test_bernoulli"
 )

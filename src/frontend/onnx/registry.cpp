@@ -26,6 +26,7 @@ const Registry& Registry::standard() {
         {"Packed codes", add_packing},
         {"Recurrent layers", add_recurrent},
         {"Stateful and expert layers", add_stateful_layers},
+        {"Optimisers", add_optimizers},
         {"Control flow", add_control_flow},
         {"Sequences and optional values", add_sequences},
         {"ONNX Runtime's attention", add_onnxruntime_attention},

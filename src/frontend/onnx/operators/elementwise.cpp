@@ -4,6 +4,7 @@
 
 #include "frontend/onnx/registry.h"
 #include "ops/movement.h"
+#include "ops/reduction.h"
 #include "ops/trigonometry.h"
 
 namespace sessile::onnx {
@@ -88,7 +89,6 @@ void add_primitives(Registry& registry) {
       {"Floor", Operation::floor},
       {"Less", Operation::less},
       {"LessOrEqual", less_or_equal},
-      {"Log", Operation::logarithm},
       {"Log1p", Operation::logarithm_one_plus},
       {"Mul", multiply},
       {"Neg", negate},
@@ -111,6 +111,7 @@ void add_primitives(Registry& registry) {
       return map(operation, operands);
     });
   }
+  registry.add("Log", [](Call& call) { return careful_logarithm(call.input(0)); });
 }
 
 /// Functions of floats that take several steps, which narrow floats take in float32.

@@ -1,4 +1,4 @@
-// Fourier transforms, as products in float64 with a table of roots of unity.
+// Fourier transforms, as products in float64 with a table of roots of unity, and mel filters.
 
 #include <numbers>
 
@@ -100,10 +100,36 @@ Value short_time_fourier(Call& call) {
       signal.element());
 }
 
+/// Triangles over the bins of a spectrum, whose corners are evenly spaced in mels.
+Value mel_weights(Call& call) {
+  constexpr double kKneeHertz = 700;
+  const auto real_input = [&](int position) {
+    return cast(as_scalar(call.input(position)), ElementType::float64);
+  };
+  const auto positions = [&](const Expr& count, int axis) {
+    return cast(positions_along(call.builder(), count, axis, 2), ElementType::float64);
+  };
+  // The factor of the mel scale cancels.
+  const Value lowest = logarithm_one_plus(real_input(3) / kKneeHertz);
+  const Value step =
+      (logarithm_one_plus(real_input(4) / kKneeHertz) - lowest) / (real_input(0) + 2.0);
+  const Value bands = positions(size_from(call.input(0)), 1);
+  const auto corner = [&](double offset) {
+    const Value hertz = exponential_minus_one((bands + offset) * step + lowest) * kKneeHertz;
+    return floor(hertz * (real_input(1) + 1.0) / real_input(2));
+  };
+  const Value bins = positions(size_from(call.input(1)) / 2 + 1, 0);
+  const Value peak = corner(1);
+  const Value reach = select(less(bins, peak), peak - corner(0), corner(2) - peak);
+  return cast(maximum(1.0 - absolute(bins - peak) / maximum(reach, 1.0), 0.0),
+              call.type("output_datatype", ElementType::float32));
+}
+
 }  // namespace
 
 void add_spectra(Registry& registry) {
   registry.add("DFT", fourier);
+  registry.add("MelWeightMatrix", mel_weights);
   registry.add("STFT", short_time_fourier);
 }
 
