@@ -19,6 +19,7 @@ from sessile._compile import DEFAULT_SECONDS, compile_model, compile_recipe
 from sessile._devices import list_devices
 from sessile._error import Error
 from sessile._explain import measurement, page, terminal
+from sessile._explain.tables import counted
 from sessile._files import write_file
 from sessile._model import check_threads, make_options
 from sessile._recipe import Recipe
@@ -27,6 +28,7 @@ from sessile._signature import Array, Signature
 from sessile._source import read_graph, read_model
 from sessile._tune import tuner
 
+MODEL_HELP = "an ONNX, StableHLO or HLO file"
 STAGES = ("graph", "plan", "loop", "llvm", "cuda", "opencl")
 
 
@@ -75,6 +77,8 @@ def run(arguments: argparse.Namespace) -> None:
         start = time.perf_counter()
     else:
         graph, source = read_model(arguments.model)
+        if arguments.output:
+            source.check_spared(arguments.output)
         import_seconds = time.perf_counter() - start
         signature = Signature(graph)
         signature.encode(source.encodings)
@@ -112,8 +116,8 @@ def run(arguments: argparse.Namespace) -> None:
 def compile(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
     graph, source = read_model(arguments.model)
-    if arguments.output and arguments.output.resolve() == arguments.model.resolve():
-        raise Error(f"--output would replace the model itself, {arguments.model}")
+    if arguments.output:
+        source.check_spared(arguments.output)
     if arguments.emit is None:
         if arguments.architecture:
             raise Error("--architecture needs --emit: otherwise the GPU decides")
@@ -123,7 +127,7 @@ def compile(arguments: argparse.Namespace) -> None:
         report = model.report()
         seconds = time.perf_counter() - start
         summary = {"compile_seconds": seconds, "report": report}
-        message = f"Compiled {len(report['kernels'])} kernels in {seconds:.2f} s."
+        message = f"Compiled {counted(len(report['kernels']), 'kernel')} in {seconds:.2f} s."
     else:
         if arguments.output:
             raise Error("--emit writes source, and cannot be given with --output")
@@ -142,12 +146,14 @@ def compile(arguments: argparse.Namespace) -> None:
         for name, text in files.items():
             (arguments.emit / name).write_text(text)
         summary = {"files": list(files)}
-        message = f"Wrote {len(files)} files to {arguments.emit}."
+        message = f"Wrote {counted(len(files), 'file')} to {arguments.emit}."
     print(json.dumps(summary, indent=2) if arguments.json else message)
 
 
 def explain(arguments: argparse.Namespace) -> None:
     graph, source = read_model(arguments.model)
+    if arguments.html:
+        source.check_spared(arguments.html)
     inputs = inputs_for_timing(Signature(graph), arguments)
     model = compile_recipe(Recipe(source), graph, options_of(arguments))
     explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
@@ -233,7 +239,7 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("model", type=Path, help=MODEL_HELP)
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--input", type=Path, metavar="FILE", help="a .npz file of inputs by name")
     source.add_argument(
@@ -311,7 +317,7 @@ def make_parser() -> argparse.ArgumentParser:
         "compile a model and save it, or write its CUDA or OpenCL source",
         "model.onnx -o model.sessile",
     )
-    command.add_argument("model", type=Path, help="an ONNX file")
+    command.add_argument("model", type=Path, help=MODEL_HELP)
     command.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the model")
     add_compiler_arguments(command)
     command.add_argument(

@@ -94,6 +94,8 @@ class Model:
         """
         if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
             raise Error(f"path must be the path of a file, but is {path!r}")
+        if self._origin and isinstance(source := self._origin[0].source, ModelSource):
+            source.check_spared(path)
         write_file(Path(os.fsdecode(path)), lambda file: self._write(file, is_portable=True))
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Model"], tuple[bytes]]:

@@ -58,6 +58,12 @@ class ModelSource(NamedTuple):
             if not (_stamp(stamp[0]) == stamp if os.path.exists(stamp[0]) else may_be_gone):
                 raise Error(f"{os.fsdecode(stamp[0])} has changed since the model was compiled")
 
+    def check_spared(self, output: str | os.PathLike[str]) -> None:
+        """Refuse an output that would replace one of the model's own files."""
+        for path, _, _ in self.stamps:
+            if os.path.realpath(path) == os.path.realpath(os.fsencode(output)):
+                raise Error(f"the output would replace the model itself, {os.fsdecode(path)}")
+
     def read(self, lifted: list[str]) -> tuple[_native.Graph, _native.Weights]:
         """The graph, with parameters in the place of the `lifted` weights, and those weights."""
         self.check_unchanged()

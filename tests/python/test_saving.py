@@ -112,7 +112,7 @@ def test_any_damage_is_found(network, tmp_path):
         sessile.load(path)
     with pytest.raises(sessile.Error, match="not a saved model"):
         sessile.load(SMALL_NETWORK)
-    with pytest.raises(sessile.Error, match=r"opened with `sessile\.load`"):
+    with pytest.raises(sessile.Error, match=r"only `sessile\.load` and"):
         sessile.compile(network[0])
 
 
@@ -193,8 +193,11 @@ def test_the_command_saves_whole_or_not_at_all(network, tmp_path):
 
 def test_what_would_be_lost_or_ignored_is_refused(network, tmp_path, capsys):
     source = shutil.copy(SMALL_NETWORK, tmp_path)
-    assert main(["compile", source, "-o", source]) == 1
-    assert "would replace the model" in capsys.readouterr().err
+    for command, flag in (("compile", "-o"), ("run", "--output"), ("explain", "--html")):
+        assert main([command, source, flag, source]) == 1
+        assert "would replace the model" in capsys.readouterr().err
+    with pytest.raises(sessile.Error, match="would replace the model"):
+        sessile.compile(source).save(source)
     assert filecmp.cmp(source, SMALL_NETWORK, shallow=False)
     assert main(["run", str(network[0]), "--target", "opencl"]) == 1
     assert "keeps the options" in capsys.readouterr().err

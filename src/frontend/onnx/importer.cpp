@@ -256,7 +256,7 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
 Imported import_file(const std::filesystem::path& path, const Request& request) {
   Storage storage = Storage::from_file(path);
   if (runtime::Container::has_magic(storage.model_bytes()))
-    fail("{} is a saved model, which is opened with `sessile.load`", path.string());
+    fail("{} is a saved model, which only `sessile.load` and `sessile run` open", path.string());
   Model model;
   try {
     model = parse_model(storage.model_bytes());
