@@ -12,6 +12,13 @@ namespace {
 
 namespace nb = nanobind;
 
+/// JAX would report Ctrl-C as an error of its own, which a program may catch and go on from.
+void repeat_interruption(const std::exception& error) {
+  const nb::gil_scoped_acquire locked;
+  const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+  if (raised != nullptr && raised->matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
+}
+
 nb::capsule start_plugin(const nb::callable& compile, pjrt::Version version) {
   const auto compiler = [compile](std::string_view bytecode) -> pjrt::Compiled {
     const nb::gil_scoped_acquire locked;
@@ -24,7 +31,7 @@ nb::capsule start_plugin(const nb::callable& compile, pjrt::Version version) {
       throw Error(nb::str(error.value()).c_str());
     }
   };
-  return {pjrt::start_plugin(compiler, version), "pjrt_c_api"};
+  return {pjrt::start_plugin(compiler, version, repeat_interruption), "pjrt_c_api"};
 }
 
 }  // namespace

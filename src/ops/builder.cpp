@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "runtime/interruption.h"
 
 namespace sessile::ops {
 namespace {
@@ -57,6 +58,7 @@ Builder::Builder(const Builder* outer)
 }
 
 void Builder::set_origin(std::string origin) {
+  runtime::poll_for_interruption();
   origin_ = std::move(origin);
   graph_.set_origin(origin_);
 }

@@ -78,8 +78,9 @@ void define_client(Api& api) {
 
 }  // namespace
 
-const void* start_plugin(Compiler compiler, Version version) {
+const void* start_plugin(Compiler compiler, Version version, Witness witness) {
   static Api api;
+  exception_witness = witness;
   readable_version = version;
   refuse_all(api, std::make_index_sequence<kFunctionNames.size()>());
   define_errors_and_events(api);

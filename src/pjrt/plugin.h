@@ -4,6 +4,7 @@
 // synchronous.
 
 #include <array>
+#include <exception>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -25,7 +26,10 @@ using Compiler = std::function<Compiled(std::string_view bytecode)>;
 
 using Version = std::array<int64_t, 3>;
 
+/// It sees each exception that is not Sessile's own, which PJRT can pass on only as text.
+using Witness = void (*)(const std::exception& error);
+
 /// The process's `PJRT_Api`. `version` is the newest StableHLO that the compiler can read.
-const void* start_plugin(Compiler compiler, Version version);
+const void* start_plugin(Compiler compiler, Version version, Witness witness);
 
 }  // namespace sessile::pjrt

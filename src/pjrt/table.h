@@ -11,6 +11,7 @@
 
 namespace sessile::pjrt {
 
+inline Witness exception_witness = nullptr;
 inline Singleton singleton;
 inline Singleton* const kSingleton = &singleton;
 inline constexpr std::string_view kMemoryKind = "device";
@@ -45,7 +46,9 @@ void define(Api& api, std::string_view name, Body /*body*/) {
     } catch (const std::bad_alloc&) {
       return new Failure{ErrorCode::resource_exhausted, "Sessile: out of memory"};
     } catch (const std::exception& error) {
-      return new Failure{ErrorCode::internal, error.what()};
+      auto* failure = new Failure{ErrorCode::internal, error.what()};
+      exception_witness(error);
+      return failure;
     }
   };
 }

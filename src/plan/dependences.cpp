@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "plan/passes.h"
+#include "runtime/interruption.h"
 
 namespace sessile::plan {
 namespace {
@@ -144,6 +145,7 @@ void relocate(Stage& stage, BufferId from, BufferId to, const Relocation& reloca
 void merge_with_producers(Plan& plan, const std::function<bool(Kernel&, const Kernel&)>& merge) {
   Timeline timeline(plan);
   for (Step& step : plan.steps) {
+    runtime::poll_for_interruption();
     if (auto* kernel = std::get_if<Kernel>(&step)) {
       timeline.add(std::move(*kernel), merge);
     } else {

@@ -8,6 +8,7 @@
 #include "base/hash.h"
 #include "plan/passes.h"
 #include "plan/regions.h"
+#include "runtime/interruption.h"
 
 namespace sessile::plan {
 namespace {
@@ -99,6 +100,7 @@ class Inliner {
     for (const graph::Output& output : graph_.outputs()) add_output(output, reversed);
     // Readers go first, since building their stages is what finds the tensors to store.
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      runtime::poll_for_interruption();
       std::vector<Step> steps = steps_of(id);
       std::move(steps.rbegin(), steps.rend(), std::back_inserter(reversed));
     }

@@ -136,3 +136,21 @@ def test_keras_trains_as_it_does_on_the_cpu_platform(tmp_path):
     assert own["accuracy"] > 0.95
     assert own["accuracy"] == pytest.approx(other["accuracy"], abs=0.01)
     assert own["loss"] == pytest.approx(other["loss"], rel=0.05)
+
+
+def test_ctrl_c_in_a_long_loop_is_not_an_error_of_jax():
+    code = """
+import jax, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+count = jax.jit(lambda step: jax.lax.while_loop(lambda n: n < 9, lambda n: n + step, 0))
+count(1)
+try:
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    try:
+        count(0).block_until_ready()
+    except Exception:
+        print("caught", end=" ")
+except KeyboardInterrupt:
+    print("interrupted", count(2))
+"""
+    assert run_python(code, JAX_PLATFORMS="sessile").stdout.endswith("interrupted 10\n")
