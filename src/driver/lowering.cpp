@@ -83,10 +83,7 @@ class Translator {
     for (const plan::Donation& donation : plan.donations) {
       program.donations.push_back({donation.input, donation.output});
     }
-    for (const plan::VirtualTensor& tensor : plan.virtual_tensors) {
-      program.virtual_tensors.push_back(
-          {tensor.origin, tensor.type, tensor.shape, tensor.map, tensor.is_written_through});
-    }
+    program.virtual_tensors = plan.virtual_tensors;
     for (const plan::Kernel& kernel : plan.preparation) {
       program.preparation.push_back(translate(kernel, plan));
     }

@@ -118,7 +118,8 @@ void fuse_consumers(Plan& plan, const Options& options) {
   remove_unread_stores(plan);
   Fuser fuser(plan, options);
   merge_with_producers(plan, [&](Kernel& producer, const Kernel& consumer) {
-    return fuser.fuse(producer.stages[0], consumer.stages[0]);
+    return !would_overfill(producer, consumer.stages[0]) &&
+           fuser.fuse(producer.stages[0], consumer.stages[0]);
   });
 }
 

@@ -96,10 +96,11 @@ class Grouper {
         prefers_winograd(producer.stages[0], plan_, options_))
       return false;
     if (starts_attention(consumer)) return false;
-    if (producer.stages.size() >= kMostStagesInKernel || is_preparation(producer, plan_) ||
-        consumer.is_sequential || producer.stages[0].is_sequential ||
-        !reads_rows_only(producer, consumer) || is_small_beside(producer, consumer) ||
-        !updates_of(producer).empty() || std::ranges::any_of(consumer.stores, &Store::is_update)) {
+    if (producer.stages.size() >= kMostStagesInKernel || would_overfill(producer, consumer) ||
+        is_preparation(producer, plan_) || consumer.is_sequential ||
+        producer.stages[0].is_sequential || !reads_rows_only(producer, consumer) ||
+        is_small_beside(producer, consumer) || !updates_of(producer).empty() ||
+        std::ranges::any_of(consumer.stores, &Store::is_update)) {
       return false;
     }
     Kernel joined = producer;

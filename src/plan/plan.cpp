@@ -162,4 +162,16 @@ std::vector<Plan*> nested_plans(const Step& step) {
 
 std::string to_string(const Plan& plan) { return Printer(plan).print(); }
 
+bool would_overfill(const Kernel& kernel, const Stage& stage) {
+  constexpr int kMostFunctions = 32;
+  int count = 0;
+  const auto add = [&](const Scalar& node) {
+    count += node->kind == ScalarKind::operation && is_transcendental(node->operation) ? 1 : 0;
+  };
+  plan::visit(roots_of(stage), add);
+  if (count == 0) return false;
+  for (const Stage& present : kernel.stages) plan::visit(roots_of(present), add);
+  return count > kMostFunctions;
+}
+
 }  // namespace sessile::plan

@@ -7,6 +7,7 @@
 
 #include "base/tensor.h"
 #include "plan/stage.h"
+#include "runtime/program.h"
 
 namespace sessile::plan {
 
@@ -93,17 +94,6 @@ struct Alias {
   BufferId host = -1;
 };
 
-/// The result of a data-movement operator that no copy fills.
-struct VirtualTensor {
-  std::string origin;
-  ElementType type = ElementType::float32;
-  Shape shape;
-  /// Where its elements come from, as text.
-  std::string map;
-  /// Whether its producers write through the map, rather than its readers read through it.
-  bool is_written_through = false;
-};
-
 /// What is stored and what is computed together. In a finished plan, every load and store has one
 /// coordinate: the element's position in its buffer.
 struct Plan {
@@ -115,7 +105,7 @@ struct Plan {
   std::vector<Donation> donations;
   /// In the order in which they were made, donations included.
   std::vector<Alias> aliases;
-  std::vector<VirtualTensor> virtual_tensors;
+  std::vector<runtime::VirtualTensor> virtual_tensors;
   std::vector<Requirement> requirements;
   /// The kernels that fill `Storage::prepared` buffers. They use no symbols.
   std::vector<Kernel> preparation;
@@ -134,5 +124,9 @@ std::vector<const Stage*> stages_of(const Plan& plan);
 std::vector<Plan*> nested_plans(const Step& step);
 
 std::string to_string(const Plan& plan);
+
+/// Whether the stage would give the kernel too many elementary functions. Each takes dozens of
+/// instructions, and the time to compile them grows faster than their number.
+bool would_overfill(const Kernel& kernel, const Stage& stage);
 
 }  // namespace sessile::plan
