@@ -24,6 +24,9 @@ target_link_libraries(sessile_runtime PUBLIC sessile_headers Threads::Threads ${
 
 if(NOT SKBUILD AND NOT SESSILE_SANITIZE)
   include(cmake/library.cmake)
+  # The tests build it for AArch64, and run it in an emulator.
+  add_executable(sessile_run_saved EXCLUDE_FROM_ALL tests/link/run_saved.cpp)
+  target_link_libraries(sessile_run_saved PRIVATE sessile)
 endif()
 if(NOT SESSILE_COMPILER)
   return()

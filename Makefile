@@ -11,7 +11,8 @@ LLVM := 22
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libfmt-dev libgmock-dev libgtest-dev \
   libprotozero-dev libxxhash-dev libzstd-dev llvm-$(LLVM)-dev mold ninja-build nlohmann-json3-dev \
   python3-dev python3-venv zlib1g-dev
-TEST_PACKAGES := chromium fonts-dejavu-core ocl-icd-libopencl1 oclgrind pocl-opencl-icd
+TEST_PACKAGES := chromium fonts-dejavu-core g++-aarch64-linux-gnu ocl-icd-libopencl1 oclgrind \
+  pocl-opencl-icd qemu-user
 LINT_PACKAGES := clang-format-$(LLVM) clang-tidy-$(LLVM)
 
 BIN := .venv/bin

@@ -5,6 +5,7 @@
 
 #include "driver/pipeline.h"
 #include "runtime/calls.h"
+#include "runtime/linker.h"
 
 namespace sessile::driver {
 namespace {
@@ -13,17 +14,17 @@ namespace {
 /// take longer than an instruction does.
 class DirectKernel {
  public:
-  explicit DirectKernel(CpuProgram compiled) : compiled_(std::move(compiled)) {
-    const runtime::Program& program = compiled_.program;
-    for (const runtime::Slot& slot : program.slots) {
+  explicit DirectKernel(CpuProgram compiled)
+      : program_(std::move(compiled.program)), kernels_(runtime::link_objects(compiled.objects)) {
+    for (const runtime::Slot& slot : program_.slots) {
       const bool is_held = slot.storage != runtime::Storage::unused;
       memory_.push_back(runtime::allocate_on_host(is_held ? bytes_of(slot, {}) : 0));
       if (slot.storage == runtime::Storage::constant && slot.constant.bytes() > 0)
         std::memcpy(memory_.back().get(), slot.constant.data.get(), slot.constant.bytes());
     }
-    for (const runtime::SlotId output : program.outputs) outputs_.push_back(memory_[output].get());
-    for (const runtime::Launch& launch : program.preparation) run(bind(launch));
-    for (const runtime::Step& step : program.steps)
+    for (const runtime::SlotId output : program_.outputs) outputs_.push_back(memory_[output].get());
+    for (const runtime::Launch& launch : program_.preparation) run(bind(launch));
+    for (const runtime::Step& step : program_.steps)
       launches_.push_back(bind(std::get<runtime::Launch>(step)));
   }
 
@@ -47,7 +48,7 @@ class DirectKernel {
   Bound bind(const runtime::Launch& launch) const {
     Bound bound{&launch, make_call(launch, 0, {})};
     bound.scratch = runtime::allocate_on_host(bound.call.scratch_bytes);
-    const std::vector<runtime::SlotId>& inputs = compiled_.program.inputs;
+    const std::vector<runtime::SlotId>& inputs = program_.inputs;
     for (size_t position = 0; position < launch.slots.size(); ++position) {
       bound.call.buffers[position] = memory_[launch.slots[position]].get();
       const auto input = std::ranges::find(inputs, launch.slots[position]);
@@ -60,13 +61,14 @@ class DirectKernel {
     const runtime::Call& call = bound.call;
     runtime::FaultRecord fault;
     for (int64_t task = 0; task < call.tasks; ++task) {
-      compiled_.kernels.functions[call.kernel](call.buffers.data(), call.scalars.data(), task,
-                                               bound.scratch.get(), &fault);
+      kernels_.functions[call.kernel](call.buffers.data(), call.scalars.data(), task,
+                                      bound.scratch.get(), &fault);
     }
     if (fault.is_raised != 0) raise_fault({0, fault.index, fault.extent}, *bound.launch);
   }
 
-  CpuProgram compiled_;
+  runtime::Program program_;
+  runtime::HostKernels kernels_;
   std::vector<runtime::Memory> memory_;
   std::vector<Bound> launches_;
   std::vector<std::byte*> outputs_;

@@ -25,6 +25,7 @@
 #include "runtime/cores.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/interruption.h"
+#include "runtime/linker.h"
 #include "runtime/opencl/queue.h"
 
 namespace sessile::driver {
@@ -81,13 +82,7 @@ int thread_count(const Options& options) {
 }
 
 CpuTarget chosen_cpu(const Options& options) {
-  const std::vector<std::string> runnable = runnable_cpu_targets();
-  CpuTarget target = cpu_target(options.cpu_variant.empty() ? runnable[0] : options.cpu_variant);
-  if (std::ranges::count(runnable, target.name) == 0) {
-    fail("this machine cannot run the CPU variant '{}': it runs {}", target.name,
-         fmt::join(runnable, ", "));
-  }
-  return target;
+  return cpu_target(options.cpu_variant.empty() ? runnable_cpu_targets()[0] : options.cpu_variant);
 }
 
 /// What the caller calls the inputs and outputs, whatever the planner named their buffers.
@@ -159,7 +154,7 @@ CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options,
   plan::place(lowered.program);
   progress.finish("place");
 
-  CpuProgram result{std::move(lowered.program), cpu::link(objects), {}, statistics.least};
+  CpuProgram result{std::move(lowered.program), {}, statistics.least};
   for (cpu::Object& object : objects) result.objects.push_back(std::move(object.code));
   lowered.functions.clear();
   if (is_large) release_compiler_memory();
@@ -167,11 +162,14 @@ CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options,
 }
 
 Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
+  if (const CpuTarget cpu = chosen_cpu(options); !can_run(cpu.triple, cpu.features)) {
+    fail("this CPU cannot run '{}' code: expected one of {}", cpu.name,
+         fmt::join(runnable_cpu_targets(), ", "));
+  }
   Statistics statistics;
   Progress progress(options, statistics);
-  auto [program, kernels, objects, least] = translate_to_cpu(graph, options, statistics, progress);
-  objects.clear();
-  auto device = runtime::make_host_device(std::move(kernels),
+  auto [program, objects, least] = translate_to_cpu(graph, options, statistics, progress);
+  auto device = runtime::make_host_device(runtime::link_objects(std::exchange(objects, {})),
                                           runtime::ThreadPool::shared(statistics.threads));
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);

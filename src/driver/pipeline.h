@@ -36,12 +36,11 @@ Compiled compile(const graph::Graph& graph, const Options& options);
 
 struct CpuProgram {
   runtime::Program program;
-  runtime::HostKernels kernels;
   std::vector<std::string> objects;
   LeastWork least;
 };
 
-/// The stages for the CPU, short of loading the weights.
+/// The stages for a CPU, which need not be this one, short of linking.
 CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options);
 
 struct CudaProgram {

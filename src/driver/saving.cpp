@@ -1,12 +1,10 @@
 #include "driver/saving.h"
 
-#include <algorithm>
-
 #include "base/cpu_target.h"
 #include "driver/pipeline.h"
 #include "graph/serialization.h"
+#include "runtime/linker.h"
 #include "runtime/saved/code.h"
-#include "runtime/saved/linker.h"
 
 namespace sessile::driver {
 namespace {
@@ -44,13 +42,12 @@ void save(const graph::Graph& graph, const Options& options, std::string setting
   archive(const_cast<graph::Graph&>(graph));
   runtime::Sections sections = {{std::string(kSettings), std::move(settings)},
                                 {std::string(kGraph), std::move(archive).written()}};
-  const std::vector<std::string> variants = runnable_cpu_targets();
+  const std::vector<std::string> variants =
+      options.cpu_variant.empty() ? runnable_cpu_targets() : std::vector{options.cpu_variant};
   Options each = options;
-  auto variant = options.cpu_variant.empty() ? variants.begin()
-                                             : std::ranges::find(variants, options.cpu_variant);
-  for (; variant != variants.end() && options.target == "cpu" && !options.accelerator; ++variant) {
-    if (!cpu_target(*variant).triple.starts_with("x86_64")) break;
-    each.cpu_variant = *variant;
+  for (const std::string& variant : variants) {
+    if (options.target != "cpu" || options.accelerator) break;
+    each.cpu_variant = variant;
     add_code(code_for(graph, each), sections, blobs);
     if (!is_portable) break;
     each.schedules = {};  // They were tuned for the first.

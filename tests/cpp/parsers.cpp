@@ -5,8 +5,8 @@
 #include "frontend/hlo/importer.h"
 #include "frontend/onnx/importer.h"
 #include "frontend/tile/program.h"
+#include "runtime/linker.h"
 #include "runtime/saved/code.h"
-#include "runtime/saved/linker.h"
 
 namespace sessile::testing {
 namespace {

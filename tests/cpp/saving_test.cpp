@@ -22,10 +22,10 @@ TEST(Saving, RandomGraphsComeBackByTheirCodeAndByTheirNodes) {
     EXPECT_EQ(driver::settings_of(container), "settings");
     const graph::Graph restored = driver::graph_of(container);
     const std::optional<driver::Model> model = driver::model_of(container, 2);
+    if (!model) FAIL() << "the code is not used";
     for (const std::vector<Tensor>& inputs : runs) {
       const std::vector<Tensor> expected = graph::interpret(graph, inputs);
       EXPECT_EQ(testing::differences(expected, graph::interpret(restored, inputs)), "");
-      if (!model) continue;  // Only x86-64 has its code saved.
       EXPECT_EQ(testing::differences(expected, model->run(inputs)), "");
     }
   }

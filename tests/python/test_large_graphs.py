@@ -105,28 +105,25 @@ def long_reductions(draw):
     return {"x": ("batch", draw.choice([1, 5]), draw.choice([30011, 70001]))}, body, {}, sizes
 
 
-@pytest.mark.parametrize("seed", seeds(6))
-@pytest.mark.parametrize(
-    "make",
-    [
-        deep_product,
-        product_chain,
-        grouped_attention,
-        convolutions,
-        transposed_reductions,
-        long_reductions,
-    ],
-)
-def test_agrees_with_onnxruntime(make, seed):
-    draw = random.Random(f"{make.__name__} {seed}")
+FAMILIES = [
+    deep_product,
+    product_chain,
+    grouped_attention,
+    convolutions,
+    transposed_reductions,
+    long_reductions,
+]
+
+
+def example(make, draw, is_fixed):
     shapes, body, weights, sizes = make(draw)
-    fixed = {name: size for name, size in sizes.items() if seed % 2 == 0 or draw.random() < 0.3}
+    fixed = {name: size for name, size in sizes.items() if is_fixed or draw.random() < 0.3}
     ports = [
         f"float[{', '.join(str(fixed.get(size, size)) for size in shape)}] {name}"
         for name, shape in shapes.items()
     ]
     model = parse_model(", ".join(ports), "y", body, **weights)
-    numbers = np.random.default_rng(seed)
+    numbers = np.random.default_rng(draw.getrandbits(32))
     inputs = {
         name: numbers.standard_normal([sizes.get(size, size) for size in shape], np.float32)
         for name, shape in shapes.items()
@@ -138,6 +135,14 @@ def test_agrees_with_onnxruntime(make, seed):
         # A causal band, which leaves each query at least its own key.
         ahead = np.arange(length) - np.arange(queries)[:, None] * (length - 1) // queries
         inputs["mask"][(ahead > 0) | (ahead < -draw.choice([40, length]))] = -np.inf
+    return model, inputs
+
+
+@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("make", FAMILIES)
+def test_agrees_with_onnxruntime(make, seed):
+    draw = random.Random(f"{make.__name__} {seed}")
+    model, inputs = example(make, draw, is_fixed=seed % 2 == 0)
     variant = draw.choice(_native.runnable_cpu_variants())
     (actual,) = compile_variant(model, variant, threads=draw.choice([1, 2, 5])).run(inputs)
     (expected,) = run_onnxruntime(model, inputs)

@@ -59,8 +59,7 @@ class InstructionReader {
   }
 
   Instruction run() && {
-    Instruction result{source_.name, source_.place, source_.computational,
-                       static_cast<int>(source_.computational.size())};
+    Instruction result{source_.name, source_.place, source_.computational};
     try {
       read(result);
     } catch (const Error& error) {

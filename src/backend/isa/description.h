@@ -64,7 +64,6 @@ struct Instruction {
   std::string place;
   /// The computational ones come first.
   std::vector<std::string> attributes;
-  int computational_count = 0;
   std::vector<Region> inputs;
   std::vector<Region> outputs;
   std::vector<Overlap> overlaps;

@@ -4,7 +4,7 @@
 
 #include "base/cpu_target.h"
 #include "runtime/cores.h"
-#include "runtime/saved/linker.h"
+#include "runtime/linker.h"
 
 namespace sessile::runtime {
 

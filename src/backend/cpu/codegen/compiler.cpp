@@ -4,8 +4,11 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Support/ErrorHandling.h>
 
 #include <mutex>
+#include <new>
+#include <tuple>
 
 #include "backend/cpu/codegen/emitter.h"
 #include "backend/cpu/codegen/legalize.h"
@@ -16,6 +19,22 @@ namespace {
 
 // Schedules have already vectorised, unrolled and hoisted. More passes only cost time.
 constexpr const char* kPasses = "function(mem2reg,early-cse)";
+
+void initialize_llvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // It would otherwise end the process.
+    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+}
 
 LLVMTargetMachineRef create_machine(const CpuTarget& target) {
   initialize_llvm();
@@ -32,20 +51,6 @@ LLVMTargetMachineRef create_machine(const CpuTarget& target) {
 
 }  // namespace
 
-void initialize_llvm() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-    LLVMInitializeAArch64TargetInfo();
-    LLVMInitializeAArch64Target();
-    LLVMInitializeAArch64TargetMC();
-    LLVMInitializeAArch64AsmPrinter();
-  });
-}
-
 std::string compiler_version() {
   unsigned major = 0;
   unsigned minor = 0;
@@ -61,6 +66,7 @@ struct Compiler::State {
   Owned<LLVMContextRef, LLVMContextDispose> context{LLVMContextCreate()};
   Owned<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options{
       LLVMCreatePassBuilderOptions()};
+  Owned<LLVMModuleRef, LLVMDisposeModule> module;
 };
 
 Compiler::Compiler(const CpuTarget& target) : state_(new State{target}) {}
@@ -69,25 +75,36 @@ Compiler::~Compiler() = default;
 
 std::string Compiler::compile(const loop::Function& function, const std::string& name,
                               Format format) {
-  const Owned<LLVMModuleRef, LLVMDisposeModule> module(
-      LLVMModuleCreateWithNameInContext("sessile", state_->context.get()));
-  LLVMSetTarget(module.get(), state_->target.triple.c_str());
-  LLVMSetModuleDataLayout(module.get(), state_->layout.get());
+  try {
+    state_->module.reset(LLVMModuleCreateWithNameInContext("sessile", state_->context.get()));
+    return translate(function, name, format);
+  } catch (const std::bad_alloc&) {
+    // LLVM does not tidy up after exceptions, so what it was changing cannot even be freed.
+    std::ignore = state_.release();
+    throw;
+  }
+}
+
+std::string Compiler::translate(const loop::Function& function, const std::string& name,
+                                Format format) {
+  LLVMModuleRef module = state_->module.get();
+  LLVMSetTarget(module, state_->target.triple.c_str());
+  LLVMSetModuleDataLayout(module, state_->layout.get());
   const InstructionSet instructions(state_->target);
-  emit(legalize(function, instructions), name, instructions, module.get());
+  emit(legalize(function, instructions), name, instructions, module);
 
   // LLVM would end the process at ill-formed IR.
   char* message = nullptr;
-  const bool is_broken = LLVMVerifyModule(module.get(), LLVMReturnStatusAction, &message);
+  const bool is_broken = LLVMVerifyModule(module, LLVMReturnStatusAction, &message);
   const std::string faults = take_message(message);
   if (is_broken) throw InternalError("ill-formed LLVM IR: " + faults);
 
-  check(LLVMRunPasses(module.get(), kPasses, state_->machine.get(), state_->options.get()));
-  if (format == Format::llvm) return take_message(LLVMPrintModuleToString(module.get()));
+  check(LLVMRunPasses(module, kPasses, state_->machine.get(), state_->options.get()));
+  if (format == Format::llvm) return take_message(LLVMPrintModuleToString(module));
 
   LLVMMemoryBufferRef code = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(
-          state_->machine.get(), module.get(),
+          state_->machine.get(), module,
           format == Format::object ? LLVMObjectFile : LLVMAssemblyFile, &message, &code)) {
     throw InternalError(take_message(message));
   }

@@ -8,12 +8,11 @@
 
 namespace sessile::cpu {
 
-/// Registers LLVM's x86 and AArch64 back ends, once.
-void initialize_llvm();
 /// Differs between any two builds that might turn one function into different code.
 std::string compiler_version();
 
-/// Turns functions into machine code for any target. One thread uses it at a time.
+/// Turns functions into machine code for any target. One thread uses it at a time, and none
+/// after it has run out of memory.
 class Compiler {
  public:
   enum class Format : uint8_t { object, assembly, llvm };
@@ -26,6 +25,8 @@ class Compiler {
                       Format format = Format::object);
 
  private:
+  std::string translate(const loop::Function& function, const std::string& name, Format format);
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/cpu/codegen/compiler.h"
+#include "runtime/linker.h"
 #include "runtime/shared_work.h"
 
 namespace sessile::cpu {
@@ -34,6 +35,13 @@ std::vector<Object> generate(const std::vector<loop::Function>& functions, const
     cache.store(object.name, object.code);
   });
   return objects;
+}
+
+runtime::HostKernels link(const std::vector<Object>& objects) {
+  std::vector<std::string> codes;
+  codes.reserve(objects.size());
+  for (const Object& object : objects) codes.push_back(object.code);
+  return runtime::link_objects(codes);
 }
 
 }  // namespace sessile::cpu

@@ -20,7 +20,7 @@ struct Object {
 std::vector<Object> generate(const std::vector<loop::Function>& functions, const CpuTarget& target,
                              const DiskCache& cache, int threads);
 
-/// Loads objects of distinct functions, for a target that this machine runs, into the process.
+/// Loads objects, for a target that this machine runs, into the process.
 runtime::HostKernels link(const std::vector<Object>& objects);
 
 }  // namespace sessile::cpu

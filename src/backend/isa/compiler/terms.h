@@ -77,8 +77,6 @@ class Terms {
   /// Whether it depends on no input.
   bool is_constant(NodeId node) const { return facts_[node].is_constant; }
   const std::optional<Literal>& uniform(NodeId node) const { return facts_[node].uniform; }
-  /// Whether its value may change along the axis.
-  bool varies_along(NodeId node, int axis) const { return facts_[node].varying[axis]; }
 
   /// With zero for the coordinates that do not matter.
   Element tidy(Element element) const;

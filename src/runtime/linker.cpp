@@ -1,4 +1,4 @@
-#include "runtime/saved/linker.h"
+#include "runtime/linker.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <utility>
@@ -17,8 +18,9 @@ namespace sessile::runtime {
 namespace {
 
 constexpr uint64_t kLargestAlignment = 4096;
-/// An indirect jump through the eight bytes at `kStubAddress`.
-constexpr std::array<char, 16> kStub = {'\xFF', '\x25', 2};
+// An indirect jump through the eight bytes at `kStubAddress`.
+constexpr std::array<uint32_t, 4> kX86Stub = {0x000225FF};
+constexpr std::array<uint32_t, 4> kArmStub = {0x58000050, 0xD61F0200};  // ldr x16; br x16
 constexpr size_t kStubAddress = 8;
 
 void expect(bool condition) {
@@ -43,13 +45,49 @@ void* address_of(const std::string& name) {
   return address;
 }
 
+/// The four bytes at `place`, made to refer to `target`. Both are offsets from the start of a page.
+uint32_t patch_x86(uint64_t type, int64_t place, int64_t target) {
+  expect(type == R_X86_64_PC32 || type == R_X86_64_PLT32);
+  return static_cast<uint32_t>(target - place);
+}
+
+uint32_t patch_arm(uint64_t type, int64_t place, int64_t target, uint32_t instruction) {
+  const auto with_field = [&](int64_t value, int shift, int bits) {
+    const uint32_t mask = ((1U << bits) - 1) << shift;
+    return instruction = (instruction & ~mask) | ((static_cast<uint32_t>(value) << shift) & mask);
+  };
+  const auto with_offset = [&](int scale) { return with_field((target & 0xFFF) >> scale, 10, 12); };
+  switch (type) {
+    case R_AARCH64_CALL26:
+    case R_AARCH64_JUMP26:
+      expect(std::abs(target - place) < (1 << 27));
+      return with_field((target - place) >> 2, 0, 26);
+    case R_AARCH64_ADR_PREL_PG_HI21:
+      with_field((target >> 12) - (place >> 12), 29, 2);
+      return with_field(((target >> 12) - (place >> 12)) >> 2, 5, 19);
+    case R_AARCH64_ADD_ABS_LO12_NC:
+    case R_AARCH64_LDST8_ABS_LO12_NC:
+      return with_offset(0);
+    case R_AARCH64_LDST16_ABS_LO12_NC:
+      return with_offset(1);
+    case R_AARCH64_LDST32_ABS_LO12_NC:
+      return with_offset(2);
+    case R_AARCH64_LDST64_ABS_LO12_NC:
+      return with_offset(3);
+    default:
+      expect(type == R_AARCH64_LDST128_ABS_LO12_NC);
+      return with_offset(4);
+  }
+}
+
 /// All references within it are relative, so it is built first and mapped afterwards.
 class Image {
  public:
   /// Gives the offset of the object's function.
   uint64_t add(std::string_view object) {
     const auto header = read<Elf64_Ehdr>(object, 0);
-    expect(object.starts_with(ELFMAG) && header.e_machine == EM_X86_64 &&
+    is_arm_ = header.e_machine == EM_AARCH64;
+    expect(object.starts_with(ELFMAG) && (is_arm_ || header.e_machine == EM_X86_64) &&
            header.e_shoff <= object.size());
     sections_.clear();
     for (int number = 0; number < header.e_shnum; ++number) {
@@ -92,7 +130,8 @@ class Image {
   uint64_t stub_for(const std::string& name) {
     if (!stubs_.contains(name)) {
       void* const address = address_of(name);
-      stubs_[name] = append({kStub.data(), kStub.size()}, kStub.size());
+      const auto& stub = is_arm_ ? kArmStub : kX86Stub;
+      stubs_[name] = append({reinterpret_cast<const char*>(stub.data()), sizeof stub}, sizeof stub);
       std::memcpy(&bytes[stubs_[name] + kStubAddress], &address, sizeof address);
     }
     return stubs_[name];
@@ -113,19 +152,23 @@ class Image {
       const auto symbol = read<Elf64_Sym>(symbols.bytes, ELF64_R_SYM(relocation.r_info));
       const uint64_t type = ELF64_R_TYPE(relocation.r_info);
       const bool is_external = symbol.st_shndx == SHN_UNDEF;
-      const bool loads_address =
-          type == R_X86_64_GOTPCREL || type == R_X86_64_GOTPCRELX || type == R_X86_64_REX_GOTPCRELX;
-      int32_t distance = 0;
-      expect((type == R_X86_64_PC32 || type == R_X86_64_PLT32 || (loads_address && is_external)) &&
-             symbol.st_name <= names.size() && patched.bytes.size() >= sizeof distance &&
-             relocation.r_offset <= patched.bytes.size() - sizeof distance);
+      const bool loads_address = !is_arm_ && is_external &&
+                                 (type == R_X86_64_GOTPCREL || type == R_X86_64_GOTPCRELX ||
+                                  type == R_X86_64_REX_GOTPCRELX);
+      uint32_t word = 0;
+      expect(symbol.st_name <= names.size() && patched.bytes.size() >= sizeof word &&
+             relocation.r_offset <= patched.bytes.size() - sizeof word &&
+             std::in_range<int32_t>(relocation.r_addend));
       const std::string_view name = names.substr(symbol.st_name);
-      const uint64_t target = is_external ? stub_for(std::string(name.substr(0, name.find('\0')))) +
-                                                (loads_address ? kStubAddress : 0)
-                                          : locate(symbol);
-      const uint64_t place = *patched.start + relocation.r_offset;
-      distance = static_cast<int32_t>(target + relocation.r_addend - place);
-      std::memcpy(&bytes[place], &distance, sizeof distance);
+      const uint64_t start = is_external ? stub_for(std::string(name.substr(0, name.find('\0')))) +
+                                               (loads_address ? kStubAddress : 0)
+                                         : locate(symbol);
+      const int64_t target = static_cast<int64_t>(start) + relocation.r_addend;
+      const auto place = static_cast<int64_t>(*patched.start + relocation.r_offset);
+      std::memcpy(&word, &bytes[place], sizeof word);
+      word = is_arm_ ? patch_arm(type, place, target, word)
+                     : patch_x86(loads_address ? R_X86_64_PC32 : type, place, target);
+      std::memcpy(&bytes[place], &word, sizeof word);
     }
   }
 
@@ -142,6 +185,7 @@ class Image {
     fail("its machine code defines no function");
   }
 
+  bool is_arm_ = false;
   std::vector<Section> sections_;
   std::map<std::string, uint64_t> stubs_;
 };
@@ -160,6 +204,7 @@ HostKernels link_objects(const std::vector<std::string>& objects) {
   std::memcpy(memory, image.bytes.data(), image.bytes.size());
   if (mprotect(memory, size, PROT_READ | PROT_EXEC) != 0)
     fail("this process may not make memory executable: {}", std::strerror(errno));
+  __builtin___clear_cache(static_cast<char*>(memory), static_cast<char*>(memory) + size);
   for (const uint64_t entry : entries)
     kernels.functions.push_back(reinterpret_cast<HostKernel>(static_cast<char*>(memory) + entry));
   return kernels;

@@ -7,8 +7,8 @@
 
 namespace sessile::runtime {
 
-/// Loads x86-64 object files as the code generator writes them, each with one function. It is all
-/// that a saved model needs of LLVM's linker. Raises `Error` at anything else.
+/// Loads object files for x86-64 or AArch64 as the code generator writes them, each with one
+/// function. Raises `Error` at anything else. Whether this CPU can run them is not checked.
 HostKernels link_objects(const std::vector<std::string>& objects);
 
 }  // namespace sessile::runtime
