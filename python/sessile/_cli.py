@@ -23,7 +23,7 @@ from sessile._explain.tables import counted
 from sessile._files import write_file
 from sessile._model import check_threads, make_options
 from sessile._recipe import Recipe
-from sessile._saving import load
+from sessile._saving import is_saved_model, load
 from sessile._signature import Array, Signature
 from sessile._source import read_graph, read_model
 from sessile._tune import tuner
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
 
     start = time.perf_counter()
-    if is_saved := arguments.model.suffix == ".sessile":
+    if is_saved := is_saved_model(arguments.model):
         switches = arguments.virtual_tensors and arguments.fuse_contractions and not arguments.tf32
         if arguments.target != "cpu" or arguments.donate or arguments.print_ir or not switches:
             raise Error("a saved model keeps the options of its compile, apart from --threads")

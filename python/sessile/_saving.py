@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sessile import _native
@@ -10,6 +11,8 @@ from sessile._error import Error
 from sessile._model import Model, check_threads, compile_graph, make_options
 from sessile._signature import Signature
 from sessile._taidl.description import Accelerator
+
+MAGIC = b"\x89Sessile"
 
 Write = Callable[[bytes], object]
 
@@ -42,6 +45,14 @@ class Opened(NamedTuple):
 
     def write(self, write: Write, is_portable: bool) -> None:
         self.file.write(write)
+
+
+def is_saved_model(path: Path) -> bool:
+    """By its name, so that a damaged one is reported as such, or else by its first bytes."""
+    if path.suffix == ".sessile" or not path.is_file():
+        return path.suffix == ".sessile"
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Model:

@@ -191,6 +191,11 @@ def test_the_command_saves_whole_or_not_at_all(network, tmp_path):
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [network[0].read_bytes()]
 
 
+def test_the_command_knows_a_saved_model_under_any_name(network, tmp_path, capsys):
+    assert main(["run", str(shutil.copy(network[0], tmp_path / "model.bin"))]) == 0
+    assert "Loaded" in capsys.readouterr().out
+
+
 def test_what_would_be_lost_or_ignored_is_refused(network, tmp_path, capsys):
     source = shutil.copy(SMALL_NETWORK, tmp_path)
     for command, flag in (("compile", "-o"), ("run", "--output"), ("explain", "--html")):
