@@ -78,13 +78,8 @@ Value decode(const Value& bits, const SmallType& type) {
 
 Value encode(const Value& input, const SmallType& type, bool saturates,
              SmallType::Rounding rounding) {
-  if (type.is_integer()) {
-    const Value whole = cast(input, ElementType::int64);
-    const Value fits =
-        less(type.lowest() - 1, whole) & less(whole, type.lowest() + (1 << type.bits));
-    return cast(low_bits(is_float(input.element()) ? select(fits, whole, 0.0) : whole, type.bits),
-                ElementType::uint8);
-  }
+  if (type.is_integer())
+    return cast(low_bits(cast(input, ElementType::int64), type.bits), ElementType::uint8);
   const Value real = cast(input, ElementType::float32);
   if (type.kind == Kind::power_of_two)
     return cast(encode_power(absolute(real), saturates, rounding), ElementType::uint8);

@@ -35,7 +35,7 @@ struct SmallType {
 
 /// Gives int8 or uint8 for integers, and float32 for floats.
 Value decode(const Value& bits, const SmallType& type);
-/// To an integer type, integers wrap and floats out of range give zero, as in ml_dtypes.
+/// To an integer type, floats are truncated, and what is out of range wraps.
 /// A float that is too large becomes the largest one if it `saturates`, and else an
 /// infinity or a NaN where the type has those.
 Value encode(const Value& input, const SmallType& type, bool saturates,

@@ -4,6 +4,7 @@ import functools
 import re
 import warnings
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +26,9 @@ DISPUTED = re.compile(
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     # They expect the draws of NumPy's generator.
     "|test_bernoulli"
+    # ONNX leaves floats out of range undefined. Since onnx 1.21, whose files wrap them as ONNX
+    # Runtime does, the expected values are whatever the installed ml_dtypes gives.
+    "|test_cast(like)?_FLOAT(16)?_to_U?INT[24]"
 )
 # These are right, but ONNX's own comparison does not accept them.
 BEYOND_THE_RUNNER = re.compile(
@@ -101,6 +105,19 @@ def test_only_the_known_cases_are_refused_and_by_name(outcomes):
 
 def test_enough_cases_pass(outcomes):
     assert len(outcomes[0]) >= 0.95 * sum(map(len, outcomes))
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float16])
+@pytest.mark.parametrize("name", ["int4", "uint4", "int2", "uint2"])
+def test_floats_wrap_into_small_integers(source, name):
+    x, small = np.arange(-20, 20, 0.75, source), np.dtype(getattr(ml_dtypes, name))
+    node = onnx.helper.make_node(
+        "Cast", ["x"], ["y"], to=onnx.helper.np_dtype_to_tensor_dtype(small)
+    )
+    limits = ml_dtypes.iinfo(small)
+    expected = (np.trunc(x) - limits.min) % 2**limits.bits + limits.min
+    (actual,) = onnx_backend.run_node(node, [x])
+    assert (actual.dtype, actual.tolist()) == (small, expected.tolist())
 
 
 def test_the_documented_operators_are_the_supported_ones():
