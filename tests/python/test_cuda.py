@@ -19,7 +19,7 @@ from sessile._cli import main
 from sessile._devices import list_devices
 from support import ROOT, SMALL_NETWORK, assert_same, make_model, parse_model
 from test_donation import ROW, cache_update, numbers
-from test_operators import LEAST_PASSING, check, undisputed_cases
+from test_operators import REFUSED, check, undisputed_cases
 
 HAS_GPU = any(device["target"] == "cuda" for device in list_devices())
 SHIM = ROOT / "build/develop/libsessile_cuda_shim.so"
@@ -90,7 +90,7 @@ def test_operators(record_property):
         outcomes = list(pool.map(outcome, undisputed_cases()))
     record_property("passed", outcomes.count("passed"))
     assert [text for text in outcomes if text not in ("passed", "refused")] == []
-    assert outcomes.count("passed") >= LEAST_PASSING
+    assert outcomes.count("refused") <= len(REFUSED)
 
 
 @needs_gpu

@@ -15,7 +15,7 @@ from hazards import CASES
 from sessile._cli import main
 from sessile._devices import list_devices
 from support import SMALL_NETWORK, assert_same, parse_model, relative_error, run_onnxruntime
-from test_operators import LEAST_PASSING, try_cases, undisputed_cases
+from test_operators import REFUSED, try_cases, undisputed_cases
 
 POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 IMAGE = np.random.default_rng(0).standard_normal((2, 3, 32, 32), np.float32)
@@ -58,7 +58,7 @@ def test_operators(target, pytestconfig, record_property):
     record_property("passed", len(passed))
     assert wrong == {}
     assert refused == try_cases([case for case in cases if case.name in refused], "cpu")[1]
-    assert len(passed) >= (LEAST_PASSING if stride == 1 else len(cases) / 2)
+    assert len(passed) >= (len(cases) - len(REFUSED) if stride == 1 else len(cases) / 2)
 
 
 def test_a_network_is_built_and_then_cached(target, tmp_path, monkeypatch):
