@@ -62,6 +62,11 @@ def packed(bits, *more, depth=80):
     return case("ms.MatMulNBits", inputs, K=depth, N=6, bits=bits, block_size=32)
 
 
+def fused_convolution(*more, **attributes):
+    inputs = [normal(1, 3, 5, 5), normal(4, 3, 3, 3), normal(4), *more]
+    return case("ms.FusedConv", inputs, **attributes)
+
+
 ANGLES = np.cos(normal(16, SIZE // 2)), np.sin(normal(16, SIZE // 2))
 FLAGS = int32([1, 1, 1, 0, 0], [0, 1, 1, 1, 1])
 POSITIONS = RANDOM.integers(0, 16, (BATCH, LENGTH))
@@ -122,6 +127,26 @@ CASES = [
     ),
     case("ms.BiasGelu", [tokens(), normal(WIDTH)]),
     case("ms.FastGelu", [tokens(), normal(WIDTH)]),
+    fused_convolution(activation="Relu"),
+    fused_convolution(normal(1, 4, 3, 3), activation="Clip", activation_params=[-1.0, 2.0]),
+    fused_convolution(activation="LeakyRelu", activation_params=[0.3]),
+    fused_convolution(activation="HardSigmoid", activation_params=[0.3, 0.4]),
+    case(
+        "ms.FusedGemm",
+        [normal(3, 8), normal(5, 8), normal(5)],
+        transB=1,
+        alpha=0.5,
+        activation="LeakyRelu",
+        activation_alpha=0.2,
+    ),
+    case("ms.FusedMatMul", [heads(5), heads(7)], transB=1, alpha=0.25),
+    case(
+        "ms.FusedMatMul",
+        [normal(6, 2, 3, 5), normal(6, 2, 3, 4)],
+        transA=1,
+        transBatchA=1,
+        transBatchB=1,
+    ),
     case("ms.Gelu", [tokens()]),
     case("ms.QuickGelu", [tokens()]),
     packed(4),
@@ -147,8 +172,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("operator", "inputs", "outputs", "attributes"), CASES)
-def test_operator(operator, inputs, outputs, attributes):
+def run_both(operator, inputs, outputs, attributes):
     names = ["" if value is None else f"x{position}" for position, value in enumerate(inputs)]
     feeds = {name: value for name, value in zip(names, inputs, strict=True) if name}
     results = [name.strip("-") for name in outputs.split()]
@@ -159,10 +183,15 @@ def test_operator(operator, inputs, outputs, attributes):
     model = make_model([node], {name: (x.dtype, x.shape) for name, x in feeds.items()}, {})
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in results if name)
-    actual, expected = sessile.compile(model).run(feeds), run_onnxruntime(model, feeds)
+    return sessile.compile(model).run(feeds), run_onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize(("operator", "inputs", "outputs", "attributes"), CASES)
+def test_operator(operator, inputs, outputs, attributes):
+    actual, expected = run_both(operator, inputs, outputs, attributes)
     if operator == "ms.GroupQueryAttention":
         # A cache means nothing past each row's length.
         for cache in (*actual[1:], *expected[1:]):
-            for row, last in enumerate(feeds["x5"]):
+            for row, last in enumerate(inputs[5]):
                 cache[row, :, last + 1 :] = 0
     assert_same(actual, expected, 1e-4, 3e-5)

@@ -194,6 +194,20 @@ ElementType Call::type(std::string_view name, std::optional<ElementType> otherwi
   return otherwise && integer(name, 0) == 0 ? *otherwise : element_type(integer(name));
 }
 
+Operands Call::apply(std::string_view type, Operands inputs,
+                     const std::optional<Attributes>& attributes) {
+  NodeMessage node;
+  node.type = type;
+  node.inputs.resize(inputs.size());
+  node.outputs = node_.outputs;
+  Call other(node, scope_);
+  other.inputs_ = std::move(inputs);
+  other.attributes_ = attributes.value_or(attributes_);
+  Operands results = Registry::standard().translations().at(type)(other);
+  read_attributes_.merge(other.read_attributes_);
+  return results;
+}
+
 void Call::refuse_unread() const {
   for (const auto& [name, attribute] : attributes_) {
     if (!read_attributes_.contains(attribute)) fail("the attribute {} is not supported", name);

@@ -96,6 +96,10 @@ class Call {
     fail("{} \"{}\" is not supported", name, found);
   }
 
+  /// What another operator makes of these inputs, with this node's attributes or with those given.
+  Operands apply(std::string_view type, Operands inputs,
+                 const std::optional<Attributes>& attributes = {});
+
   void refuse_unread() const;
 
  private:

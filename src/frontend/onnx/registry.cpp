@@ -30,6 +30,7 @@ const Registry& Registry::standard() {
         {"Control flow", add_control_flow},
         {"Sequences and optional values", add_sequences},
         {"ONNX Runtime's attention", add_onnxruntime_attention},
+        {"ONNX Runtime's quantised layers", add_onnxruntime_quantization},
         {"ONNX Runtime's other layers", add_onnxruntime_layers}};
     for (const auto& [title, add_family] : families) {
       registry.families_.push_back({std::string(title), {}});

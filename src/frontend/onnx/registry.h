@@ -47,6 +47,7 @@ void add_movement(Registry& registry);
 void add_normalization(Registry& registry);
 void add_onnxruntime_attention(Registry& registry);
 void add_onnxruntime_layers(Registry& registry);
+void add_onnxruntime_quantization(Registry& registry);
 void add_optimizers(Registry& registry);
 void add_packing(Registry& registry);
 void add_products(Registry& registry);

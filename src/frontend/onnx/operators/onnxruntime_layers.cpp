@@ -1,4 +1,7 @@
-// ONNX Runtime's own operators for the layers around attention.
+// ONNX Runtime's own operators for fused layers.
+
+#include <array>
+#include <set>
 
 #include "frontend/onnx/registry.h"
 #include "ops/contraction.h"
@@ -54,51 +57,57 @@ Operands embedding_normalization(Call& call) {
           sum(cast(equal(mask, 1.0), ElementType::int32), {1}, false), cast(total, type)};
 }
 
-/// The first `count` fields of so many bits along the last axis, from the lowest bits on.
-Value fields_of(const Value& bytes, int64_t bits, int64_t count) {
-  const Shape rows = part(bytes.shape(), 0, bytes.rank() - 1);
-  const Value shifts =
-      cast(positions_along(bytes.builder(), 8 / bits) * static_cast<double>(bits), bytes.element());
-  const Value fields = map(Operation::shift_right, {unsqueeze(bytes, {bytes.rank()}), shifts}) &
-                       scalar_like(bytes, (1 << bits) - 1);
-  bytes.builder().require(bytes.size(-1) * (8 / bits) - count,
-                          "too few bytes hold the packed values");
-  return slice(reshape(fields, join(rows, {bytes.size(-1) * (8 / bits)})), bytes.rank() - 1, 0,
-               count);
+/// The operator that the attribute "activation" names, with these attributes.
+Value activate(Call& call, const Value& input, const Attributes& attributes) {
+  static const std::set<std::string_view> kActivations = {
+      "Elu",     "HardSigmoid", "HardSwish", "LeakyRelu", "Relu",           "Selu",
+      "Sigmoid", "Softplus",    "Softsign",  "Tanh",      "ThresholdedRelu"};
+  const std::string_view name = call.text("activation", "");
+  if (name.empty()) return input;
+  if (!kActivations.contains(name)) fail("the activation {} is not supported", name);
+  return call.apply(name, {input}, attributes)[0].tensor;
 }
 
-Value packed_product(Call& call) {
-  call.ignore({"accuracy_level"});  // It only allows less precision.
-  const Value input = call.input(0);
-  const int64_t depth = call.integer("K");
-  const int64_t columns = call.integer("N");
-  const int64_t bits = call.integer("bits", 4);
-  const int64_t block = call.integer("block_size");
-  if (bits != 2 && bits != 4 && bits != 8) fail("{} bits are not supported", bits);
-  if (std::min({depth, columns, block}) < 1 ||
-      std::max({depth, columns, block}) > kLargestTensorElements)
-    fail("expected positive sizes K, N and block_size");
-  const int64_t blocks = (depth + block - 1) / block;
-  const auto by_column = [&](const Value& value) {
-    return reshape(value, {columns, element_count(value.shape()) / columns});
+Value fused_convolution(Call& call) {
+  Value result = call.apply("Conv", {call.input(0), call.input(1), call.operand(2)})[0].tensor;
+  if (const Value residual = call.optional_input(3)) result = result + residual;
+  if (!call.has("activation_params")) return activate(call, result, {});
+  const Tensor numbers = call.float_list("activation_params");
+  const auto number = [&](int position) {
+    if (position >= numbers.size()) return 0.0;
+    return numbers.get(position).as_double();
   };
-  const auto by_element = [&](const Value& by_block) {
-    const Value all = conform(cast(by_block, widen(input).element()), {columns, blocks},
-                              "the values for each block");
-    if (const Value groups = call.optional_input(4)) return gather(all, groups, 1);
-    const Coordinates at = axis_variables({columns, depth});
-    return view(all, {columns, depth}, {at[0], at[1] / block});
-  };
-  Value steps = cast(fields_of(by_column(call.input(1)), bits, depth), widen(input).element());
-  if (const Value zero = call.optional_input(3)) {
-    steps = steps - by_element(is_float(zero.element()) ? by_column(zero)
-                                                        : fields_of(by_column(zero), bits, blocks));
-  } else {
-    steps = steps - (1 << (bits - 1));
+  if (call.text("activation") == "Clip") return clamp(result, number(0), number(1));
+  std::array<Attribute, 2> values;
+  for (int position = 0; position < std::ssize(values); ++position) {
+    values[position].kind = Attribute::Kind::real;
+    values[position].real = static_cast<float>(number(position));
   }
-  const Value weights = cast(steps * by_element(by_column(call.input(2))), input.element());
-  return cast(plus_input(call, matrix_product(input, move_axis(weights, 0, 1)), 5),
-              input.element());
+  return activate(call, result, {{"alpha", &values.front()}, {"beta", &values.back()}});
+}
+
+Value fused_gemm(Call& call) {
+  constexpr std::string_view kPrefix = "activation_";
+  Attributes attributes;
+  for (const auto& [name, attribute] : call.attributes()) {
+    if (name.starts_with(kPrefix)) attributes[name.substr(kPrefix.size())] = attribute;
+  }
+  const Operands inputs = {call.input(0), call.input(1), call.operand(2)};
+  return activate(call, call.apply("Gemm", inputs)[0].tensor, attributes);
+}
+
+Value fused_product(Call& call) {
+  const auto operand = [&](int position, char letter) {
+    Value input = call.input(position);
+    const bool moves_rows = call.flag(fmt::format("transBatch{}", letter));
+    const bool is_transposed = call.flag(fmt::format("trans{}", letter));
+    if (input.rank() < 2) return input;
+    if (moves_rows) input = move_axis(input, 0, -2);
+    return is_transposed ? move_axis(input, -1, -2) : input;
+  };
+  const Value left = operand(0, 'A');
+  expect_float(left);
+  return cast(matrix_product(left, operand(1, 'B')) * call.real("alpha", 1), left.element());
 }
 
 }  // namespace
@@ -107,8 +116,10 @@ void add_onnxruntime_layers(Registry& registry) {
   registry.add("com.microsoft.BiasGelu", [](Call& call) { return activation(call, false); });
   registry.add_general("com.microsoft.EmbedLayerNormalization", embedding_normalization);
   registry.add("com.microsoft.FastGelu", [](Call& call) { return activation(call, true); });
+  registry.add("com.microsoft.FusedConv", fused_convolution);
+  registry.add("com.microsoft.FusedGemm", fused_gemm);
+  registry.add("com.microsoft.FusedMatMul", fused_product);
   registry.add("com.microsoft.Gelu", [](Call& call) { return activation(call, false); });
-  registry.add("com.microsoft.MatMulNBits", packed_product);
   registry.add("com.microsoft.QuickGelu", [](Call& call) {
     const Value input = widen(call.input(0));
     return cast(input * sigmoid(input * call.real("alpha", 1.702F)), call.input(0).element());

@@ -1,3 +1,5 @@
+#include "frontend/onnx/operators/quantization.h"
+
 #include "frontend/onnx/operators/windows.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/storage.h"
@@ -13,18 +15,7 @@ using namespace ops;
 
 bool is_single(const Value& value) { return element_count(value.shape()) == 1; }
 
-/// A scale or zero point for the whole tensor or for each position of an axis, made to broadcast.
-Value per_axis(const Value& parameter, const Value& like, int64_t axis) {
-  if (!parameter) return {};
-  if (is_single(parameter)) return as_scalar(parameter);
-  if (parameter.rank() > 1) return parameter;
-  const int normal = normalize_axis(axis, like.rank());
-  like.builder().unify(like.size(normal), parameter.size(0),
-                       "the sizes of the axis and of its scales");
-  return along_axis(parameter, normal, like.rank());
-}
-
-/// The same for the node's attributes, which may also ask for blocks.
+/// `per_axis` for the node's attributes, which may also ask for blocks.
 Value spread(Call& call, const Value& parameter, const Value& like) {
   const int64_t axis = call.integer("axis", 1);
   const int64_t block = call.integer("block_size", 0);
@@ -43,22 +34,6 @@ bool is_all_zero(const Value& value) {
     if (constant->get(position).as_integer() != 0) return false;
   }
   return constant != nullptr;
-}
-
-/// The distance from the zero point, as int32.
-Value centre(const Value& input, const Value& zero_point) {
-  if (!is_integer(input.element())) fail("expected integers, found {}", describe(input));
-  Value wide = cast(input, ElementType::int32);
-  if (!zero_point || is_all_zero(zero_point)) return wide;
-  return wide - broadcast_to(cast(zero_point, ElementType::int32), wide.shape());
-}
-
-/// Rounds a value that has been divided by its scale. The cast saturates.
-Value quantize(const Value& scaled, const Value& zero_point, ElementType type) {
-  if (!is_integer(type)) fail("quantising to {} is not supported", name_of(type));
-  Value steps = round(widen(scaled));
-  if (zero_point && !is_all_zero(zero_point)) steps = steps + cast(zero_point, steps.element());
-  return cast(steps, type);
 }
 
 Operands quantize_linear(Call& call) {
@@ -112,12 +87,6 @@ Operands dynamic_quantize_linear(Call& call) {
   return {quantize(input / scale, zero_point, ElementType::uint8), scale, zero_point};
 }
 
-Value integer_product(const Value& left, const Value& left_zero, const Value& right,
-                      const Value& right_zero) {
-  const Value first = centre(left, per_axis(left_zero, left, -2));
-  return matrix_product(first, centre(right, per_axis(right_zero, right, -1)));
-}
-
 Value integer_convolution(Call& call, const Value& input_zero, const Value& weights,
                           const Value& weights_zero, const Value& bias) {
   const Value input = centre(call.input(0), input_zero ? as_scalar(input_zero) : Value());
@@ -135,6 +104,36 @@ Value requantize(Call& call, const Value& sums, int left_axis, int right_axis) {
 }
 
 }  // namespace
+
+Value per_axis(const Value& parameter, const Value& like, int64_t axis) {
+  if (!parameter) return {};
+  if (is_single(parameter)) return as_scalar(parameter);
+  if (parameter.rank() > 1) return parameter;
+  const int normal = normalize_axis(axis, like.rank());
+  like.builder().unify(like.size(normal), parameter.size(0),
+                       "the sizes of the axis and of its scales");
+  return along_axis(parameter, normal, like.rank());
+}
+
+Value centre(const Value& input, const Value& zero_point) {
+  if (!is_integer(input.element())) fail("expected integers, found {}", describe(input));
+  Value wide = cast(input, ElementType::int32);
+  if (!zero_point || is_all_zero(zero_point)) return wide;
+  return wide - broadcast_to(cast(zero_point, ElementType::int32), wide.shape());
+}
+
+Value quantize(const Value& scaled, const Value& zero_point, ElementType type) {
+  if (!is_integer(type)) fail("quantising to {} is not supported", name_of(type));
+  Value steps = round(widen(scaled));
+  if (zero_point && !is_all_zero(zero_point)) steps = steps + cast(zero_point, steps.element());
+  return cast(steps, type);
+}
+
+Value integer_product(const Value& left, const Value& left_zero, const Value& right,
+                      const Value& right_zero) {
+  const Value first = centre(left, per_axis(left_zero, left, -2));
+  return matrix_product(first, centre(right, per_axis(right_zero, right, -1)));
+}
 
 void add_quantization(Registry& registry) {
   registry.add("ConvInteger", [](Call& call) {
