@@ -169,6 +169,7 @@ CASES = [
     case("Det", [normal(3, 5, 5)]),
     case("DFT", [normal(2, 12, 2), np.array(16)], inverse=1),
     case("STFT", [normal(2, 64, 1), np.array(4), normal(16)]),
+    case("STFT", [normal(2, 64), np.array(4), normal(16)]),
 ]
 
 

@@ -77,9 +77,10 @@ Value fourier(Call& call) {
 }
 
 Value short_time_fourier(Call& call) {
-  const Value signal = call.input(0);
+  // PyTorch's exporter leaves out the last axis of a real signal.
+  const Value signal = call.input(0).rank() == 2 ? unsqueeze(call.input(0), {2}) : call.input(0);
   expect_float(signal);
-  if (signal.rank() != 3) fail("expected a signal of rank 3, found {}", describe(signal));
+  if (signal.rank() != 3) fail("expected a signal of rank 2 or 3, found {}", describe(signal));
   call.builder().require(size_from(call.input(1)) - 1, "the frame step must be positive");
   const Expr step = maximum(size_from(call.input(1)), 1);
   const Value window = call.optional_input(2);
