@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/typical_sizes.h"
 #include "plan/access.h"
 #include "plan/plan.h"
 
@@ -67,7 +68,13 @@ Expr unavoidable_bytes(const plan::Plan& plan) {
 }  // namespace
 
 LeastWork least_work(const graph::Graph& graph, const plan::Plan& plan) {
-  return {direct_flops(graph), unavoidable_bytes(plan)};
+  // Before the first run, a report takes the typical sizes that the plan has.
+  const std::map<int, Expr> symbols = graph::enlarged_symbols(graph);
+  const Expr flops = replace(direct_flops(graph), [&](const AtomNode& atom) {
+    const bool is_enlarged = atom.kind == AtomKind::symbol && symbols.contains(atom.number);
+    return is_enlarged ? std::optional(symbols.at(atom.number)) : std::nullopt;
+  });
+  return {flops, unavoidable_bytes(plan)};
 }
 
 }  // namespace sessile::driver

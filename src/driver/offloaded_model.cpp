@@ -65,8 +65,8 @@ std::shared_ptr<OffloadedModel::Instance> OffloadedModel::instance_for(const Siz
     return found->second;
   }
   const auto start = std::chrono::steady_clock::now();
-  auto instance = std::make_shared<Instance>(
-      Instance{accelerator_->offload(sizes.empty() ? graph_ : with_sizes(graph_, sizes))});
+  auto instance = std::make_shared<Instance>(Instance{accelerator_->offload(
+      sizes.empty() ? graph_ : with_sizes(graph_, {sizes.begin(), sizes.end()}))});
   instance->machine = std::make_unique<isa::Machine>(description(), instance->offload.memory_bytes);
   load_constants(instance->offload, *instance->machine, host_options_);
   for (isa::Offload::Stage& stage : instance->offload.stages) {

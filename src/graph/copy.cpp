@@ -41,7 +41,7 @@ Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& v
   return result;
 }
 
-Graph with_sizes(const Graph& source, const std::map<int, int64_t>& sizes) {
+Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes) {
   const auto fix = [&](Expr& expression) {
     expression = replace(expression, [&](const AtomNode& atom) -> std::optional<Expr> {
       const auto size = atom.kind == AtomKind::symbol ? sizes.find(atom.number) : sizes.end();
@@ -87,6 +87,7 @@ Graph with_sizes(const Graph& source, const std::map<int, int64_t>& sizes) {
     const auto* parameter = node.as<Parameter>();
     copies.push_back(parameter != nullptr ? result.parameter(parameter->name, node.type)
                                           : result.add(std::move(node)));
+    if (source.is_moved(id)) result.mark_moved(copies.back());
   }
   for (const auto& [name, node] : source.outputs()) result.output(name, copies[node]);
   return result;

@@ -16,9 +16,9 @@ std::vector<NodeId> copy_into(Graph& target, const Graph& source,
 /// The graph with constants in the place of the parameters of these names.
 Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& values);
 
-/// The graph with these values for some of its symbols, by number. Raises `Error` if they break one
-/// of its requirements.
-Graph with_sizes(const Graph& source, const std::map<int, int64_t>& sizes);
+/// The graph with these sizes in the place of some of its symbols, by number. Raises `Error` if
+/// they break one of its requirements.
+Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes);
 
 /// One more than the largest number of a symbol that it, or a graph nested in it, defines.
 int count_symbols(const Graph& graph);

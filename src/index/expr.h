@@ -31,6 +31,8 @@ struct Term {
 class Expr {
  public:
   static constexpr int64_t kLargestSymbol = int64_t{1} << 40;
+  /// Small enough that a product of eight open dimensions does not overflow.
+  static constexpr int64_t kTypicalSize = 64;
 
   Expr(int64_t value = 0) : offset_(value) {}  // NOLINT(google-explicit-constructor)
 
@@ -76,6 +78,7 @@ struct AtomNode {
   std::string name;
   Interval interval;
   uint64_t hash = 0;
+  int64_t typical = Expr::kTypicalSize;  ///< Of a symbol, for `estimate`. Equality ignores it.
 };
 
 bool same_atom(const Atom& left, const Atom& right);

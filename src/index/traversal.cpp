@@ -146,12 +146,10 @@ int64_t evaluate(const Expr& expression, std::span<const int64_t> symbols,
 }
 
 int64_t estimate(const Expr& expression) {
-  // Small enough that a product of eight open dimensions does not overflow.
-  static constexpr int64_t kTypicalSize = 64;
   try {
     return fold(expression, [](const AtomNode& atom) -> int64_t {
       if (atom.kind != AtomKind::symbol) return 0;
-      return std::max(std::min(kTypicalSize, atom.interval.upper), atom.interval.lower);
+      return std::max(std::min(atom.typical, atom.interval.upper), atom.interval.lower);
     });
   } catch (const Error&) {
     return Expr::kLargestSymbol;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/copy.h"
+#include "graph/typical_sizes.h"
 #include "plan/access.h"
 #include "plan/contraction.h"
 #include "plan/passes.h"
@@ -29,9 +31,7 @@ int count_operations(const std::vector<Scalar>& roots) {
   return count;
 }
 
-}  // namespace
-
-Plan make_plan(const graph::Graph& graph, const Options& options) {
+Plan run_passes(const graph::Graph& graph, const Options& options) {
   auto [plan, stored] = inline_graph(graph, options);
   if (options.virtual_tensors) choose_virtual_tensors(plan);
   donate_inputs(plan, options.donated);
@@ -52,6 +52,14 @@ Plan make_plan(const graph::Graph& graph, const Options& options) {
   separate_preparation(plan);
   order_for_memory(plan);
   return std::move(plan);
+}
+
+}  // namespace
+
+Plan make_plan(const graph::Graph& graph, const Options& options) {
+  const std::map<int, Expr> symbols = graph::enlarged_symbols(graph);
+  return symbols.empty() ? run_passes(graph, options)
+                         : run_passes(with_sizes(graph, symbols), options);
 }
 
 Work work_of(const Kernel& kernel, const Plan& plan) {

@@ -9,7 +9,7 @@ import pytest
 from onnx.helper import make_function, make_node, make_opsetid
 
 import sessile
-from support import SMALL_NETWORK, assert_same, make_model, parse_model
+from support import SMALL_NETWORK, assert_same, make_model, parse_model, run_onnxruntime
 
 PRELUDE = """
 import numpy, resource, sessile, sys
@@ -109,3 +109,26 @@ def test_an_unrolled_iteration_is_cut_into_equal_kernels():
     report = model.report()
     assert len(report["kernels"]) > steps / 64
     assert report["compiled_kernels"] <= 3
+
+
+def test_a_waveform_is_planned_for_a_length_that_survives_its_strides():
+    body = """keys = Conv<strides=[320]>(x, w); frames = Transpose<perm=[0, 2, 1]>(keys)
+    scores = MatMul(frames, keys); weights = Softmax(scores); y = MatMul(weights, frames)"""
+    source = parse_model("float[1, 1, samples] x", "y", body, w=(64, 1, 400))
+    model = sessile.compile(source)
+    assert model.report()["least_flops"] >= 2 * 32 * 64 * 400
+    for samples in (400, 48_000):
+        feeds = {"x": np.random.default_rng(0).random((1, 1, samples), np.float32)}
+        assert_same(model.run(feeds), run_onnxruntime(source, feeds), 1e-4, 1e-5)
+
+
+def test_one_long_row_takes_no_room_for_a_whole_tile_of_rows(tmp_path):
+    model = parse_model("float[rows, length] x", "y", "y = Softmax(x)")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    code = """
+model = sessile.compile(sys.argv[1], threads=2)
+allow(400 << 20)
+(y,) = model.run([numpy.ones((1, 1 << 22), "float32")])
+print(numpy.allclose(y * y.size, 1))
+"""
+    assert run_python(code, path) == "True\n"

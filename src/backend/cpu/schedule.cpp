@@ -71,13 +71,18 @@ class TaskEmitter {
       }
       if (buffer.storage != plan::Storage::local || placed_at_.contains(store.buffer)) continue;
       const auto dead = overwritable(position, store);
-      builder_.place(
-          store.buffer,
-          dead ? builder_.pointer_to(*dead)
-               : builder_.reserve(buffer.type, element_count(buffer.shape) * tasks_.shared_count));
+      builder_.place(store.buffer, dead ? builder_.pointer_to(*dead)
+                                        : builder_.reserve(buffer.type, elements_in_task(buffer)));
       if (dead) placed_at_.erase(*dead);
       placed_at_[store.buffer] = position;
     }
+  }
+
+  /// Rows of an open size may be far longer than the tile was chosen for, and then they are few.
+  Expr elements_in_task(const plan::Buffer& local) const {
+    const Expr row = element_count(local.shape);
+    return row * (row.constant() ? tasks_.shared_count
+                                 : minimum(tasks_.shared_count, tasks_.shared_extent));
   }
 
   bool is_donated(BufferId buffer) const {

@@ -259,6 +259,7 @@ Tasks cut_shared(const plan::Kernel& kernel, const std::vector<std::optional<Pro
   const Expr whole = plan::fresh_variable(element_count(extents_of(tiled)));
   tasks.shared_count = shared_tile(kernel, products, whole,
                                    at_least_one(typical_count(tasks.variables)), plan, machine);
+  tasks.shared_extent = extent_of(whole);
   const auto product =
       std::ranges::find_if(products, [](const auto& each) { return each.has_value(); });
   const Tile tile = cut_variable(

@@ -33,6 +33,8 @@ struct Tasks {
   std::vector<plan::Stage> stages;
   /// How many values of the kernel's shared variables a task covers.
   int64_t shared_count = 1;
+  /// How many of those there are in this run, which may be fewer.
+  Expr shared_extent = 1;
   /// The variable that counts through them.
   Expr row;
   /// Why the kernel is cut so, for reports.
