@@ -51,6 +51,8 @@ def test_includes_point_upward(folder):
 
 def test_only_the_cpu_back_end_sees_llvm_and_only_its_c_interface():
     uses = [include for include in includes(".") if include[1].startswith("llvm")]
+    # The C interface has no hook for failed allocations, which would end the process.
+    uses.remove(("backend/cpu/codegen/compiler.cpp", "llvm/Support/ErrorHandling.h"))
     assert uses
     for source, header in uses:
         assert source.startswith("backend/cpu/")
