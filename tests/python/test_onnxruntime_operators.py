@@ -196,3 +196,10 @@ def test_operator(operator, inputs, outputs, attributes):
             for row, last in enumerate(inputs[5]):
                 cache[row, :, last + 1 :] = 0
     assert_same(actual, expected, 1e-4, 3e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (BATCH, LENGTH + 1)])
+def test_an_embedding_refuses_a_mask_that_does_not_fit_its_tokens(shape):
+    inputs = [FLAGS, FLAGS, *normal(3, 16, 8), *normal(2, 8), np.ones(shape, np.int32)]
+    with pytest.raises(sessile.Error, match="the mask"):
+        run_both("ms.EmbedLayerNormalization", inputs, "y lengths", {})

@@ -51,8 +51,8 @@ Operands embedding_normalization(Call& call) {
   if (const Value segments = call.optional_input(1))
     total = total + widen(gather(call.input(4), segments, 0));
   const Value unit = standardize(total, {2}, call.real("epsilon", 1e-12F)).value;
-  const Value mask =
-      call.optional_input(7) ? call.input(7) : broadcast_to(scalar_like(words, 0), words.shape());
+  const Value mask = call.optional_input(7) ? conform(call.input(7), words.shape(), "the mask")
+                                            : broadcast_to(scalar_like(words, 0), words.shape());
   return {cast(plus_input(call, unit * widen(call.input(5)), 6), type),
           sum(cast(equal(mask, 1.0), ElementType::int32), {1}, false), cast(total, type)};
 }
