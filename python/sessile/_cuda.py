@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from sessile import _native
 from sessile._error import Error
 
 _DLPACK_CUDA = 2
@@ -18,12 +19,19 @@ def load_packaged_nvrtc() -> None:
     import ctypes
     from pathlib import Path
 
-    for folder in sys.path:
-        for library in sorted(Path(folder).glob("nvidia/*/lib/libnvrtc.so.1[23]"), reverse=True):
-            # NVRTC opens its second half by name alone.
-            for path in [*library.parent.glob("libnvrtc-builtins.so.*"), library]:
-                ctypes.CDLL(str(path))
-            return
+    newest = _native.newest_usable_cuda()
+
+    def preference(library: Path) -> tuple[bool, int]:
+        # One that is too new for the driver is loaded only so that the error can name it.
+        major = int(library.suffix[1:])
+        return major <= newest, major
+
+    pattern = "nvidia/*/lib/libnvrtc.so.1[23]"
+    if found := [library for folder in sys.path for library in Path(folder).glob(pattern)]:
+        library = max(found, key=preference)
+        # NVRTC opens its second half by name alone.
+        for path in [*library.parent.glob("libnvrtc-builtins.so.*"), library]:
+            ctypes.CDLL(str(path))
 
 
 def gpu_of(value: Any) -> int | None:
@@ -32,14 +40,11 @@ def gpu_of(value: Any) -> int | None:
     return int(number) if kind == _DLPACK_CUDA else None
 
 
-def export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object] | None:
-    """DLPack capsules, or None if all the values are on the host."""
-    gpus = [gpu_of(value) for value in values]
-    if all(gpu is None for gpu in gpus):
-        return None
+def export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object]:
+    """DLPack capsules."""
     capsules = []
-    for name, value, gpu in zip(names, values, gpus, strict=True):
-        if gpu != 0:
+    for name, value in zip(names, values, strict=True):
+        if (gpu := gpu_of(value)) != 0:
             place = "the host" if gpu is None else f"GPU {gpu}"
             raise Error(
                 f"inputs must all be on the host or all on GPU 0, but {name!r} is on {place}"

@@ -1,5 +1,10 @@
 // The CUDA shim under the names of the driver and of NVRTC, so that Python can be tested on it.
 
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <string>
+
 #include "cuda_shim.h"
 
 namespace {
@@ -16,6 +21,22 @@ int create_program(Kernel** program, const char* source) {
   return 0;
 }
 
+int get_driver_version(int* number) {
+  const char* given = std::getenv("SESSILE_SHIM_DRIVER_VERSION");  // NOLINT(concurrency-mt-unsafe)
+  *number = given != nullptr ? std::stoi(given) : 13000;
+  return 0;
+}
+
+/// That in the name of this copy of the library.
+int get_compiler_version(int* major, int* minor) {
+  Dl_info own;
+  dladdr(reinterpret_cast<void*>(&get_compiler_version), &own);
+  const std::string path = own.dli_fname;
+  *major = std::stoi(path.substr(path.rfind('.') + 1));
+  *minor = 1;
+  return 0;
+}
+
 }  // namespace
 
 // The loader asks for each function's address when it is looked up.
@@ -25,6 +46,7 @@ int create_program(Kernel** program, const char* source) {
 
 // NOLINTBEGIN(readability-identifier-naming)
 EXPORT(cuInit, [] { return 0; })
+EXPORT(cuDriverGetVersion, get_driver_version)
 EXPORT(cuGetErrorString, shim_driver().describe)
 EXPORT(cuDeviceGetCount, shim_driver().count_devices)
 EXPORT(cuDeviceGet, shim_driver().get_device)
@@ -60,7 +82,7 @@ EXPORT(cuGraphInstantiateWithFlags, shim_driver().instantiate_graph)
 EXPORT(cuGraphExecDestroy, shim_driver().destroy_executable)
 EXPORT(cuGraphLaunch, shim_driver().launch_graph)
 
-EXPORT(nvrtcVersion, [](int* major, int* minor) { return *major = *minor = 0; })
+EXPORT(nvrtcVersion, get_compiler_version)
 EXPORT(nvrtcGetErrorString, [] { return "the shim refuses"; })
 EXPORT(nvrtcCreateProgram, create_program)
 EXPORT(nvrtcDestroyProgram, [](Kernel** program) { return delete *program, 0; })

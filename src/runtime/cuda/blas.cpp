@@ -32,8 +32,7 @@ int code_of(ElementType type) {
 }
 
 std::optional<BlasApi> load_blas() {
-  void* library =
-      open_any({"libcublasLt.so.13", "libcublasLt.so.12", "/usr/local/cuda/lib64/libcublasLt.so"});
+  void* library = open_toolkit_library("libcublasLt", newest_usable_toolkit());
   if (library == nullptr) return std::nullopt;
   return BlasApi{
       .describe = Symbol{library, "cublasLtGetStatusString"},

@@ -10,6 +10,10 @@ constexpr int kNoDevice = 100;
 DriverApi load_driver() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) fail("cuda: no NVIDIA driver is installed (libcuda.so.1 was not found)");
+  if (const auto version = driver_version(); version && version->major < kOldestToolkit) {
+    fail("cuda: the NVIDIA driver supports CUDA {}.{}, and Sessile needs {} or newer",
+         version->major, version->minor, kOldestToolkit);
+  }
   const DriverApi api{
       .describe = Symbol{library, "cuGetErrorString"},
       .count_devices = Symbol{library, "cuDeviceGetCount"},

@@ -2,21 +2,29 @@
 
 #include <dlfcn.h>
 
-#include <initializer_list>
+#include <optional>
+#include <string_view>
 
 #include "base/error.h"
 
 namespace sessile::runtime::cuda {
 
-/// The first that the process has already loaded, or else the first that is installed, or null.
-inline void* open_any(std::initializer_list<const char*> names) {
-  for (const int only_if_loaded : {RTLD_NOLOAD, 0}) {
-    for (const char* name : names) {
-      if (void* library = dlopen(name, RTLD_NOW | only_if_loaded)) return library;
-    }
-  }
-  return nullptr;
-}
+struct Version {
+  int major = 0;
+  int minor = 0;
+};
+
+/// The newest CUDA whose code the installed driver loads, if there is a driver. It starts no GPU.
+std::optional<Version> driver_version();
+
+/// A library of the toolkit, such as "libnvrtc", in this major version or an older one. It is the
+/// newest that the process has already loaded, or else the newest that is installed, or null.
+void* open_toolkit_library(std::string_view name, int newest);
+/// What `newest` should be: a driver cannot load the code of a later major version.
+int newest_usable_toolkit();
+
+inline constexpr int kOldestToolkit = 12;
+inline constexpr int kNewestToolkit = 13;
 
 /// Finds a function in a library that stays loaded. It converts to any function pointer.
 struct Symbol {

@@ -10,12 +10,24 @@ namespace {
 constexpr int kInvalidOption = 5;
 
 void* open_library() {
-  if (void* library =
-          open_any({"libnvrtc.so.13", "libnvrtc.so.12", "/usr/local/cuda/lib64/libnvrtc.so"}))
-    return library;
+  const int newest = newest_usable_toolkit();
+  if (void* library = open_toolkit_library("libnvrtc", newest)) return library;
+  const char* package = newest > kOldestToolkit ? "nvidia-cuda-nvrtc" : "nvidia-cuda-nvrtc-cu12";
+  void* too_new = open_toolkit_library("libnvrtc", kNewestToolkit);
+  if (too_new == nullptr) {
+    fail(
+        "cuda: the compiler NVRTC (libnvrtc.so.{}) was not found; install the CUDA toolkit or the "
+        "Python package {}",
+        newest, package);
+  }
+  int (*const get_version)(int*, int*) = Symbol{too_new, "nvrtcVersion"};
+  Version found;
+  get_version(&found.major, &found.minor);
+  const Version driver = driver_version().value();
   fail(
-      "cuda: the compiler NVRTC (libnvrtc.so.13 or .12) was not found; install the CUDA toolkit or "
-      "the Python package nvidia-cuda-nvrtc");
+      "cuda: the NVIDIA driver supports CUDA {}.{}, and cannot load the code of NVRTC {}.{}; "
+      "update the driver, or install the Python package {}",
+      driver.major, driver.minor, found.major, found.minor, package);
 }
 
 struct Nvrtc {

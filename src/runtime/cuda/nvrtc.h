@@ -16,8 +16,8 @@ struct Compiled {
   std::string log;
 };
 
-/// Loads NVRTC, and raises `Error` if it is not installed. A copy that the process has already
-/// loaded, such as one from a Python package, is the first choice.
+/// Loads NVRTC, and raises `Error` unless one is installed whose code the driver can load. A copy
+/// that the process has already loaded, such as one from a Python package, is the first choice.
 std::string nvrtc_version();
 
 /// Any number of threads may compile at once. It needs no GPU.
