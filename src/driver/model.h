@@ -3,10 +3,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "backend/gpu/target.h"
 #include "graph/graph.h"
 #include "plan/schedule.h"
 
@@ -24,6 +26,9 @@ struct Options {
   std::string cpu_variant;
   /// See `cpu::Machine`.
   int cpu_tiled_dimensions = 0;
+  /// For tests: the GPU that schedules are made for, as far as the device can run them. With few
+  /// processors, small graphs get the schedules of large ones.
+  std::optional<gpu::Target> gpu;
   /// Zero means the cores that this process may use.
   int threads = 0;
   bool fuse_contractions = true;

@@ -197,9 +197,17 @@ Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const g
   return lowered;
 }
 
+gpu::Target scheduled_target(const Options& options, const gpu::Target& real) {
+  gpu::Target target = options.gpu.value_or(real);
+  if (target.has_group_products()) target.architecture = real.architecture;
+  target.shared_bytes = std::min(target.shared_bytes, real.shared_bytes);
+  if (options.tf32) target.allows_tf32 = true;
+  return target;
+}
+
 CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options, gpu::Target target,
                               Progress& progress) {
-  if (options.tf32) target.allows_tf32 = true;
+  target = scheduled_target(options, target);
   if (target.architecture < gpu::kOldestArchitecture) {
     fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
          target.architecture);
@@ -236,9 +244,11 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
       kernels, target.architecture, DiskCache(options.cache_directory), statistics.threads);
   statistics.compiled_kernels = static_cast<int>(kernels.size()) - statistics.cached_kernels;
   progress.finish("generate");
-  auto device = open_gpu(
-      driver, kernels,
-      target.library == gpu::LibraryUse::never ? nullptr : runtime::cuda::installed_blas());
+  const bool calls_library =
+      std::ranges::any_of(kernels, [](const auto& kernel) { return kernel.product.has_value(); });
+  const runtime::cuda::BlasApi* blas = calls_library ? runtime::cuda::installed_blas() : nullptr;
+  if (calls_library && blas == nullptr) fail("cuda: cuBLASLt was not found");
+  auto device = open_gpu(driver, kernels, blas);
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
   progress.finish("load");
@@ -246,7 +256,8 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
 }
 
 OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
-                                  const gpu::Target& target, Progress& progress) {
+                                  gpu::Target target, Progress& progress) {
+  if (options.gpu) target.processors = options.gpu->processors;
   const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
     return gpu::lower(kernel, owner, target);
   };
@@ -276,26 +287,35 @@ gpu::Target target_of(const runtime::opencl::DeviceDescription& device) {
   return target;
 }
 
-Compiled compile_for_opencl(const graph::Graph& graph, const Options& options) {
-  const runtime::opencl::DeviceDescription& device =
-      choose_device(runtime::opencl::installed_devices(), options.target);
-  Statistics statistics{options.target, device.name, thread_count(options)};
-  Progress progress(options, statistics);
-  auto [program, kernels] = translate_to_opencl(graph, options, target_of(device), progress);
-
-  const runtime::opencl::Binary binary =
-      build(device, gpu::opencl_prelude(), kernels, DiskCache(options.cache_directory));
-  (binary.was_cached ? statistics.cached_kernels : statistics.compiled_kernels) =
-      static_cast<int>(kernels.size());
-  progress.finish("generate");
-  auto opened = open_device(binary, std::move(kernels));
-  progress.finish("link");
-  auto executor = std::make_unique<runtime::Executor>(std::move(program), opened);
-  progress.finish("load");
-  return {std::move(executor), std::move(statistics)};
-}
-
 }  // namespace
+
+Compiled compile_for_opencl(const graph::Graph& graph, const Options& options,
+                            const runtime::opencl::DeviceDescription& device) {
+  // Only a built kernel tells how large its work-groups may be, which its registers decide.
+  for (gpu::Target target = target_of(device);; target.most_threads /= 2) {
+    Statistics statistics{options.target, device.name, thread_count(options)};
+    Progress progress(options, statistics);
+    auto [program, kernels] = translate_to_opencl(graph, options, target, progress);
+
+    const runtime::opencl::Binary binary =
+        build(device, gpu::opencl_prelude(), kernels, DiskCache(options.cache_directory));
+    const auto refused = std::ranges::find_if(
+        kernels, [&](const auto& kernel) { return kernel.threads > most_threads(binary, kernel); });
+    if (refused != kernels.end()) {
+      if (target.most_threads > gpu::kFewestThreads) continue;
+      fail("opencl: a kernel needs work-groups of {} items, but {} allows it {}", refused->threads,
+           device.name, most_threads(binary, *refused));
+    }
+    (binary.was_cached ? statistics.cached_kernels : statistics.compiled_kernels) =
+        static_cast<int>(kernels.size());
+    progress.finish("generate");
+    auto opened = open_device(binary, std::move(kernels));
+    progress.finish("link");
+    auto executor = std::make_unique<runtime::Executor>(std::move(program), opened);
+    progress.finish("load");
+    return {std::move(executor), std::move(statistics)};
+  }
+}
 
 CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options) {
   Statistics statistics;
@@ -326,8 +346,10 @@ Compiled compile(const graph::Graph& graph, const Options& options) {
   }
   if (options.target == "cpu") return compile_for_cpu(graph, options);
   if (options.target == "cuda") return compile_for_cuda(graph, options);
-  if (options.target == "opencl" || options.target.starts_with("opencl:"))
-    return compile_for_opencl(graph, options);
+  if (options.target == "opencl" || options.target.starts_with("opencl:")) {
+    return compile_for_opencl(graph, options,
+                              choose_device(runtime::opencl::installed_devices(), options.target));
+  }
   fail("target: expected 'cpu', 'cuda', 'opencl' or 'opencl:N', found '{}'", options.target);
 }
 

@@ -11,6 +11,7 @@
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
 #include "runtime/host_device.h"
+#include "runtime/opencl/devices.h"
 #include "runtime/opencl/kernel.h"
 
 namespace sessile::driver {
@@ -33,6 +34,8 @@ struct Compiled {
 };
 
 Compiled compile(const graph::Graph& graph, const Options& options);
+Compiled compile_for_opencl(const graph::Graph& graph, const Options& options,
+                            const runtime::opencl::DeviceDescription& device);
 
 struct CpuProgram {
   runtime::Program program;

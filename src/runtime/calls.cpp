@@ -20,6 +20,13 @@ Call make_call(const Launch& launch, int number, std::span<const int64_t> symbol
   return call;
 }
 
+std::vector<int64_t> buffer_bytes(const Program& program, const Launch& launch,
+                                  std::span<const int64_t> symbols) {
+  std::vector<int64_t> bytes;
+  for (const SlotId slot : launch.slots) bytes.push_back(bytes_of(program.slots[slot], symbols));
+  return bytes;
+}
+
 void raise_fault(const Fault& fault, const Launch& launch) {
   const Description& description = launch.description;
   fail("{}: index {} is out of range for an axis of size {}",

@@ -20,6 +20,7 @@ struct Call {
   int64_t scratch_bytes = 0;
   std::vector<std::byte*> buffers;  ///< That of an empty slot may be null.
   std::vector<int64_t> scalars;
+  std::vector<int64_t> bytes;  ///< Of each buffer, unless the device is the host.
 };
 
 /// Whatever a device keeps in order to repeat a sequence quickly, such as a CUDA graph.

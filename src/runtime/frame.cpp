@@ -173,7 +173,8 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
   state.sequence.calls.clear();
   int number = segment.first_launch;
   for (const Launch* launch : segment.launches) {
-    state.sequence.calls.push_back(make_call(*launch, number++, symbols));
+    Call& call = state.sequence.calls.emplace_back(make_call(*launch, number++, symbols));
+    if (!device_.is_host()) call.bytes = buffer_bytes(program, *launch, symbols);
   }
   state.symbols = symbols;
 }

@@ -115,6 +115,7 @@ class Loader {
     for (const Launch* launch : order_) {
       Sequence sequence;
       Call& call = sequence.calls.emplace_back(make_call(*launch, 0, {}));
+      call.bytes = buffer_bytes(program_, *launch, {});
       call.buffers.clear();
       for (SlotId slot : launch->slots) {
         const bool is_kept = weights_.addresses[slot] != nullptr;

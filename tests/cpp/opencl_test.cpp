@@ -6,10 +6,14 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <iostream>
 
 #include "backend/gpu/opencl_prelude.h"
+#include "backend/gpu/opencl_printer.h"
+#include "backend/gpu/schedule.h"
 #include "base/error.h"
-#include "gpu_cases.h"
+#include "driver/lowering.h"
+#include "gpu_agreement.h"
 #include "gpu_line_cases.h"
 #include "runtime/opencl/queue.h"
 
@@ -22,6 +26,7 @@ using enum ElementType;
 namespace opencl = runtime::opencl;
 using opencl::choose_device;
 
+constexpr const char* kPocl = "/etc/OpenCL/vendors/pocl.icd";
 constexpr const char* kOclgrind = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 
 opencl::Binary build(const std::vector<opencl::Kernel>& kernels) {
@@ -59,6 +64,12 @@ void check(const std::vector<Case>& cases) {
   }
 }
 
+int64_t count_parameters(const opencl::Kernel& kernel) {
+  const std::string_view rest =
+      std::string_view(kernel.source).substr(kernel.source.find(kernel.name));
+  return 1 + std::ranges::count(rest.substr(0, rest.find(')')), ',');
+}
+
 std::vector<Case> narrow_chain_cases() {
   return {chain_case(float32, 140, {24, 16, 10}),
           chain_case(float32, Expr::symbol(0, "rows"), {16, 16, 16})};
@@ -92,6 +103,91 @@ TEST_F(Opencl, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
 TEST_F(Opencl, LinesAgreeWithTheInterpreter) {
   check(long_line_cases());
   check(one_launch_cases());
+}
+
+/// One stage that reads all of the inputs. Open ones each add a size to its parameters.
+Case wide_case(int inputs, bool are_open) {
+  Case result{{}, fmt::format("{} inputs", inputs)};
+  graph::Graph& graph = result.graph;
+  std::vector<Tensor>& run = result.runs.emplace_back();
+  const Shape shape{5, 3};
+  const Coordinates axes = axis_variables(shape);
+  std::vector<graph::NodeId> terms;
+  for (int number = 0; number < inputs; ++number) {
+    const std::string name = fmt::format("x{}", number);
+    const Expr width = are_open ? Expr::symbol(number, name, {3, 99}) : Expr(3);
+    run.push_back(random_tensor(float32, {5, are_open ? 3 + number % 4 : 3}, 1));
+    terms.push_back(graph.parameter(name, {float32, {5, width}}));
+    if (are_open) terms.back() = graph.view(shape, {{{}, 0, axes}}, {terms.back()});
+  }
+  for (size_t next = 0; next + 1 < terms.size(); next += 2)
+    terms.push_back(graph.map(Operation::subtract, {terms[next], terms[next + 1]}));
+  graph.output("y", terms.back());
+  return result;
+}
+
+TEST_F(Opencl, ParametersFitTheKibibyteThatIsPromised) {
+  const std::vector<Case> cases{wide_case(50, true), wide_case(90, false)};
+  for (const Case& tested : cases) {
+    const std::vector<opencl::Kernel> kernels = translate(tested).kernels;
+    EXPECT_TRUE(std::ranges::any_of(kernels, &opencl::Kernel::has_table)) << tested.name;
+    for (const opencl::Kernel& kernel : kernels) EXPECT_LE(count_parameters(kernel), 128);
+  }
+  check(cases);
+}
+
+TEST_F(Opencl, BuffersBeyondThoseParametersAreCopiedInAndOut) {
+  constexpr int kBuffers = 200;
+  plan::Plan plan;
+  const Expr position = plan::fresh_variable(7);
+  plan::Stage stage;
+  stage.variables = {position};
+  for (int number = 0; number < kBuffers; number += 2) {
+    const plan::BufferId from = plan.add({int64, {7}, plan::Storage::input, "from"});
+    const plan::BufferId to = plan.add({int64, {7}, plan::Storage::output, "to"});
+    plan.inputs.push_back(from);
+    plan.outputs.push_back(to);
+    stage.stores.push_back({to, {position}, plan::make_load(int64, from, {6 - position})});
+  }
+  plan.steps.emplace_back(plan::Kernel{{}, {stage}});
+  driver::Lowered lowered = driver::lower_plan(plan, [](const auto& kernel, const auto& owner) {
+    return gpu::lower(kernel, owner, gpu::kOpenclTarget);
+  });
+  const std::vector kernels{gpu::print_opencl(lowered.functions.at(0), gpu::kOpenclTarget)};
+  EXPECT_EQ(kernels[0].is_written.size(), kBuffers);
+  EXPECT_LE(count_parameters(kernels[0]), 128);
+  std::vector<Tensor> inputs;
+  for (int number = 0; number < kBuffers / 2; ++number)
+    inputs.push_back(random_tensor(int64, {7}, 1000));
+  const std::vector<Tensor> outputs =
+      runtime::Executor(std::move(lowered.program), open_device(build(kernels), kernels))
+          .run(inputs);
+  for (size_t element = 0; element < 7 * inputs.size(); ++element)
+    EXPECT_EQ(outputs[element / 7].get(element % 7), inputs[element / 7].get(6 - element % 7));
+}
+
+TEST(OpenclDevices, WorkGroupsShrinkToWhatTheBuiltKernelsAllow) {
+  if (!std::filesystem::exists(kPocl)) GTEST_SKIP() << "needs PoCL";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // The device claims more than its kernels then get.
+  const auto run = [](const char* limit) {
+    setenv("OCL_ICD_VENDORS", kPocl, 1);
+    setenv("POCL_MAX_WORK_GROUP_SIZE", limit, 1);
+    opencl::DeviceDescription device = opencl::installed_devices().at(0);
+    device.most_threads = 256;
+    const Case tested = product_case(float32, {1, 3, 50021}, 2, {.processors = 1});
+    EXPECT_EQ(translate(tested).kernels.at(0).threads, 256);
+    try {
+      expect_agreement(
+          tested,
+          *driver::compile_for_opencl(tested.graph, {.gpu = tested.target}, device).executor);
+    } catch (const Error& error) {
+      std::cerr << error.what();
+    }
+    std::_Exit(::testing::Test::HasFailure() ? 1 : 0);
+  };
+  EXPECT_EXIT(run("128"), ::testing::ExitedWithCode(0), "^$");
+  EXPECT_EXIT(run("64"), ::testing::ExitedWithCode(0), "work-groups of 128 items.*allows it 64");
 }
 
 TEST_F(Opencl, TheCompilersComplaintIsShown) {

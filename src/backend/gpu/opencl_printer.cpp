@@ -28,18 +28,35 @@ class OpenclPrinter final : KernelPrinter {
       declarations = fmt::format("  __local uint4 memory[{}];\n",
                                  (function().shared_bytes + kVectorBytes - 1) / kVectorBytes);
     }
-    // Buffers are often parts of one memory object, so only the parts can be restricted.
-    for (const auto& [type, is_written] : body.buffers) {
-      const std::string_view qualifier = is_written ? "" : "const ";
-      declarations += fmt::format(
-          "  {0}__global {1}* {2}const buffer{3} = ({0}__global {1}*)(object{3} + offset{3});\n",
-          qualifier, type, is_written ? "" : "restrict ", parameters.size());
-      parameters.push_back(fmt::format("{}__global char* object{}", qualifier, parameters.size()));
+    const size_t buffers = body.buffers.size();
+    const size_t numbers = buffers + function().scalar_count;
+    const bool has_table = buffers + numbers + 2 > runtime::opencl::kMostParameters;
+    const size_t objects =
+        has_table ? std::min(buffers, runtime::opencl::kMostObjectsBesideTable) : buffers;
+    for (size_t number = 0; number < objects; ++number) {
+      parameters.push_back(fmt::format("{}__global char* object{}",
+                                       body.buffers[number].is_written ? "" : "const ", number));
     }
-    for (int number = 0; number < function().buffer_count; ++number)
-      parameters.push_back(fmt::format("ulong offset{}", number));
-    for (int number = 0; number < function().scalar_count; ++number)
-      parameters.push_back(fmt::format("long size{}", number));
+    if (has_table) parameters.emplace_back("__global char* table");
+    for (size_t number = 0; number < numbers; ++number) {
+      const std::string named = number < buffers ? fmt::format("ulong offset{}", number)
+                                                 : fmt::format("long size{}", number - buffers);
+      if (has_table) {
+        declarations += fmt::format("  const {} = ((__global long*)table)[{}];\n", named, number);
+      } else {
+        parameters.push_back(named);
+      }
+    }
+    // Buffers are often parts of one memory object, so only the parts can be restricted.
+    std::vector<bool> written;
+    for (const auto& [type, is_written] : body.buffers) {
+      const size_t number = written.size();
+      declarations += fmt::format(
+          "  {0}__global {1}* {2}const buffer{3} = ({0}__global {1}*)({4} + offset{3});\n",
+          is_written ? "" : "const ", type, is_written ? "" : "restrict ", number,
+          number < objects ? fmt::format("object{}", number) : "table");
+      written.push_back(is_written);
+    }
     if (body.may_fault)
       parameters.insert(parameters.end(), {"__global long* fault", "long launch"});
     const std::string definition = fmt::format(
@@ -48,7 +65,11 @@ class OpenclPrinter final : KernelPrinter {
     return {name,
             fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}{}",
                         function().threads, name, definition),
-            function().threads, function().shared_bytes, body.may_fault};
+            function().threads,
+            function().shared_bytes,
+            body.may_fault,
+            has_table,
+            std::move(written)};
   }
 
  private:

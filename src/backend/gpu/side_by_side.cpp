@@ -12,7 +12,7 @@ using Buffers = std::set<plan::BufferId>;
 
 constexpr size_t kFarthestMove = 32;
 constexpr size_t kMostStages = 16;
-/// OpenCL promises only 1 KiB for a kernel's arguments.
+/// Past OpenCL's 1 KiB of arguments, a launch costs a transfer.
 constexpr size_t kMostBuffers = 64;
 /// Results that are computed early wait in memory. This is for a move by one kernel.
 constexpr int64_t kMostEarlyBytes = 1 << 20;

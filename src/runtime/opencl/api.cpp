@@ -33,6 +33,7 @@ Api load() {
   find(api.get_program_info, "clGetProgramInfo");
   find(api.release_program, "clReleaseProgram");
   find(api.create_kernel, "clCreateKernel");
+  find(api.get_group_info, "clGetKernelWorkGroupInfo");
   find(api.set_argument, "clSetKernelArg");
   find(api.release_kernel, "clReleaseKernel");
   find(api.create_queue, "clCreateCommandQueue");

@@ -35,6 +35,8 @@ struct Api {
   int (*get_program_info)(Handle program, unsigned key, size_t room, void* value, size_t* size);
   int (*release_program)(Handle program);
   Handle (*create_kernel)(Handle program, const char* name, int* status);
+  int (*get_group_info)(Handle kernel, Handle device, unsigned key, size_t room, void* value,
+                        size_t* size);
   int (*set_argument)(Handle kernel, unsigned position, size_t bytes, const void* value);
   int (*release_kernel)(Handle kernel);
   Handle (*create_queue)(Handle context, Handle device, uint64_t flags, int* status);

@@ -12,6 +12,7 @@ constexpr int kBuildFailure = -11;
 constexpr unsigned kBinarySizes = 0x1165;
 constexpr unsigned kBinaries = 0x1166;
 constexpr unsigned kBuildLog = 0x1183;
+constexpr unsigned kKernelGroupSize = 0x11b0;
 
 int build_for(const Context& context, const Owned& program, const std::string& options) {
   return api().build_program(program.get(), 1, &context.device().handle, options.c_str(), nullptr,
@@ -79,6 +80,19 @@ Binary build(const DeviceDescription& device, std::string_view prelude,
   // Asking for the bytes makes some drivers compile everything once more.
   if (cache.is_enabled()) cache.store(key, bytes_of(binary.program));
   return binary;
+}
+
+Owned instantiate(const Binary& binary, const Kernel& kernel) {
+  return {create("find a kernel", api().create_kernel, binary.program.get(), kernel.name.c_str()),
+          api().release_kernel};
+}
+
+int64_t most_threads(const Binary& binary, const Kernel& kernel) {
+  size_t most = 0;
+  check(api().get_group_info(instantiate(binary, kernel).get(), binary.context->device().handle,
+                             kKernelGroupSize, sizeof(most), &most, nullptr),
+        "ask for a kernel's limits");
+  return static_cast<int64_t>(most);
 }
 
 }  // namespace sessile::runtime::opencl

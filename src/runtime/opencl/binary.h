@@ -19,4 +19,8 @@ struct Binary {
 Binary build(const DeviceDescription& device, std::string_view prelude,
              const std::vector<Kernel>& kernels, const DiskCache& cache);
 
+Owned instantiate(const Binary& binary, const Kernel& kernel);
+/// The largest work-group that the built kernel may have, which can be below the device's limit.
+int64_t most_threads(const Binary& binary, const Kernel& kernel);
+
 }  // namespace sessile::runtime::opencl

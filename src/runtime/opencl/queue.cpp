@@ -1,8 +1,10 @@
 #include "runtime/opencl/queue.h"
 
+#include <ranges>
 #include <utility>
 
 #include "base/error.h"
+#include "runtime/program.h"
 
 namespace sessile::runtime::opencl {
 namespace {
@@ -80,11 +82,7 @@ class OpenclQueue : public Queue {
   void launch(const Call& call) {
     const Kernel& kernel = module_->kernels[call.kernel];
     Owned& instance = kernels_[call.kernel];
-    if (!instance) {
-      instance = Owned(create("find a kernel", api().create_kernel, module_->binary.program.get(),
-                              kernel.name.c_str()),
-                       api().release_kernel);
-    }
+    if (!instance) instance = instantiate(module_->binary, kernel);
     unsigned position = 0;
     const auto pass = [&](auto value) {
       check(api().set_argument(instance.get(), position++, sizeof(value), &value),
@@ -92,9 +90,17 @@ class OpenclQueue : public Queue {
     };
     places_.clear();
     for (const std::byte* address : call.buffers) places_.push_back(context_.locate(address));
-    for (const Context::Place& place : places_) pass(place.buffer);
-    for (const Context::Place& place : places_) pass(place.offset);
-    for (const int64_t scalar : call.scalars) pass(scalar);
+    Memory table;
+    if (kernel.has_table) {
+      table = write_table(call);
+      for (const Context::Place& place : places_ | std::views::take(kMostObjectsBesideTable))
+        pass(place.buffer);
+      pass(context_.locate(table.get()).buffer);
+    } else {
+      for (const Context::Place& place : places_) pass(place.buffer);
+      for (const Context::Place& place : places_) pass(place.offset);
+      for (const int64_t scalar : call.scalars) pass(scalar);
+    }
     if (kernel.may_fault) {
       pass(report_buffer());
       pass(int64_t{call.launch});
@@ -105,6 +111,26 @@ class OpenclQueue : public Queue {
     check(api().launch(queue_.get(), instance.get(), 1, nullptr, &threads, &group_threads, 0,
                        nullptr, nullptr),
           "launch a kernel");
+    for (size_t number = kMostObjectsBesideTable; number < places_.size(); ++number) {
+      if (kernel.is_written[number])
+        copy(call.buffers[number], table.get() + places_[number].offset, call.bytes[number]);
+    }
+  }
+
+  /// Also copies in the buffers whose objects cannot be passed, and gives them their new offsets.
+  Memory write_table(const Call& call) {
+    const auto bytes = static_cast<int64_t>(8 * (places_.size() + call.scalars.size()));
+    int64_t end = aligned_size(bytes);
+    for (size_t number = kMostObjectsBesideTable; number < places_.size(); ++number)
+      places_[number].offset = std::exchange(end, end + aligned_size(call.bytes[number]));
+    std::vector<int64_t> numbers;
+    for (const Context::Place& place : places_) numbers.push_back(place.offset);
+    numbers.insert(numbers.end(), call.scalars.begin(), call.scalars.end());
+    Memory table = context_.allocate(end);
+    upload(table.get(), reinterpret_cast<const std::byte*>(numbers.data()), bytes);
+    for (size_t number = kMostObjectsBesideTable; number < places_.size(); ++number)
+      copy(table.get() + places_[number].offset, call.buffers[number], call.bytes[number]);
+    return table;
   }
 
   Handle report_buffer() {
