@@ -111,7 +111,8 @@ void compile_for_shim(const std::vector<runtime::cuda::Kernel*>& kernels) {
   std::set<std::string> names;
   for (const runtime::cuda::Kernel* kernel : kernels) {
     if (!names.insert(kernel->name).second) continue;
-    source += fmt::format("{0}SHIM_EXPORT({1})\n", kernel->code, kernel->name);
+    source += fmt::format("{}SHIM_EXPORT({}, {})\n", kernel->code, kernel->name,
+                          kernel->code.find("group_product") != std::string::npos);
   }
   std::ofstream(folder / "kernels.cpp") << source;
   const std::string command = fmt::format(

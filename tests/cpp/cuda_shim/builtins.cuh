@@ -80,7 +80,49 @@ inline void** arguments;
 inline Thread& self() { return threads[threadIdx.x]; }
 inline int lane() { return threadIdx.x % 32; }
 
+/// `wgmma` reads shared memory through the async proxy. It is sure to see a write only after the
+/// thread that made it has executed `fence.proxy.async`, and the block has then met at a barrier.
+namespace proxy {
+
+inline bool is_used;
+inline char noted[sizeof(shared)], fenced[sizeof(shared)], visible[sizeof(shared)];
+/// For each thread, the bytes that it has written since its last fence.
+inline struct { unsigned bytes[4096], count; } unfenced[1024];
+
+inline void start() {
+  memset(noted, 0xff, shared_bytes);
+  memset(fenced, 0xff, shared_bytes);
+  memset(visible, 0xff, shared_bytes);
+  for (auto& own : unfenced) own.count = 0;
+}
+
+/// Whatever has changed, the running thread wrote.
+inline void note_writes() {
+  auto& own = unfenced[threadIdx.x];
+  for (unsigned page = 0; is_used && page < shared_bytes; page += 1024) {
+    if (memcmp(noted + page, shared + page, 1024) == 0) continue;
+    for (unsigned byte = page; byte < page + 1024; ++byte) {
+      if (noted[byte] != shared[byte] && own.count < 4096) own.bytes[own.count++] = byte;
+    }
+    memcpy(noted + page, shared + page, 1024);
+  }
+}
+
+inline void fence() {
+  note_writes();
+  for (auto& [bytes, count] = unfenced[threadIdx.x]; count > 0; --count)
+    fenced[bytes[count - 1]] = shared[bytes[count - 1]];
+}
+
+inline void expect_visible(const void* tile, unsigned bytes) {
+  expect(memcmp(tile, visible + (static_cast<const char*>(tile) - shared), bytes) == 0,
+         "wgmma reads a write that no fence.proxy.async and barrier have followed");
+}
+
+}  // namespace proxy
+
 inline void wait(State state) {
+  proxy::note_writes();
   self().state = state;
   swapcontext(&self().context, &scheduler);
 }
@@ -109,6 +151,7 @@ inline bool release(unsigned begin, unsigned end, State state) {
 
 inline void run_block(unsigned count) {
   memset(shared, 0xff, shared_bytes + 1024);
+  if (proxy::is_used) proxy::start();
   for (Thread* thread = threads; thread < threads + count; ++thread) {
     getcontext(&thread->context);
     thread->context.uc_stack = {thread->stack, 0, sizeof(thread->stack)};
@@ -126,6 +169,7 @@ inline void run_block(unsigned count) {
         expect(threads[thread].state == threads[first].state, "a warp diverges at a wait");
       }
     }
+    if (proxy::is_used) memcpy(proxy::visible, proxy::fenced, shared_bytes);
   } while (release(0, count, kAtBlock));
   expect(release(0, count, kDone), "not all threads reach a barrier");
   for (unsigned byte = shared_bytes; byte < shared_bytes + 1024; ++byte) {
@@ -157,9 +201,10 @@ struct HostKernel {
   int parameter_count;
 };
 
-#define SHIM_EXPORT(name)                                                   \
-  __attribute__((visibility("default"))) shim::HostKernel name##_on_host = { \
-      [](auto... given) { shim::launch(name, given...); }, shim::count_parameters(name)};
+#define SHIM_EXPORT(name, uses_proxy)                                                       \
+  __attribute__((visibility("default"))) shim::HostKernel name##_on_host = {                \
+      [](auto... given) { shim::proxy::is_used = uses_proxy, shim::launch(name, given...); }, \
+      shim::count_parameters(name)};
 
 }  // namespace shim
 

@@ -75,7 +75,7 @@ inline void warp_product(float32, float (&sums)[4], const float (&a)[4], const f
   }
 }
 
-inline void publish_to_products() {}
+inline void publish_to_products() { shim::proxy::fence(); }
 
 /// The 128-byte swizzle acts on addresses: bits 7 to 9 flip bits 4 to 6.
 template <class T> float tile_element(const void* tile, bool follows_side, int side, int k) {
@@ -86,6 +86,8 @@ template <class T> float tile_element(const void* tile, bool follows_side, int s
 template <int SideA, int SideB, int N, class T>
 void group_product(float (&sums)[N], const T* a, const T* b) {
   shim::expect((uint64(a) | uint64(b)) % 1024 == 0, "a swizzled tile is not aligned");
+  shim::proxy::expect_visible(a, 64 * 64 * sizeof(T));
+  shim::proxy::expect_visible(b, 2 * N * 64 * sizeof(T));
   const auto run = [](const shim::Deferred& product) {
     for (int sum = 0; sum < N; ++sum) {
       const int row = threadIdx.x % 128 / 32 * 16 + shim::lane() / 4 + sum / 2 % 2 * 8;
