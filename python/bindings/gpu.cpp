@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/library.h"
 
 namespace sessile::python {
 namespace {
@@ -85,6 +86,8 @@ nb::list describe_gpus() {
     description["architecture"] = fmt::format("sm_{}", gpu.architecture);
     description["processors"] = gpu.processors;
     description["memory_bytes"] = gpu.memory_bytes;
+    if (const auto driver = runtime::cuda::driver_version())
+      description["driver"] = fmt::format("CUDA {}.{}", driver->major, driver->minor);
     gpus.append(description);
   }
   return gpus;
@@ -108,7 +111,17 @@ std::map<std::string, std::string> cuda_sources(const graph::Graph& graph,
 
 }  // namespace
 
+void schedule_for_gpu(driver::Options& options, int architecture, int processors,
+                      int64_t shared_bytes, int library, bool allows_tf32) {
+  options.gpu = {.architecture = architecture,
+                 .processors = processors,
+                 .shared_bytes = shared_bytes,
+                 .library = static_cast<gpu::LibraryUse>(library),
+                 .allows_tf32 = allows_tf32};
+}
+
 void define_gpu(nb::module_& module) {
+  module.def("newest_usable_cuda", runtime::cuda::newest_usable_toolkit);
   module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
   module.def("describe_gpus", describe_gpus);
   module.def("cuda_sources", cuda_sources, "graph"_a, "options"_a, "architecture"_a);

@@ -16,6 +16,7 @@
 #include "frontend/onnx/importer.h"
 #include "frontend/tile/program.h"
 #include "graph/copy.h"
+#include "graph/excerpt.h"
 #include "text.h"
 
 namespace sessile::python {
@@ -137,6 +138,8 @@ void define_graphs(nb::module_& module) {
   nb::class_<graph::Graph>(module, "Graph")
       .def("inputs", graph_inputs)
       .def("outputs", graph_outputs)
+      .def("__len__", &graph::Graph::size)
+      .def("excerpt", graph::excerpt)
       .def("differentiate", differentiate, "parameters"_a, "gradients"_a, "cotangents"_a)
       .def("with_constants", [](const graph::Graph& graph, const Weights& weights) {
         return graph::with_constants(graph, weights.tensors);

@@ -149,6 +149,8 @@ void define(nb::module_& module) {
       .def_rw("fuse_contractions", &Options::fuse_contractions)
       .def("cache_in",
            [](Options& self, const nb::bytes& path) { self.cache_directory = from_bytes(path); })
+      .def("schedule_for_gpu", schedule_for_gpu, "architecture"_a, "processors"_a, "shared_bytes"_a,
+           "library"_a, "allows_tf32"_a)
       .def_rw("tf32", &Options::tf32)
       .def_rw("schedules", &Options::schedules);
 

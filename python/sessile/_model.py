@@ -4,12 +4,12 @@ import io
 import json
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 from sessile import _native
-from sessile._cuda import export_tensors, load_packaged_nvrtc
+from sessile._cuda import export_tensors, gpu_of, load_packaged_nvrtc
 from sessile._error import Error
 from sessile._files import cache_directory, write_file
 from sessile._recipe import Recipe
@@ -67,13 +67,8 @@ class Model:
             return self._overriding(tuple(sorted(self._defaults.intersection(inputs)))).run(inputs)
         if self._is_on_gpu:
             values = self._signature.order(inputs)
-            capsules = export_tensors(self.input_names, values)
-            if capsules is not None:
-                outputs = _native.run_on_gpu(self._compiled, capsules)
-                return [
-                    values[donor] if output is None else output
-                    for output, donor in zip(outputs, self._donors, strict=True)
-                ]
+            if any(gpu_of(value) is not None for value in values):
+                return self._run_on_gpu(values)
         outputs = self._compiled.run(self._signature.arrange(inputs, self._overwritten))
         if self._signature.is_encoded:
             return [
@@ -81,6 +76,14 @@ class Model:
                 for each, port in zip(outputs, self._signature.outputs, strict=True)
             ]
         return outputs
+
+    def _run_on_gpu(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs stay there, also if there are no inputs."""
+        outputs = _native.run_on_gpu(self._compiled, export_tensors(self.input_names, values))
+        return [
+            values[donor] if output is None else output
+            for output, donor in zip(outputs, self._donors, strict=True)
+        ]
 
     def report(self) -> dict[str, Any]:
         """The kernels, copies and workspace of a run, as data that `json.dumps` accepts."""
@@ -158,6 +161,7 @@ def make_options(
     schedules: Schedules | None = None,
     cpu_variant: str = "",
     cpu_tiled_dimensions: int = 0,
+    gpu: Mapping[str, int] | None = None,
 ) -> _native.Options:
     """The options of `compile`, and those that only tuning, tests and benchmarks set."""
     check_target(target)
@@ -176,6 +180,8 @@ def make_options(
     options.schedules = schedules or {}
     options.cpu_variant = cpu_variant
     options.cpu_tiled_dimensions = cpu_tiled_dimensions
+    if gpu:
+        options.schedule_for_gpu(**gpu)
     return options
 
 

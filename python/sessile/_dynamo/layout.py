@@ -1,7 +1,7 @@
 """How a tensor lies in memory, so that it can be read and written where it is."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,17 @@ class Layout(NamedTuple):
     """The axes from the outermost on, if the tensor is dense."""
     strides: tuple[int | None, ...] = ()
     """Otherwise these. None stands for a stride that each call gives."""
+
+
+def _address_in_storage(tensor: torch.Tensor) -> int:
+    start = torch._C._data_address(tensor)
+    return int(start and start + tensor.storage_offset() * tensor.element_size())
+
+
+address_of: Callable[[torch.Tensor], int] = getattr(
+    torch.Tensor, "const_data_ptr", _address_in_storage
+)
+"""Unlike `data_ptr`, it does not count as a write. PyTorch 2.11 lacks the faster method."""
 
 
 @functools.cache

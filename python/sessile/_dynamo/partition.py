@@ -43,6 +43,9 @@ class Partition:
             op="call_function", target=aten._assert_tensor_metadata.default
         ):
             module.graph.erase_node(node)
+        for node in module.graph.find_nodes(op="call_function", target=operator.getitem):
+            if not node.users:
+                module.graph.erase_node(node)
         self._nodes = list(module.graph.nodes)
         devices = {tensor.device for node in self._nodes for tensor in _tensors_of(node)}
         self._device = min(

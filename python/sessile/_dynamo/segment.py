@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from sessile import _native
-from sessile._dynamo.layout import Layout, layout_of, stored_shape, traced_order
+from sessile._dynamo.layout import Layout, address_of, layout_of, stored_shape, traced_order
 from sessile._dynamo.translation import Feed, Translation, example_of
 from sessile._dynamo.weights import Freezer
 from sessile._error import Error
@@ -46,6 +46,10 @@ class Segment:
             "threads": min(torch.get_num_threads(), _native.default_threads()),
             **options,
         }
+        if device.type == "cuda" and (self.options["target"] != "cuda" or device.index):
+            raise Error(
+                f"the target {self.options['target']!r} cannot run on tensors that are on {device}"
+            )
         self.weights = [
             node
             for node in members.inputs
@@ -130,21 +134,7 @@ class Program:
 
     def run(self, tensors: list[torch.Tensor], symbols: list[Any]) -> list[torch.Tensor]:
         stored = tensors if self._is_plain else self._gather(tensors, tuple(symbols))
-        results: list[Any]
-        if self._device.type != "cpu":
-            outputs = self.model.run([each.detach().to(self._device) for each in stored])
-            results = [
-                each if torch.is_tensor(each) else torch.from_dlpack(each) for each in outputs
-            ]
-        else:
-            for donor in self.model._overwritten:
-                stored[donor].data_ptr()  # This is how PyTorch learns that the storage is written.
-            arrays = _native.run_at(
-                self.model._compiled,
-                [each.const_data_ptr() for each in stored],
-                [each.shape for each in stored],
-            )
-            results = [None if array is None else to_tensor(array) for array in arrays]
+        results = self._run_stored(stored)
         return [
             tensors[replaced]
             if result is None
@@ -155,6 +145,17 @@ class Program:
                 results, self._replaced, self._permutations, strict=True
             )
         ]
+
+    def _run_stored(self, stored: list[torch.Tensor]) -> list[torch.Tensor | None]:
+        if self._device.type != "cpu":
+            outputs = self.model._run_on_gpu([each.detach().to(self._device) for each in stored])
+            return [each if torch.is_tensor(each) else torch.from_dlpack(each) for each in outputs]
+        for donor in self.model._overwritten:
+            stored[donor].data_ptr()  # This is how PyTorch learns that the storage is written.
+        arrays = _native.run_at(
+            self.model._compiled, list(map(address_of, stored)), [each.shape for each in stored]
+        )
+        return [None if array is None else to_tensor(array) for array in arrays]
 
     def _substitute(self, expression: Any, values: tuple[Any, ...]) -> Any:
         return expression.xreplace(

@@ -12,13 +12,23 @@ from torch.fx import Node, map_arg
 from torch.utils._sympy import functions
 
 from sessile import _native
-from sessile._dynamo.layout import Layout, dtype_of, fills_its_storage, stored_shape, traced_order
+from sessile._dynamo.layout import (
+    Layout,
+    address_of,
+    dtype_of,
+    fills_its_storage,
+    stored_shape,
+    traced_order,
+)
 from sessile._error import Error
 
 SUPPORTED = frozenset(_native.supported_aten_operators())
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 LARGEST_SIZE = 2**40
 WINDOW_PARAMETERS = ("dilation", "groups", "kernel_size", "output_padding", "padding", "stride")
+GPU_ATTENTION = tuple(
+    f"_scaled_dot_product_{kind}_attention.default" for kind in ("cudnn", "efficient", "flash")
+)
 
 FOLDS: dict[type, Callable[[_native.Size, _native.Size], _native.Size]] = {
     sympy.Add: operator.add,
@@ -95,7 +105,7 @@ class Translation:
         ]
         if constant is not None:
             memory = self.importer.constant(
-                dtype, stored_shape(constant, layout), constant.const_data_ptr()
+                dtype, stored_shape(constant, layout), address_of(constant)
             )
         else:
             stored = (
@@ -115,6 +125,11 @@ class Translation:
         if name not in SUPPORTED:
             raise Error("it has no translation")
         has_several = isinstance(example, (tuple, list))
+        if name in GPU_ATTENTION:
+            # The other results are for the backward pass, in layouts of PyTorch's own kernels.
+            if any(user.args[1] != 0 for user in node.users):
+                raise Error("on a GPU, it is translated only for inference")
+            example = example[:1]
         results = [
             None if each is None else self._type_of(each)
             for each in (example if has_several else [example])

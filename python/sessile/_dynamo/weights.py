@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 import torch
 
 from sessile import _native
-from sessile._dynamo.layout import span_of
+from sessile._dynamo.layout import address_of, span_of
 
 SAMPLES = 16
 QUIET_CALLS = 8
@@ -26,11 +26,10 @@ Programs = TypeVar("Programs")
 Tensors = Sequence[torch.Tensor]
 
 _is_marked = torch._C._is_cow_tensor
-_address_of = torch.Tensor.const_data_ptr
 
 
 def _ranges(weights: Tensors) -> list[tuple[int, int]]:
-    return [(_address_of(each), span_of(each) * each.element_size()) for each in weights]
+    return [(address_of(each), span_of(each) * each.element_size()) for each in weights]
 
 
 class Watch:
@@ -45,7 +44,7 @@ class Watch:
                     Watch.renewals += 1
         self._renewals = Watch.renewals
         self._marks = list(map(_is_marked, weights))
-        self._addresses = list(map(_address_of, weights))
+        self._addresses = list(map(address_of, weights))
         self._exposed = [
             position
             for position, weight in enumerate(weights)
@@ -62,7 +61,7 @@ class Watch:
     def is_quiet(self, weights: Tensors) -> bool:
         return (
             self._renewals == Watch.renewals
-            and list(map(_address_of, weights)) == self._addresses
+            and list(map(address_of, weights)) == self._addresses
             and list(map(_is_marked, weights)) == self._marks
             and (not self._exposed or self._signs_of(weights) == self._signs)
         )

@@ -38,9 +38,11 @@ struct Attention {
                 ? call.operand("scale", scores.element())
                 : 1.0 / square_root(cast(index_scalar(builder, queries.size(3)), scores.element()));
     scores = scores * scale;
-    if (call.has("attn_mask")) {
-      expect_float(call.tensor("attn_mask"));
-      scores = scores + call.operand("attn_mask", scores.element());
+    for (const char* mask : {"attn_mask", "attn_bias"}) {
+      if (!call.has(mask)) continue;
+      expect_float(call.tensor(mask));
+      scores = scores + call.operand(mask, scores.element());
+      is_masked = true;
     }
     if (call.flag("is_causal")) {
       const Value is_visible = less_or_equal(positions_along(builder, keys.size(2)),
@@ -50,12 +52,14 @@ struct Attention {
   }
 
   Value queries, keys, values, scores, scale;
+  bool is_masked = false;
 };
 
 Values attention(Call& call) {
   const Attention given(call);
+  call.ignore({"compute_log_sumexp", "return_debug_mask"});
   const Value weights =
-      call.has("attn_mask") ? guarded_softmax(given.scores, {3}) : softmax(given.scores, {3});
+      given.is_masked ? guarded_softmax(given.scores, {3}) : softmax(given.scores, {3});
   const Value logarithms = log_sum_exp(given.scores, {3}, false);
   return {matrix_product(cast(weights, given.values.element()), given.values),
           select(equal(logarithms, -std::numeric_limits<double>::infinity()),
@@ -93,7 +97,16 @@ void add_products(Registry& registry) {
   registry.add("addmm", [](Call& call) { return product_and_sum(call, "mat1", "mat2"); });
   registry.add("baddbmm", [](Call& call) { return product_and_sum(call, "batch1", "batch2"); });
   registry.add("addmv", [](Call& call) { return product_and_sum(call, "mat", "vec"); });
-  registry.add_general("_scaled_dot_product_flash_attention_for_cpu", attention);
+  registry.add_general(
+      "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_cudnn_attention "
+      "_scaled_dot_product_efficient_attention",
+      attention);
+  registry.add_general("_scaled_dot_product_flash_attention", [](Call& call) {
+    // Its causal mask ends at the last key, where that of the others starts at the first.
+    if (call.flag("is_causal") && call.tensor("query").size(2) != call.tensor("key").size(2))
+      fail("a causal mask needs as many keys as queries in it");
+    return attention(call);
+  });
   registry.add_general("_scaled_dot_product_flash_attention_for_cpu_backward", attention_gradients);
 }
 
