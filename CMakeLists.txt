@@ -48,15 +48,25 @@ endif()
 
 if(SESSILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  file(GLOB case_sources CONFIGURE_DEPENDS
+    tests/cpp/gpu_*cases.cpp tests/cpp/random_graph.cpp tests/cpp/random_movement.cpp)
+  list(REMOVE_ITEM test_sources ${case_sources})
+  add_library(sessile_cases STATIC ${case_sources})
+  target_include_directories(sessile_cases PUBLIC tests/cpp)
+  target_compile_options(sessile_cases PRIVATE -O1)
+  target_link_libraries(sessile_cases PUBLIC sessile_compiler)
+  add_executable(sessile_gpu_cases tests/link/write_gpu_cases.cpp)
+  target_link_options(sessile_gpu_cases PRIVATE "LINKER:--as-needed")
+  target_link_libraries(sessile_gpu_cases PRIVATE sessile_cases)
+
   add_executable(sessile_tests ${test_sources})
-  target_include_directories(sessile_tests PRIVATE tests/cpp)
   set_source_files_properties(tests/cpp/cuda_shim.cpp PROPERTIES
     COMPILE_DEFINITIONS SESSILE_SHIM_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp/cuda_shim")
   set_source_files_properties(tests/cpp/parsers_test.cpp PROPERTIES
     COMPILE_DEFINITIONS SESSILE_CORPUS_FOLDER="${PROJECT_SOURCE_DIR}/tests/fuzz/corpus")
   # GoogleTest's macros take twice as long to compile at higher levels.
   target_compile_options(sessile_tests PRIVATE -O1)
-  target_link_libraries(sessile_tests PRIVATE sessile_compiler GTest::gmock GTest::gtest_main)
+  target_link_libraries(sessile_tests PRIVATE sessile_cases GTest::gmock GTest::gtest_main)
 
   # So that it is checked in builds without libFuzzer too.
   add_library(sessile_fuzzer_entry OBJECT tests/fuzz/main.cpp)

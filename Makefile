@@ -16,6 +16,10 @@ TEST_PACKAGES := chromium fonts-dejavu-core g++-aarch64-linux-gnu ocl-icd-libope
 LINT_PACKAGES := clang-format-$(LLVM) clang-tidy-$(LLVM)
 
 BIN := .venv/bin
+# The GPU kit is for this Python, and is rehearsed with the oldest PyTorch that Sessile supports.
+KIT_PYTHON := 3.12
+KIT_TORCH := 2.11
+KIT := build/gpu-kit
 CXX_FILES = $(shell find src include python/bindings tests cmake -name '*.h' -o -name '*.cpp')
 EXAMPLE_FILES = $(shell find examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
 
@@ -28,7 +32,7 @@ export CXX
 export PYTHONCOERCECLOCALE := 0
 
 .NOTPARALLEL:
-.PHONY: run test build check lint format sanitize races fuzz runtime wheel benchmark clean configure packages linters
+.PHONY: run test build check lint format sanitize races fuzz runtime wheel benchmark gpu-kit gpu-rehearsal clean configure packages linters
 
 run: build
 	$(BIN)/sessile run "$(MODEL)" $(ARGS)
@@ -93,6 +97,24 @@ wheel: .venv/build.installed
 benchmark: wheel .venv/benchmark.installed
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/installed dist/sessile-*.whl
 	PYTHONPATH=build/installed $(BIN)/python benchmarks/run.py $(ARGS)
+
+gpu-kit: build .venv/test.installed $(KIT)/builder/bin/pip
+	cmake --build --preset develop --target sessile_gpu_cases
+	rm -rf $(KIT)/wheels
+	$(KIT)/builder/bin/pip install --quiet --group build
+	$(KIT)/builder/bin/pip wheel --quiet --no-build-isolation --wheel-dir $(KIT)/wheels \
+	  --config-settings cmake.define.SESSILE_WARNINGS_AS_ERRORS=ON .
+	PYTHONPATH=benchmarks:tests/python $(BIN)/python -m gpu_kit.pack dist/gpu-kit \
+	  --generator build/develop/sessile_gpu_cases --wheels $(KIT)/wheels --python $(KIT_PYTHON)
+
+gpu-rehearsal: gpu-kit $(KIT)/rehearsal/bin/pip
+	@scripts/install-packages ocl-icd-libopencl1 pocl-opencl-icd
+	$(KIT)/rehearsal/bin/pip install --quiet 'torch~=$(KIT_TORCH).0'
+	$(KIT)/rehearsal/bin/python dist/gpu-kit/run --device cpu --output $(KIT)/results $(ARGS)
+
+$(KIT)/%/bin/pip:
+	"$$(scripts/find-python $(KIT_PYTHON) "$(CURDIR)/$(KIT)/python")" -m venv $(KIT)/$*
+	$@ install --quiet 'pip>=25.1'
 
 clean:
 	rm -rf build dist .venv python/sessile/_native.*.so

@@ -93,32 +93,39 @@ class DecodeLayer(nn.Module):
         low, high = x.chunk(2, -1)
         return x * angle.cos().to(x.dtype) + torch.cat([-high, low], -1) * angle.sin().to(x.dtype)
 
+    def project(self, x: Tensor, position: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        qkv = self.qkv(self.attention_norm(x)).view(*x.shape[:2], -1, self.head).transpose(1, 2)
+        q, k, v = qkv.split([self.heads, self.kv_heads, self.kv_heads], 1)
+        return self.rotate(q, position), self.rotate(k, position), v
+
+    def attend(self, q: Tensor, keys: Tensor, values: Tensor, position: Tensor) -> Tensor:
+        length, group = keys.shape[2], self.heads // self.kv_heads
+        k, v = (
+            t[:, :, None]
+            .expand(-1, -1, group, -1, -1)
+            .reshape(q.shape[0], self.heads, length, self.head)
+            for t in (keys, values)
+        )
+        scores = q @ k.transpose(2, 3) * self.head**-0.5
+        is_future = torch.arange(length, device=q.device) > position
+        return scores.masked_fill(is_future, float("-inf")).softmax(-1) @ v
+
+    def feed_forward(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.out(attended.transpose(1, 2).reshape(x.shape))
+        gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, -1)
+        return x + self.down(functional.silu(gate) * up)
+
     def forward(
         self, x: Tensor, keys: Tensor, values: Tensor, position: Tensor
     ) -> tuple[Tensor, ...]:
-        batch = x.shape[0]
-        qkv = self.qkv(self.attention_norm(x)).view(batch, 1, -1, self.head).transpose(1, 2)
-        q, k, v = qkv.split([self.heads, self.kv_heads, self.kv_heads], 1)
-        q, k = self.rotate(q, position), self.rotate(k, position)
+        q, k, v = self.project(x, position)
         if self.append:
             keys, values = torch.cat([keys, k], 2), torch.cat([values, v], 2)
         elif self.in_place:
             keys, values = keys.index_copy_(2, position, k), values.index_copy_(2, position, v)
         else:
             keys, values = keys.index_copy(2, position, k), values.index_copy(2, position, v)
-        length, group = keys.shape[2], self.heads // self.kv_heads
-        k, v = (
-            t[:, :, None]
-            .expand(-1, -1, group, -1, -1)
-            .reshape(batch, self.heads, length, self.head)
-            for t in (keys, values)
-        )
-        scores = q @ k.transpose(2, 3) * self.head**-0.5
-        is_future = torch.arange(length, device=x.device) > position
-        scores = scores.masked_fill(is_future, float("-inf"))
-        x = x + self.out((scores.softmax(-1) @ v).transpose(1, 2).reshape(batch, 1, -1))
-        gate, up = self.gate_up(self.mlp_norm(x)).chunk(2, -1)
-        return x + self.down(functional.silu(gate) * up), keys, values
+        return self.feed_forward(x, self.attend(q, keys, values, position)), keys, values
 
 
 def decode(

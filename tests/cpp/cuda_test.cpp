@@ -4,17 +4,17 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
+#include <regex>
 #include <set>
 
 #include "backend/gpu/cuda_headers.h"
-#include "backend/gpu/generate.h"
 #include "base/error.h"
 #include "cuda_shim.h"
 #include "driver/pipeline.h"
-#include "gpu_cases.h"
+#include "gpu_agreement.h"
 #include "gpu_line_cases.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/nvrtc.h"
 
 namespace sessile::testing {
 namespace {
@@ -58,6 +58,27 @@ TEST(CudaShim, RandomMovementAgreesWithTheInterpreter) { check_on_shim(movement_
 
 TEST(CudaShim, ProductsAgreeWithTheInterpreter) { check_on_shim(product_cases()); }
 
+TEST(CudaShim, WgmmaSeesOnlyWritesThatAreFencedBetweenTheirEndAndABarrier) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  // Rows of 72 elements are staged by `cp.async`, and rows of 75 through registers.
+  const auto run_edited = [](int64_t depth, const char* replacement) {
+    const Case tested = product_case(bfloat16, {64, 64, depth}, 2, {90, 1});
+    auto [program, kernels] = driver::translate_to_cuda(tested.graph, {}, tested.target);
+    const std::regex steps(
+        R"((await_copies<\d>\(\);)\s*(publish_to_products\(\);)\s*(__syncthreads\(\);))");
+    ASSERT_TRUE(std::regex_search(kernels.at(0).code, steps));
+    kernels[0].code = std::regex_replace(kernels[0].code, steps, replacement);
+    compile_for_shim({&kernels[0]});
+    expect_agreement(tested,
+                     runtime::Executor(std::move(program), open_gpu(shim_driver(), kernels)));
+  };
+  run_edited(72, "$1 $2 $3");
+  run_edited(75, "$1 $2 $3");
+  for (const char* misplaced : {"$1 $3", "$2 $1 $3", "$1 $3 $2"})
+    EXPECT_DEATH(run_edited(72, misplaced), "fence.proxy.async") << misplaced;
+  EXPECT_DEATH(run_edited(75, "$1 $3"), "fence.proxy.async");
+}
+
 TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
   const std::vector<Case> cases = chain_cases();
   for (const Case& tested : cases) {
@@ -94,50 +115,6 @@ int count_library_calls(const Case& tested) {
     EXPECT_EQ(launch.description.reason.find("cuBLASLt") != std::string::npos, is_call);
     return is_call;
   }));
-}
-
-/// Batches of `(x[:, 8:] @ y.T + bias) @ y`, where x and y have `padding` more columns.
-Case strided_products(ElementType type, int64_t padding) {
-  Case result{{}, fmt::format("strided {}", name_of(type))};
-  graph::Graph& graph = result.graph;
-  std::vector<Tensor> inputs;
-  const auto input = [&](const std::vector<int64_t>& shape) {
-    // Whole numbers, so that no rounding depends on the order of a sum.
-    Tensor& tensor = inputs.emplace_back(random_tensor(type, shape, 2.9));
-    for (int64_t position = 0; position < tensor.size(); ++position)
-      tensor.set(position,
-                 Literal::from_double(type, std::trunc(tensor.get(position).as_double())));
-    return graph.parameter(fmt::format("x{}", inputs.size()), {type, {shape.begin(), shape.end()}});
-  };
-  const Shape shape{3, 10, 24, 24};
-  const Coordinates at = axis_variables(shape);
-  const auto wide = [&](graph::NodeId node, const Shape& whole, const Coordinates& place) {
-    return graph.view(whole, {{{}, 0, place}}, {graph.convert(Operation::cast, node, float32)});
-  };
-  const auto sum = [&](graph::NodeId left, graph::NodeId right) {
-    return graph.reduce(Operation::add, graph.map(Operation::multiply, {left, right}), 1);
-  };
-  const graph::NodeId x = input({3, 10, 32 + padding});
-  const graph::NodeId y = input({3, 24, 24 + padding});
-  const graph::NodeId bias = wide(input({24}), {3, 10, 24}, {at[2]});
-  const graph::NodeId first =
-      sum(wide(x, shape, {at[0], at[1], at[3] + 8}), wide(y, shape, {at[0], at[2], at[3]}));
-  const graph::NodeId middle =
-      graph.convert(Operation::cast, graph.map(Operation::add, {first, bias}), type);
-  graph.output(
-      "z", sum(wide(middle, shape, {at[0], at[1], at[3]}), wide(y, shape, {at[0], at[3], at[2]})));
-  graph.output("middle", middle);
-  // The later runs replay a graph.
-  result.runs.assign(3, inputs);
-  result.target.library = gpu::LibraryUse::always;
-  return result;
-}
-
-std::vector<Case> library_cases() {
-  std::vector<Case> cases{strided_products(bfloat16, 8), strided_products(float32, 4)};
-  for (int transposes = 0; transposes < 4; ++transposes)
-    cases.push_back(product_case(float16, {16, 24, 40}, transposes, cases[0].target));
-  return cases;
 }
 
 TEST(CudaShim, LibraryCallsAreReportedAndAgreeWithTheInterpreter) {
@@ -271,8 +248,7 @@ TEST_P(Nvrtc, BuildsRandomGraphs) {
 INSTANTIATE_TEST_SUITE_P(Architectures, Nvrtc, ::testing::Values(80, 90),
                          ::testing::PrintToStringParamName());
 
-class CudaGpu : public ::testing::Test {
- protected:
+class CudaGpu : public ::testing::TestWithParam<CaseGroup> {
   void SetUp() override {
     try {
       runtime::cuda::installed_driver();
@@ -280,41 +256,20 @@ class CudaGpu : public ::testing::Test {
       GTEST_SKIP() << error.what();
     }
   }
-
-  /// Runs the schedules of the cases' own targets, which any GPU of that generation or later can.
-  static void check(const std::vector<Case>& cases) {
-    const runtime::cuda::DriverApi& api = runtime::cuda::installed_driver();
-    const runtime::cuda::GpuDescription real = describe_gpus(api).at(0);
-    for (const Case& tested : cases) {
-      if (tested.target.has_group_products() && real.architecture != 90) continue;
-      auto [program, kernels] =
-          driver::translate_to_cuda(tested.graph, test_options("cuda"), tested.target);
-      gpu::generate_cubins(kernels, real.architecture, DiskCache(""), 1);
-      expect_agreement(tested,
-                       runtime::Executor(std::move(program),
-                                         open_gpu(api, kernels, runtime::cuda::installed_blas())));
-    }
-  }
 };
 
-TEST_F(CudaGpu, RandomGraphsAgreeWithTheInterpreter) { check(random_cases(100, 1'000'000)); }
-
-TEST_F(CudaGpu, RandomMovementAgreesWithTheInterpreter) { check(movement_cases(40)); }
-
-TEST_F(CudaGpu, ProductsAgreeWithTheInterpreter) { check(product_cases()); }
-
-TEST_F(CudaGpu, LongLinesAgreeWithTheInterpreter) { check(long_line_cases()); }
-
-TEST_F(CudaGpu, SharedLaunchesAgreeWithTheInterpreter) { check(one_launch_cases()); }
-
-TEST_F(CudaGpu, LibraryCallsAgreeWithTheInterpreter) {
-  if (runtime::cuda::installed_blas() == nullptr) GTEST_SKIP() << "needs cuBLASLt";
-  check(library_cases());
+TEST_P(CudaGpu, AgreesWithTheInterpreter) {
+  for (const Case& tested : GetParam().make()) {
+    if (tested.target.library != gpu::LibraryUse::never && !runtime::cuda::installed_blas())
+      GTEST_SKIP() << "needs cuBLASLt";
+    driver::Options options = test_options("cuda");
+    options.gpu = tested.target;
+    expect_agreement(tested, *driver::compile(tested.graph, options).executor);
+  }
 }
 
-TEST_F(CudaGpu, ChainsAgreeWithTheInterpreter) { check(chain_cases()); }
-
-TEST_F(CudaGpu, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
+INSTANTIATE_TEST_SUITE_P(Groups, CudaGpu, ::testing::ValuesIn(hardware_groups()),
+                         [](const auto& group) { return group.param.name; });
 
 }  // namespace
 }  // namespace sessile::testing

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "driver/pipeline.h"
+#include "backend/gpu/target.h"
 #include "random_graph.h"
 
 namespace sessile::testing {
@@ -13,9 +13,6 @@ struct Case : RandomGraph {
   std::string name;
   gpu::Target target;
 };
-
-/// They print the stage that SESSILE_TEST_PRINT names.
-driver::Options test_options(const std::string& target);
 
 Tensor random_tensor(ElementType type, std::vector<int64_t> shape, double scale);
 
@@ -44,7 +41,15 @@ Case attention_case(ElementType type, const AttentionSizes& sizes, Masking maski
                     const gpu::Target& target);
 std::vector<Case> attention_cases();
 
-/// Compares every run of the case with the interpreter.
-void expect_agreement(const Case& tested, const runtime::Executor& executor);
+/// Batches of products that cuBLASLt takes if their rows are aligned, which `padding` decides.
+Case strided_products(ElementType type, int64_t padding);
+std::vector<Case> library_cases();
+
+struct CaseGroup {
+  const char* name;
+  std::vector<Case> (*make)();
+};
+/// What a real GPU is tested on, by `CudaGpu` and by the GPU kit.
+const std::vector<CaseGroup>& hardware_groups();
 
 }  // namespace sessile::testing

@@ -1,14 +1,43 @@
-"""Tensors on the GPU: PyTorch's, or on the shim NumPy's, whose DLPack capsules name a GPU."""
+"""The host shim in the place of a GPU. Its tensors are NumPy's, whose DLPack capsules name a GPU."""
 
 import ctypes
+import os
+import shutil
 
 import numpy as np
 import pytest
 
+from gpu_kit.interface import Rig
 from sessile._devices import list_devices
+from support import ROOT
 
 CPU, CUDA = 1, 2
+HAS_GPU = any(device["target"] == "cuda" for device in list_devices())
 IS_SHIM = any(device["name"] == "shim" for device in list_devices())
+SHIM = ROOT / "build/develop/libsessile_cuda_shim.so"
+needs_shim = pytest.mark.skipif(HAS_GPU or not SHIM.exists(), reason="needs the shim, and no GPU")
+
+
+def shim_environment(folder, driver=12080, compilers=(12,)):
+    """A process with it takes the shim for NVIDIA's driver, and for NVRTC's Python packages.
+
+    The usual driver is too old for the real NVRTC that PyTorch loads.
+    """
+    shutil.copy(SHIM, folder / "libcuda.so.1")
+    for major in compilers:
+        (libraries := folder / f"nvidia/cu{major}/lib").mkdir(parents=True)
+        # A copy lacks the name that the loader would know the real one by.
+        (folder / f"libnvrtc.so.{major}").symlink_to(
+            shutil.copy(SHIM, libraries / f"libnvrtc.so.{major}")
+        )
+    paths = [folder, *(ROOT / name for name in ("python", "benchmarks", "tests/python"))]
+    return {
+        **os.environ,
+        "LD_LIBRARY_PATH": str(folder),
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
+        "SESSILE_CACHE_DIR": str(folder / "cache"),
+        "SESSILE_SHIM_DRIVER_VERSION": str(driver),
+    }
 
 
 class Relabelled:
@@ -34,16 +63,16 @@ class Relabelled:
         return capsule
 
 
-def to_gpu(array, offset=0):
-    """A copy, which starts `offset` elements after an aligned address."""
-    padded = np.concatenate([np.zeros(offset, array.dtype), array.ravel()])
-    if IS_SHIM:
+class ShimRig(Rig):
+    def torch(self):
+        pytest.skip("PyTorch cannot use the shim")
+
+    @staticmethod
+    def to_gpu(array, offset=0):
+        padded = np.concatenate([np.zeros(offset, array.dtype), array.ravel()])
         return Relabelled(padded[offset:].reshape(array.shape), CUDA)
-    return pytest.importorskip("torch").from_numpy(padded).cuda()[offset:].view(array.shape)
 
-
-def from_gpu(tensor):
-    if not IS_SHIM:
-        return pytest.importorskip("torch").from_dlpack(tensor).cpu().numpy()
-    is_ours = isinstance(tensor, Relabelled)
-    return tensor.tensor if is_ours else np.from_dlpack(Relabelled(tensor, CPU))
+    @staticmethod
+    def from_gpu(tensor):
+        is_ours = isinstance(tensor, Relabelled)
+        return tensor.tensor if is_ours else np.from_dlpack(Relabelled(tensor, CPU))

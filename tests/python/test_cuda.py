@@ -3,37 +3,33 @@
 Those of the interface also run on the host shim, in a process that takes it for NVIDIA's libraries.
 """
 
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-from onnx import helper
 
 import sessile
-from gpu_tensors import from_gpu, to_gpu
+from gpu_kit import interface
+from gpu_kit.pack import write_interface_models
+from gpu_kit.tasks import SkippedError
+from gpu_tensors import HAS_GPU, IS_SHIM, ShimRig, needs_shim, shim_environment
 from hazards import CASES
 from sessile._cli import main
-from sessile._devices import list_devices
-from support import ROOT, SMALL_NETWORK, assert_same, make_model, parse_model
-from test_donation import ROW, cache_update, numbers
+from support import SMALL_NETWORK, assert_same, parse_model
 from test_operators import REFUSED, check, undisputed_cases
 
-HAS_GPU = any(device["target"] == "cuda" for device in list_devices())
-SHIM = ROOT / "build/develop/libsessile_cuda_shim.so"
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+SQUARE = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %y = stablehlo.multiply %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}"""
 
 
-@pytest.fixture(scope="module")
-def doubled_rows():
-    nodes = [
-        helper.make_node("Gather", ["x", "at"], ["y"]),
-        helper.make_node("Add", ["y", "y"], ["z"]),
-    ]
-    inputs = {"x": (np.float32, ["rows", 64]), "at": (np.int64, ["count"])}
-    return sessile.compile(make_model(nodes, inputs, {"z": (np.float32, ["count", 64])}), "cuda")
+def run_on_shim(folder, program, *words, **versions):
+    environment = shim_environment(folder, **versions)
+    command = [sys.executable, "-c", program, *words]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
@@ -94,111 +90,86 @@ def test_operators(record_property):
 
 
 @needs_gpu
-def test_interface_lets_sizes_change_and_threads_share_a_model(doubled_rows):
-    def run(rows):
-        x = np.random.default_rng(rows).standard_normal((rows, 64), np.float32)
-        at = np.arange(-rows, rows)
-        held = [doubled_rows.run([x * scale, at]) for scale in range(4)]
-        for scale, outputs in enumerate(held):
-            assert_same(outputs, [2 * scale * x[at]])
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run, range(0, 300, 37)))
+@pytest.mark.parametrize("name", interface.CHECKS)
+def test_interface(name, tmp_path):
+    write_interface_models(tmp_path)
+    try:
+        interface.CHECKS[name][0]((ShimRig if IS_SHIM else interface.Rig)("cuda", tmp_path))
+    except SkippedError as reason:
+        pytest.skip(str(reason))
 
 
-@needs_gpu
-def test_a_product_is_rounded_before_a_subtraction():
-    nodes = [
-        helper.make_node("Mul", ["x", "x"], ["y"]),
-        helper.make_node("Sub", ["y", "square"], ["z"]),
-    ]
-    port = (np.float32, [1000])
-    model = sessile.compile(make_model(nodes, {"x": port, "square": port}, {"z": port}), "cuda")
-    x = np.random.default_rng(0).standard_normal(1000, np.float32)
-    assert not model.run([x, x * x])[0].any()
+@needs_shim
+def test_the_shim_runs_the_checks_of_the_interface(tmp_path):
+    start = "import pytest; pytest.main()"
+    result = run_on_shim(tmp_path, start, __file__, "-q", "-k", "test_interface")
+    assert "7 passed" in result.stdout, result.stdout + result.stderr
 
 
-@needs_gpu
-def test_interface_fails_only_the_run_with_a_bad_index(doubled_rows):
-    x = np.ones((3, 64), np.float32)
-    with pytest.raises(sessile.Error, match="index 3 is out of range"):
-        doubled_rows.run([x, np.array([0, 3])])
-    assert_same(doubled_rows.run([x, np.array([2])]), [2 * x[:1]])
+@needs_shim
+@pytest.mark.parametrize(
+    ("driver", "compilers", "outcome"),
+    [
+        (13000, (12, 13), "libnvrtc.so.13"),
+        (13000, (12,), "libnvrtc.so.12"),
+        (12040, (12, 13), "libnvrtc.so.12"),
+        (12040, (13,), "supports CUDA 12.4, and cannot load the code of NVRTC 13.1"),
+        (11080, (12,), "supports CUDA 11.8, and Sessile needs 12"),
+    ],
+)
+def test_nvrtc_is_chosen_by_the_drivers_version(tmp_path, driver, compilers, outcome):
+    program = f"""if True:
+        import re, sys, sessile
+        sys.path[:] = [path for path in sys.path if "site-packages" not in path]
+        try:
+            sessile.compile({SQUARE!r}, "cuda")
+            print(*set(re.findall("libnvrtc.*", open("/proc/self/maps").read())))
+        except sessile.Error as error:
+            print(error)
+    """
+    result = run_on_shim(tmp_path, program, driver=driver, compilers=compilers)
+    assert outcome in result.stdout, result.stdout + result.stderr
+    assert result.stdout.count("libnvrtc") <= 1
 
 
-@needs_gpu
-def test_interface_names_too_little_memory():
-    nodes = [helper.make_node("Expand", ["x", "shape"], ["y"])]
-    ports = {"x": (np.float32, [1])}, {"y": (np.float32, [2**38])}
-    model = sessile.compile(make_model(nodes, *ports, {"shape": np.array([2**38])}), "cuda")
-    with pytest.raises(sessile.Error, match="too little free memory"):
-        model.run([np.ones(1, np.float32)])
+@needs_shim
+def test_a_segment_without_inputs_gives_gpu_tensors(tmp_path):
+    program = """if True:
+        import torch
+        from torch.fx.experimental.proxy_tensor import make_fx
+        from gpu_tensors import ShimRig
+        from sessile._dynamo.partition import Partition
+        traced = make_fx(lambda: torch.arange(5, device="meta") * 2, tracing_mode="fake")()
+        for node in traced.graph.nodes:
+            if "val" in node.meta and torch.is_tensor(node.meta["val"]):
+                node.meta["val"].fake_device = torch.device("cuda", 0)
+        module = Partition(traced).build(set(), {})
+        # PyTorch has no GPU to put the result on.
+        torch.from_dlpack = lambda y: (y.__dlpack_device__(), ShimRig.from_gpu(y).tolist())
+        print(module())
+    """
+    result = run_on_shim(tmp_path, program)
+    assert result.stdout == "((2, 0), [0, 2, 4, 6, 8])\n", result.stderr
 
 
-@needs_gpu
-@pytest.mark.parametrize("offset", [0, 1])
-def test_gpu_tensors_go_in_and_out_in_stream_order(doubled_rows, offset):
+@pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_the_attention_that_pytorch_picks_on_gpus_is_translated(kind, is_causal):
     torch = pytest.importorskip("torch")
-    at = torch.arange(1024, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda.synchronize()
-        slow = torch.ones(8192, 8192, device="cuda")
-        x = (slow @ slow).flatten()[offset : offset + 1024 * 64].view(1024, 64)
-        (y,) = map(torch.from_dlpack, doubled_rows.run([x, at]))
-        assert y.is_cuda
-        assert torch.equal(y, torch.full_like(x, 2 * 8192))
+    from torch.fx.experimental.proxy_tensor import make_fx
 
+    from sessile._dynamo.partition import Partition
 
-@needs_gpu
-@pytest.mark.parametrize(("offset", "count"), [(0, 5), (1, 5), (0, 0)])
-def test_interface_takes_and_gives_gpu_tensors(doubled_rows, offset, count):
-    x, at = numbers(7, 64), np.arange(count) - 2
-    held = [doubled_rows.run([to_gpu(x * scale, offset), to_gpu(at)]) for scale in range(4)]
-    for scale, (y,) in enumerate(held):
-        assert y.__dlpack_device__() == (2, 0)
-        assert_same([from_gpu(y)], [2 * scale * x[at]])
-
-
-@needs_gpu
-def test_interface_names_bad_gpu_tensors(doubled_rows):
-    x, at = np.ones((64, 64), np.float32), np.arange(3)
-    for inputs, cause in [
-        ([to_gpu(x), at], "'at' is on the host"),
-        ([to_gpu(x.astype(np.float16)), to_gpu(at)], "'x' must be float32, but is float16"),
-        ([to_gpu(x).T, to_gpu(at)], "contiguous"),
-        ([to_gpu(x[:, :3]), to_gpu(at)], "64"),
-    ]:
-        with pytest.raises(sessile.Error, match=cause):
-            doubled_rows.run(inputs)
-
-
-@needs_gpu
-def test_interface_updates_a_donated_input_in_place():
-    model = sessile.compile(cache_update(), "cuda", donate=["cache"])
-    assert model.report()["donations"] == [{"input": "cache", "output": "updated"}]
-    entry, expected = numbers(1, 8), numbers(5, 8)
-    expected[2] = -entry
-    for offset in (0, 1):
-        cache = to_gpu(numbers(5, 8), offset)
-        sums, updated = model.run([cache, to_gpu(ROW), to_gpu(entry)])
-        assert_same([from_gpu(sums), from_gpu(updated)], [expected + entry, expected])
-        # A misaligned tensor is copied first.
-        assert (updated is cache) == (offset == 0)
-        assert_same([from_gpu(cache)], [numbers(5, 8) if offset else expected])
-    cache = numbers(5, 8)
-    assert model.run([cache, ROW, entry])[1] is cache
-    assert_same([cache], [expected])
-
-
-@pytest.mark.skipif(HAS_GPU or not SHIM.exists(), reason="needs the shim in place of a GPU")
-def test_the_shim_runs_the_tests_above(tmp_path):
-    for name in ("libcuda.so.1", "libnvrtc.so.13"):
-        (tmp_path / name).symlink_to(SHIM)
-    start = "import ctypes, pytest; ctypes.CDLL('libnvrtc.so.13'); pytest.console_main()"
-    result = subprocess.run(
-        [sys.executable, "-c", start, __file__, "-q", "-k", "test_interface"],
-        env={**os.environ, "LD_LIBRARY_PATH": str(tmp_path)},
-        capture_output=True,
-        text=True,
+    operator = getattr(torch.ops.aten, f"_scaled_dot_product_{kind}_attention")
+    q, k, v, bias = torch.randn(4, 2, 3, 16, 16)
+    mask = None if is_causal or kind == "flash" else bias
+    more = () if kind == "flash" else (mask, False)
+    attend = make_fx(
+        lambda q, k, v: operator(q, k, v, *more, is_causal=is_causal)[0],
+        tracing_mode="fake",
+        _allow_non_fake_inputs=True,
     )
-    assert "8 passed" in result.stdout, result.stdout + result.stderr
+    partition = Partition(attend(q, k, v))
+    assert partition.refusals == {}
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
+    torch.testing.assert_close(partition.build(set(), {})(q, k, v), expected)

@@ -45,15 +45,19 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
+def tolerances(case, output):
+    # The expected narrow floats were rounded after every step, and ours only once.
+    narrow = {"float16": 2**-9, "bfloat16": 2**-6}.get(output.dtype.name, 0)
+    return max(case.rtol, narrow), max(case.atol, 1e-6)
+
+
 def check(case, target="cpu"):
     inputs, expected = case.data_sets[0]
     outputs = onnx_backend.prepare(case.model, target=target, threads=1).run(inputs)
     for output, wanted in zip(outputs, expected, strict=True):
         pairs = zip(output, wanted, strict=True) if isinstance(wanted, list) else [(output, wanted)]
         for actual, each in pairs:
-            # The expected narrow floats were rounded after every step, and ours only once.
-            narrow = {"float16": 2**-9, "bfloat16": 2**-6}.get(actual.dtype.name, 0)
-            assert_same([actual], [as_array(each)], max(case.rtol, narrow), max(case.atol, 1e-6))
+            assert_same([actual], [as_array(each)], *tolerances(case, actual))
 
 
 @functools.cache

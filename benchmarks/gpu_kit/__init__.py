@@ -1,0 +1,1 @@
+"""Checks Sessile on a GPU and races it against PyTorch. See docs/gpu.md."""

@@ -1,0 +1,199 @@
+"""A whole model in one engine: checked against PyTorch in float32, and then timed."""
+
+import copy
+import os
+import shutil
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+import sessile
+from gpu_kit import timing
+from gpu_kit.catalogue import GROUPS, WEIGHTS_FILE, Case, stored_weights
+from gpu_kit.evidence import Subject
+from gpu_kit.tasks import PEERS, Settings, SkippedError, Task, record
+from sessile._dynamo import segment
+from sessile._source import read_graph
+from sessile._torch import to_array, to_tensor
+
+TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 1e-2}
+VARIANTS = {"overlap": {"_SESSILE_OVERLAP": "always"}, "cublas": {"_SESSILE_CUBLAS": "always"}}
+
+Inputs = dict[str, Tensor]
+Binder = Callable[[Inputs], timing.Call]
+"""Gives a call on these inputs, which it may change."""
+
+
+def _as_tensors(outputs: Any) -> list[Tensor]:
+    def tensor(each: Any) -> Tensor:
+        if torch.is_tensor(each):
+            return each
+        return to_tensor(each) if hasattr(each, "flags") else torch.from_dlpack(each)
+
+    return [tensor(each) for each in (outputs if isinstance(outputs, tuple | list) else [outputs])]
+
+
+def _distance(outputs: Any, expected: list[Tensor]) -> float:
+    pairs = list(zip(_as_tensors(outputs), expected, strict=True))
+    assert [x.shape for x, _ in pairs] == [y.shape for _, y in pairs], "the shapes differ"
+    return float(torch.stack([(x.float() - y).norm() / y.norm() for x, y in pairs]).max())
+
+
+def _copied(inputs: Inputs) -> Inputs:
+    return {name: x.clone() for name, x in inputs.items()}
+
+
+class Trial:
+    def __init__(self, task: Task, settings: Settings) -> None:
+        if settings.device == "cuda" and not torch.cuda.is_available():
+            raise SkippedError("PyTorch finds no GPU")
+        torch.set_grad_enabled(False)
+        # Sessile's float32 is true float32.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = task.engine in PEERS
+        self.settings = settings
+        self.case: Case = GROUPS[task.group][task.case]
+        sizes = self.case.small_sizes() if settings.is_small else self.case.sizes
+        with torch.device(settings.device):
+            self.module = self.case.module()
+            self.inputs = {"x".join(map(str, size)): self.case.inputs(size) for size in sizes}
+        for each in self.module.modules():
+            each.in_place = True
+
+    def references(self) -> dict[str, tuple[list[Tensor], float]]:
+        """The same weights and inputs in float32, and how far from that an engine may be."""
+        wide, results = copy.deepcopy(self.module).float(), {}
+        for label, inputs in self.inputs.items():
+            widened = [x.float() if x.is_floating_point() else x for x in _copied(inputs).values()]
+            expected = _as_tensors(wide(*widened))
+            # Rounding builds up in a deep network, for PyTorch as for Sessile.
+            rounding = _distance(self.module(*_copied(inputs).values()), expected)
+            results[label] = expected, max(TOLERANCES[self.case.dtype], 2 * rounding)
+        return results
+
+    def write_onnx(self) -> Path:
+        path = shutil.copy(Path(self.settings.data, "models", self.case.file_name), ".")
+        with open(WEIGHTS_FILE, "wb") as file:
+            for _, tensor, offset in stored_weights(self.module):
+                file.seek(offset)
+                file.write(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        return Path(path)
+
+    def fixed_shapes(self) -> dict[str, tuple[int, ...]] | None:
+        first = next(iter(self.inputs.values()))
+        return None if self.case.is_open else {name: tuple(x.shape) for name, x in first.items()}
+
+    def through_onnx(self, engine: str) -> Binder:
+        os.environ.update(VARIANTS.get(engine, {}))
+        path, donate = self.write_onnx(), self.case.model.donated
+        start = time.perf_counter()
+        model = sessile.compile(path, self.settings.target, None, self.fixed_shapes(), donate)
+        report = model.report()
+        kernels = report["kernels"]
+        record(compile_seconds=time.perf_counter() - start, launches=len(kernels))
+        record(**{key: report[key] for key in ("weight_bytes", "workspace_bytes", "donations")})
+        uses_library = any("cuBLAS" in kernel["reason"] for kernel in kernels)
+        if {"cublas": not uses_library, "overlap": len(kernels) < 2}.get(engine):
+            raise SkippedError("it changes nothing here")
+
+        def bind(inputs: Inputs) -> timing.Call:
+            if self.settings.device == "cuda":
+                return partial(model.run, inputs)
+            return partial(model.run, {name: to_array(x, name) for name, x in inputs.items()})
+
+        return bind
+
+    def through_dynamo(self) -> Binder:
+        # An operator that stays in PyTorch would be timed as Sessile's.
+        warnings.filterwarnings("error", "Sessile leaves")
+        options = {"target": self.settings.target}
+        compiled = torch.compile(self.module, backend="sessile", options=options, fullgraph=True)
+        return lambda inputs: partial(compiled, *self._marked(inputs))
+
+    def _marked(self, inputs: Inputs) -> list[Tensor]:
+        for name, axes in self.case.model.open_axes.items() if self.case.is_open else ():
+            for axis in axes:
+                torch._dynamo.maybe_mark_dynamic(inputs[name], axis)
+        return list(inputs.values())
+
+    def in_pytorch(self, engine: str) -> Binder:
+        has_images = any(isinstance(each, nn.Conv2d) for each in self.module.modules())
+        module = self.module.to(memory_format=torch.channels_last) if has_images else self.module
+        if engine == "inductor":
+            module = torch.compile(module, mode="reduce-overhead", fullgraph=True)
+
+        def bind(inputs: Inputs) -> timing.Call:
+            if has_images:
+                inputs = {key: x.to(memory_format=torch.channels_last) for key, x in inputs.items()}
+            call = partial(module, *self._marked(inputs))
+            if self.settings.device == "cpu":
+                return call
+            if engine == "eager":
+                return _as_graph(call)
+            # Its graphs would otherwise copy the inputs, and refuse to update a cache.
+            for x in inputs.values():
+                torch._dynamo.mark_static_address(x, guard=False)
+            return call
+
+        return bind
+
+
+def _as_graph(call: timing.Call) -> timing.Call:
+    """So that Python's time for each operator does not count."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = call()
+    # The graph holds only the addresses of the inputs that `call` owns.
+    return lambda _=call: (graph.replay(), outputs)[1]
+
+
+def run(task: Task, settings: Settings) -> None:
+    trial = Trial(task, settings)
+    references = trial.references()
+    start = time.perf_counter()
+    if task.engine in PEERS:
+        bind = trial.in_pytorch(task.engine)
+    else:
+        bind = (
+            trial.through_dynamo() if task.engine == "dynamo" else trial.through_onnx(task.engine)
+        )
+    calls, errors = {}, {}
+    for label, (expected, tolerance) in references.items():
+        calls[label] = bind(_copied(trial.inputs[label]))
+        # The first run launches its kernels one by one, and the last replays a graph.
+        for _ in range(3):
+            error = _distance(calls[label](), expected)
+            if not errors:
+                record(ready_seconds=time.perf_counter() - start)
+            errors[label] = {"error": error, "tolerance": tolerance}
+            assert error <= tolerance, f"the error at {label} is {error:.1e}, above {tolerance:.1e}"
+    times = timing.measure(calls, settings.device)
+    record(sizes={label: errors[label] | times[label] for label in calls})
+
+
+def subject(task: Task, settings: Settings) -> Subject:
+    trial = Trial(task, settings)
+    inputs = next(iter(trial.inputs.values()))
+    options: dict[str, Any] = {"target": settings.target}
+    if task.engine != "dynamo":
+        graph, tensors = read_graph(trial.write_onnx(), trial.fixed_shapes()), [*inputs.values()]
+        options["donate"] = trial.case.model.donated
+    else:
+        # The graph and its inputs are taken from the back end, which stops short of running them.
+        compiler = mock.patch.object(segment, "compile_graph")
+        runner = mock.patch.object(segment.Program, "_run_stored", side_effect=InterruptedError)
+        with compiler as compiled, runner as ran:
+            compiled.return_value._donors = mock.MagicMock()
+            try:
+                trial.through_dynamo()(inputs)()
+            except InterruptedError:
+                graph, tensors = compiled.call_args.args[0], ran.call_args.args[0]
+    return Subject(graph, options, [to_array(x.cpu().contiguous(), "") for x in tensors])
