@@ -92,7 +92,7 @@ class Results:
             for engine in ENGINES[:2]:
                 if best and engine in row:
                     gains[engine].append(best / row[engine]["call_us"])
-                line += f"{gains[engine][-1]:7.2f}" if best and engine in row else " " * 7
+                line += f" {gains[engine][-1]:6.2f}" if best and engine in row else " " * 7
             lines.append(line.rstrip())
         return lines + [
             f"Geometric mean for {engine}, over {len(each)}: {statistics.geometric_mean(each):.2f}"
