@@ -5,6 +5,7 @@
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/tiling.h"
+#include "loop/long_sums.h"
 #include "plan/access.h"
 
 namespace sessile::cpu {
@@ -19,6 +20,9 @@ constexpr int kCostliestEpilogueInRegisters = 10;
 constexpr int64_t kLongestUnrolledDepth = 4;
 /// With fewer multiply-adds than this for each row's pointer, finding the pointers shows.
 constexpr int64_t kShortInnerLoop = 48;
+
+/// How many terms an accumulator takes in a row. Pauses would show in the depths that layers have.
+int64_t most_terms(const Expr& depth) { return depth.interval().upper <= 16384 ? 2048 : 512; }
 
 class ProductEmitter {
  public:
@@ -55,6 +59,8 @@ class ProductEmitter {
     RowPointers pointers(builder_, segments_, tile_.lanes, elements_per_step());
     if (!has_epilogue_in_registers())
       sums_ = builder_.reserve(type_, upper_bound(tiles_) * (tile_.rows * tile_.columns()));
+    if (loop::is_long_sum(*stage_.reduction, most_terms(product_.depth)))
+      totals_ = builder_.reserve(type_, 3 * tile_.rows * tile_.columns());
     builder_.loops(outer_, [&] {
       builder_.loops(std::array{block_}, [&] {
         if (product_.packs_in_task) pack_panel();
@@ -182,19 +188,32 @@ class ProductEmitter {
       return stored_sum(builder_.add(first, builder_.integer(row)),
                         builder_.integer(int64_t{vector} * tile_.lanes));
     };
-    builder_.branch(builder_.holds({block_ - 1}), [&] {
-      for_each_register([&](int row, int vector, Value accumulator) {
-        builder_.write(accumulator, builder_.load(place_of(row, vector), tile_.lanes));
-      });
-    });
+    if (totals_ != kNoValue) {
+      has_totals_ = builder_.variable(builder_.literal({ElementType::boolean, 0}));
+      blocks_.emplace(builder_, most_terms(product_.depth), [this] { move_to_totals(); });
+    }
     bind_row(tile, 0);
     builder_.branch(
         builder_.holds(interior_ ? interior_->guard : Guard{-1}), [&] { sum_interior(tile); },
         [&] {
-          builder_.loops(std::span(reduced()).first(reduced().size() - 1), [&] {
+          outer_loops([&] {
             for (const Segment& segment : segments_) sum_segment(tile, segment, pointers);
           });
         });
+    const auto add_stored = [&](Value condition, const std::function<Value(int, int)>& place) {
+      builder_.branch(condition, [&] {
+        for_each_register([&](int row, int vector, Value accumulator) {
+          const Value stored = builder_.load(place(row, vector), tile_.lanes);
+          builder_.write(accumulator, builder_.add(stored, builder_.read(accumulator)));
+        });
+      });
+    };
+    if (totals_ != kNoValue) {
+      add_stored(builder_.read(has_totals_), [&](int row, int vector) {
+        return total_at(builder_.integer((row * tile_.vectors) + vector), kSum);
+      });
+    }
+    add_stored(builder_.holds({block_ - 1}), place_of);
     if (sums_ == kNoValue) {
       emit_epilogue_in_registers(tile);
       return;
@@ -204,15 +223,62 @@ class ProductEmitter {
     });
   }
 
+  enum TotalPart : uint8_t { kTerm, kSum, kResidual };
+
+  Value total_at(Value accumulator, TotalPart part) {
+    const Value first = builder_.multiply(accumulator, builder_.integer(int64_t{3} * tile_.lanes));
+    return builder_.offset(totals_, builder_.add(first, builder_.integer(part * tile_.lanes)));
+  }
+
+  /// Through memory, so that the code is one short loop.
+  void move_to_totals() {
+    const Value zero = builder_.literal(identity_of(Operation::add, type_), tile_.lanes);
+    for_each_register([&](int row, int vector, Value accumulator) {
+      builder_.store(total_at(builder_.integer((row * tile_.vectors) + vector), kTerm),
+                     builder_.read(accumulator));
+      builder_.write(accumulator, zero);
+    });
+    const Value has_totals = builder_.read(has_totals_);
+    builder_.loop(builder_.integer(0), builder_.integer(std::ssize(accumulators_)), [&](Value at) {
+      const auto load = [&](TotalPart part) {
+        return builder_.load(total_at(at, part), tile_.lanes);
+      };
+      const auto [sum, residual] =
+          loop::add_compensated(builder_,
+                                {builder_.select(has_totals, load(kSum), zero),
+                                 builder_.select(has_totals, load(kResidual), zero)},
+                                load(kTerm));
+      builder_.store(total_at(at, kSum), sum);
+      builder_.store(total_at(at, kResidual), residual);
+    });
+    builder_.write(has_totals_, builder_.literal({ElementType::boolean, 1}));
+  }
+
+  int64_t longest_inner_loop() const {
+    return std::max<int64_t>(extent_of(reduced().back()).interval().upper, 1);
+  }
+  bool has_long_inner_loop() const { return longest_inner_loop() > most_terms(product_.depth); }
+
+  void outer_loops(const std::function<void()>& body) {
+    const auto variables = std::span(reduced()).first(reduced().size() - 1);
+    if (blocks_ && !has_long_inner_loop()) {
+      blocks_->loops(variables, longest_inner_loop(), body);
+    } else {
+      builder_.loops(variables, body);
+    }
+  }
+
   void inner_loop(const Expr& variable, bool may_unroll, const std::function<void()>& body) {
     const int64_t extent = extent_of(variable).constant().value_or(INT64_MAX);
-    if (extent > kLongestUnrolledDepth || !may_unroll) {
+    if (blocks_ && has_long_inner_loop()) {
+      blocks_->loops({&variable, 1}, 1, body);
+    } else if (extent > kLongestUnrolledDepth || !may_unroll) {
       builder_.loops({&variable, 1}, body);
-      return;
-    }
-    for (int64_t position = 0; position < extent; ++position) {
-      builder_.bind(variable, builder_.integer(position));
-      body();
+    } else {
+      for (int64_t position = 0; position < extent; ++position) {
+        builder_.bind(variable, builder_.integer(position));
+        body();
+      }
     }
   }
 
@@ -224,7 +290,7 @@ class ProductEmitter {
         std::max<int64_t>(plan::typical_stride(interior.value->indices[0], interior.member), 1);
     const bool overlaps = along < across * tile_.rows &&
                           along * (plan::typical_count({reduced().back()}) - 1) >= across;
-    builder_.loops(std::span(reduced()).first(reduced().size() - 1), [&] {
+    outer_loops([&] {
       inner_loop(reduced().back(), !overlaps, [&] {
         step(tile, [&](int row) {
           builder_.bind(interior.member, builder_.integer(row));
@@ -385,6 +451,10 @@ class ProductEmitter {
   std::vector<Value> accumulators_;
   /// Where tiles leave their sums between blocks, and for an epilogue that runs as a loop.
   Value sums_ = kNoValue;
+  /// For a long sum: a vector of each `TotalPart` for each accumulator, and whether they are set.
+  Value totals_ = kNoValue;
+  Value has_totals_ = kNoValue;
+  std::optional<loop::Blocks> blocks_;
 };
 
 }  // namespace

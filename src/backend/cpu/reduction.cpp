@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loop/long_sums.h"
 #include "plan/access.h"
 #include "plan/regions.h"
 
@@ -17,10 +18,11 @@ using plan::Stage;
 constexpr int kAccumulators = 4;
 /// Reduction variables up to this extent are unrolled, so that neighbouring outputs share loads.
 constexpr int64_t kLongestUnrolledWindow = 7;
+/// How many terms an accumulator of a long sum takes in a row.
+constexpr int64_t kTermsInBlock = 32;
 
-Value new_accumulator(KernelBuilder& builder, const Reduction& reduction, int lanes) {
-  return builder.variable(
-      builder.literal(identity_of(reduction.operation, reduction.term->type), lanes));
+Value identity(KernelBuilder& builder, const Reduction& reduction, int lanes) {
+  return builder.literal(identity_of(reduction.operation, reduction.term->type), lanes);
 }
 
 std::span<const Expr> all_but_last(const std::vector<Expr>& variables, size_t count = 1) {
@@ -33,32 +35,65 @@ Value partial_results(KernelBuilder& builder, const Reduction& reduction, int la
   const int64_t vectors = plan::typical_count({inner}) / lanes;
   const int unroll = vectors >= kAccumulators && cost_of({reduction.term}) < 8 ? kAccumulators : 1;
   std::vector<Value> sums(unroll);
-  for (Value& sum : sums) sum = new_accumulator(builder, reduction, lanes);
+  for (Value& sum : sums) sum = builder.variable(identity(builder, reduction, lanes));
   const auto step = [&](Value sum, const Lanes& where) {
     const Value before = builder.read(sum);
     const Value after = accumulate(builder, reduction, before, where);
     builder.write(sum, where.mask == kNoValue ? after : builder.select(where.mask, after, before));
   };
-  builder.loops(all_but_last(reduction.variables), [&] {
-    const Value groups = unroll == 1 ? builder.integer(0)
-                                     : builder.index(extent_of(inner) / (int64_t{lanes} * unroll));
-    builder.loop(builder.integer(0), groups, [&](Value group) {
-      const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
-      for (int part = 0; part < unroll; ++part) {
-        builder.bind(inner, builder.add(start, builder.integer(int64_t{part} * lanes)));
-        step(sums[part], {inner, lanes});
-      }
-    });
+  const auto combined = [&] {
+    std::vector<Value> values(unroll);
+    for (int part = 0; part < unroll; ++part) values[part] = builder.read(sums[part]);
+    for (int half = unroll / 2; half >= 1; half /= 2) {
+      for (int part = 0; part < half; ++part)
+        values[part] = builder.apply(reduction.operation, {values[part], values[part + half]});
+    }
+    return values[0];
+  };
+  const int64_t width = int64_t{lanes} * unroll;
+  const Expr groups = extent_of(inner) / width;
+  const auto group_step = [&](Value group) {
+    const Value start = builder.multiply(group, builder.integer(width));
+    for (int part = 0; part < unroll; ++part) {
+      builder.bind(inner, builder.add(start, builder.integer(int64_t{part} * lanes)));
+      step(sums[part], {inner, lanes});
+    }
+  };
+  const auto rest = [&] {
     vector_loop(
         builder, inner, lanes, false, [&](const Lanes& where) { step(sums.back(), where); },
-        builder.multiply(groups, builder.integer(unroll)));
-  });
-  for (Value& sum : sums) sum = builder.read(sum);
-  for (int half = unroll / 2; half >= 1; half /= 2) {
-    for (int part = 0; part < half; ++part)
-      sums[part] = builder.apply(reduction.operation, {sums[part], sums[part + half]});
-  }
-  return sums[0];
+        builder.multiply(builder.index(groups), builder.integer(unroll)));
+  };
+  const auto in_one_go = [&] {
+    builder.loops(all_but_last(reduction.variables), [&] {
+      builder.loop(builder.integer(0), builder.index(groups), group_step);
+      rest();
+    });
+  };
+  const auto in_blocks = [&] {
+    const auto start_again = [&] {
+      for (const Value sum : sums) builder.write(sum, identity(builder, reduction, lanes));
+    };
+    loop::Total total(builder, reduction.term->type, lanes);
+    loop::Blocks blocks(builder, kTermsInBlock, [&] { total.add(combined()), start_again(); });
+    builder.loops(all_but_last(reduction.variables), [&] {
+      blocks.loop(groups, 1, group_step);
+      if (reduction.variables.size() > 1 && extent_of(inner) % width != 0)
+        blocks.count(builder.integer(unroll));
+      rest();
+    });
+    const Value whole = total.plus(combined());
+    start_again();
+    builder.write(sums[0], whole);
+  };
+  // An open row is mostly short, and then even counting its terms would show.
+  const Expr steps =
+      element_count(extents_of({reduction.variables.begin(), reduction.variables.end() - 1})) *
+      ceiling_divide(extent_of(inner), width);
+  const Expr excess =
+      loop::is_long_sum(reduction, kTermsInBlock) ? steps - 2 * kTermsInBlock - 1 : -1;
+  builder.branch(builder.holds({excess.interval().upper < 0 ? -1 : excess}), in_blocks, in_one_go);
+  return combined();
 }
 
 /// The stage's variables but the last, as those that move its largest operand and those that do
@@ -124,7 +159,7 @@ void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& re
   if (is_unrolled) tile_variables.push_back(inner);
   const Unswitched cases = unswitch(reduction, tile_variables);
   std::vector<Value> sums(count);
-  for (Value& sum : sums) sum = new_accumulator(builder, reduction, lanes);
+  for (Value& sum : sums) sum = builder.variable(identity(builder, reduction, lanes));
   const auto steps = [&](const Reduction& version) {
     for (int part = 0; part < count; ++part) {
       const Lanes where = place(part);
@@ -136,13 +171,28 @@ void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& re
       builder.write(sums[part], sum);
     }
   };
-  builder.loops(all_but_last(reduction.variables, is_unrolled ? 1 : 0), [&] {
+  const auto looped = all_but_last(reduction.variables, is_unrolled ? 1 : 0);
+  const auto body = [&] {
     builder.branch(
         builder.holds(cases.guard), [&] { steps(cases.inside); }, [&] { steps(cases.outside); });
-  });
+  };
+  std::vector<loop::Total> totals;
+  if (loop::is_long_sum(reduction, 2 * kTermsInBlock)) {
+    for (int part = 0; part < count; ++part)
+      totals.emplace_back(builder, reduction.term->type, lanes);
+    loop::Blocks(builder, kTermsInBlock, [&] {
+      for (int part = 0; part < count; ++part) {
+        totals[part].add(builder.read(sums[part]));
+        builder.write(sums[part], identity(builder, reduction, lanes));
+      }
+    }).loops(looped, is_unrolled ? window : 1, body);
+  } else {
+    builder.loops(looped, body);
+  }
   for (int part = 0; part < count; ++part) {
     const Lanes where = place(part);
-    builder.run_stores(stage.stores, where, builder.read(sums[part]));
+    const Value sum = builder.read(sums[part]);
+    builder.run_stores(stage.stores, where, totals.empty() ? sum : totals[part].plus(sum));
   }
 }
 
@@ -285,11 +335,19 @@ void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget
       });
       return;
     }
+    // Each step waits for the one before, so float64 costs a running sum or product nothing.
+    const ElementType type = reduction.term->type;
+    const bool rounds = is_float(type) && (reduction.operation == Operation::add ||
+                                           reduction.operation == Operation::multiply);
+    const ElementType wide = rounds ? ElementType::float64 : type;
     innermost([&](const Lanes& where) {
-      const Value sum = new_accumulator(builder, reduction, where.count);
+      const Value sum =
+          builder.variable(builder.literal(identity_of(reduction.operation, wide), where.count));
       builder.loops(reduction.variables, [&] {
-        builder.write(sum, accumulate(builder, reduction, builder.read(sum), where));
-        builder.run_stores(stage.stores, where, builder.read(sum));
+        const Value term = builder.cast(builder.evaluate({reduction.term}, where)[0], wide);
+        const Value next = builder.apply(reduction.operation, {builder.read(sum), term});
+        builder.write(sum, next);
+        builder.run_stores(stage.stores, where, builder.cast(next, type));
       });
     });
   });

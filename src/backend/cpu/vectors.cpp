@@ -114,7 +114,7 @@ void vector_loop(KernelBuilder& builder, const Expr& variable, int lanes, bool c
     return;
   }
   const Value whole = builder.index(extent / lanes);
-  builder.loop(first, whole, [&](Value vector) { run(vector, false); });
+  if (first != whole) builder.loop(first, whole, [&](Value vector) { run(vector, false); });
   if (has_tail) builder.branch(builder.holds({extent % lanes - 1}), [&] { run(whole, true); });
 }
 

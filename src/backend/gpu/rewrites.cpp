@@ -6,12 +6,16 @@
 #include "backend/gpu/cuda_library.h"
 #include "backend/gpu/product.h"
 #include "backend/gpu/teams.h"
+#include "loop/long_sums.h"
 #include "plan/access.h"
 
 namespace sessile::gpu {
 namespace {
 
 using plan::Scalar;
+
+/// A product that may be deeper is summed in parts of this depth, for accuracy.
+constexpr int64_t kDepthOfPart = 2048;
 
 std::vector<Expr> joined(std::initializer_list<std::vector<Expr>> lists) {
   std::vector<Expr> all;
@@ -201,8 +205,9 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
   const int64_t depth = count_of(stage.reduction->variables).constant().value_or(0);
   parts = stage.schedule.choose("parts", parts, 1,
                                 std::min(depth / kShortestPart, std::max(4 * parts, int64_t{8})));
-  if (parts < 2) return {stage};
   plan::Reduction& reduction = *stage.reduction;
+  const bool is_deep = product && loop::is_long_sum(reduction, parts * kDeepestProduct);
+  if (parts < 2 && !is_deep) return {stage};
   put_adjacent_last(reduction.variables, accesses_of({product ? product->left : reduction.term}));
   const Expr terms = count_of(reduction.variables);
   for (int64_t fewer = parts; fewer > 1 && 2 * fewer > parts; --fewer) {
@@ -212,10 +217,17 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
     }
   }
 
-  const Expr length = ceiling_divide(terms, parts * kPartMultiple) * kPartMultiple;
-  const Expr part = plan::fresh_variable(parts);
+  Expr length = ceiling_divide(terms, parts * kPartMultiple) * kPartMultiple;
+  Expr step = length;
+  Expr count = parts;
+  if (is_deep) {
+    step = kDepthOfPart;
+    length = minimum(ceiling_divide(terms, kPartMultiple) * kPartMultiple, step);
+    count = maximum(ceiling_divide(terms, step), 1);
+  }
+  const Expr part = plan::fresh_variable(count);
   const Expr within = plan::fresh_variable(length);
-  const Expr position = part * length + within;
+  const Expr position = part * step + within;
   const ElementType type = reduction.term->type;
   const auto in_part = [&](const Scalar& value) {
     return plan::make_choice({terms - 1 - position},

@@ -7,6 +7,7 @@
 #include "backend/gpu/accesses.h"
 #include "backend/gpu/block_builder.h"
 #include "backend/gpu/side_by_side.h"
+#include "loop/long_sums.h"
 
 namespace sessile::gpu {
 namespace {
@@ -18,6 +19,8 @@ constexpr int64_t kThreadsPerProcessor = 1024;
 /// Interleaved teams reach whole cache lines only if a block has this many.
 constexpr int kFewestInterleavedTeams = 8;
 constexpr int kLoadsInFlight = 4;
+/// A thread that may add more terms compensates each addition, which waiting for memory hides.
+constexpr int64_t kMostPlainTerms = 64;
 
 /// A stage whose last variable, or that of its reduction, counts vectors.
 struct Walk {
@@ -233,20 +236,31 @@ class TeamEmitter {
     builder_.where({count % teams_.size - 1 - member_}, [&] { run_round(whole_rounds); });
   }
 
-  Value start_total(const Walk& walk) {
+  /// In variables. It has a residual only if it is a long sum.
+  loop::Compensated start_total(const Walk& walk, int threads) {
     const plan::Reduction& reduction = *walk.stage.reduction;
-    return builder_.variable(
-        builder_.literal(identity_of(reduction.operation, reduction.term->type), walk.lanes.count));
+    const Value identity =
+        builder_.literal(identity_of(reduction.operation, reduction.term->type), walk.lanes.count);
+    const bool is_long = loop::is_long_sum(reduction, kMostPlainTerms * threads);
+    return {builder_.variable(identity), is_long ? builder_.variable(identity) : kNoValue};
   }
 
-  void add_term(const Walk& walk, Value total) {
+  void add_term(const Walk& walk, loop::Compensated total) {
     const plan::Reduction& reduction = *walk.stage.reduction;
     const Value term = builder_.evaluate({reduction.term}, walk.lanes)[0];
-    builder_.write(total, builder_.apply(reduction.operation, {builder_.read(total), term}));
+    const Value before = builder_.read(total.sum);
+    if (total.residual == kNoValue) {
+      builder_.write(total.sum, builder_.apply(reduction.operation, {before, term}));
+      return;
+    }
+    const auto [sum, residual] =
+        loop::add_compensated(builder_, {before, builder_.read(total.residual)}, term);
+    builder_.write(total.sum, sum);
+    builder_.write(total.residual, residual);
   }
 
-  Value finish_total(const Walk& walk, Value total) {
-    Value value = builder_.read(total);
+  Value finish_total(const Walk& walk, loop::Compensated total) {
+    Value value = builder_.read(total.sum);
     if (!walk.follows_terms || walk.lanes.count == 1) return value;
     Value result = builder_.shuffle(value, value, {0});
     for (int lane = 1; lane < walk.lanes.count; ++lane) {
@@ -269,10 +283,10 @@ class TeamEmitter {
       builder_.loops(stage.reduction->variables,
                      [&] { builder_.where(walk.owned, [&] { store(walk, kNoValue); }); });
     } else {
-      const Value total = start_total(walk);
+      const loop::Compensated total = start_total(walk, 1);
       builder_.loops(stage.reduction->variables, [&] {
         add_term(walk, total);
-        if (stage.is_sequential) store(walk, builder_.read(total));
+        if (stage.is_sequential) store(walk, builder_.read(total.sum));
       });
       if (!stage.is_sequential) store(walk, finish_total(walk, total));
     }
@@ -280,7 +294,7 @@ class TeamEmitter {
 
   void reduce_together(const Walk& walk) {
     const plan::Reduction& reduction = *walk.stage.reduction;
-    const Value total = start_total(walk);
+    const loop::Compensated total = start_total(walk, teams_.size);
     builder_.where(has_work_,
                    [&] { share_out(reduction.variables, [&] { add_term(walk, total); }); });
     const Value reduced =

@@ -50,6 +50,7 @@ std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan
     stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
     const auto product = as_product(stage);
     if (!product || product->rows != kernel.shared || !product->batches.empty() ||
+        count_of(product->depths).interval().upper > kDeepestProduct ||
         reads_local(product->right) ||
         std::ranges::any_of(stage.stores, reads_local, &plan::Store::value)) {
       return std::nullopt;
