@@ -40,12 +40,10 @@ bool split_sliced_buffers(Plan& plan, const Options& options);
 void describe_movement(Plan& plan, const graph::Graph& graph, const std::vector<BufferId>& stored,
                        const Options& options);
 
-/// Moves constant factors from the results of products into their constant operands.
-void fold_scales(Plan& plan);
 /// Stores a padded operand with its padding, where a long sum runs across the border.
 void copy_padded_operands(Plan& plan);
 
-/// Reduces long rows in two steps, for accuracy and to give every worker a part.
+/// Reduces long rows in two steps, to give every worker a part.
 void split_long_reductions(Plan& plan);
 
 /// Cuts a large product and the window that reads it into overlapping bands, which can be grouped.

@@ -41,7 +41,7 @@ struct Stream {
   size_t begin = 0;
   size_t end = 0;
   /// For some stages, a local boolean that they store. Where it is false the rest of the block
-  /// changes nothing, and may be skipped.
+  /// is not needed.
   std::map<size_t, BufferId> gates;
 };
 

@@ -39,7 +39,6 @@ Plan run_passes(const graph::Graph& graph, const Options& options) {
   fuse_consumers(plan, options);
   if (options.virtual_tensors && split_sliced_buffers(plan, options)) fuse_consumers(plan, options);
   describe_movement(plan, graph, stored, options);
-  fold_scales(plan);
   copy_padded_operands(plan);
   split_long_reductions(plan);
   if (options.group_contractions && options.fuse_contractions) overlap_windows(plan, options);
@@ -75,6 +74,7 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
     touched[buffer] = touched[buffer] + count;
   };
   for (const Stage& stage : kernel.stages) {
+    if (stage.is_fallback) continue;
     std::vector<Expr> variables = all_variables(stage);
     const std::vector<Expr> outer = outer_variables(kernel, stage);
     variables.insert(variables.end(), outer.begin(), outer.end());

@@ -49,6 +49,8 @@ struct Stage {
   Schedule schedule;
   /// Whether it is such a copy, of a moved tensor.
   bool serves_reduction = false;
+  /// Whether a gate lets it run only on unusual data. Cost models and reports then ignore it.
+  bool is_fallback = false;
 };
 
 /// The reduction's term, if any, then each stored value.

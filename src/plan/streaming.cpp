@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "plan/access.h"
@@ -110,6 +111,9 @@ class Streamer {
     kernel_.reason += fmt::format("; the softmax runs online, in blocks of {}", size);
   }
 
+  /// These must run before the kernel.
+  std::vector<Kernel>& checks() { return checks_; }
+
  private:
   const Stage& stage(int role) const { return attention_.stages[role]; }
   BufferId buffer(int role) const { return stage(role).stores[0].buffer; }
@@ -134,6 +138,36 @@ class Streamer {
                        substitute(scalar, {{number_of(variable), position_}}), std::move(outside));
   }
 
+  /// Whether this block of an operand may hold an infinity or a NaN, which counts even with a
+  /// weight of zero. `key` and `others` are the operand's variables within the kernel.
+  Scalar may_be_special(const Scalar& operand, const Expr& key, std::vector<Expr> others) {
+    const std::set<BufferId> read = reads_of(Stage{.stores = {{-1, {}, operand}}});
+    for (const Stage& each : kernel_.stages) {
+      for (const Store& store : each.stores) {
+        if (read.contains(store.buffer)) return truth(true);
+      }
+    }
+    Coordinates place = variables_in(operand, kernel_.shared);
+    place.push_back(kernel_.stream.block);
+    const BufferId flags = local(extents_of(place), ElementType::boolean);
+    plan_.buffers[flags].storage = Storage::workspace;
+    const Scalar zero = make_literal({operand->type, 0});
+    const Scalar term = in_block(apply(Operation::multiply, {operand, zero}), key, zero);
+    others.push_back(key_);
+    const std::vector<Scalar> loads = loads_of({term});
+    const Expr position = loads.empty() ? 0 : position_of(loads[0], plan_);
+    std::ranges::stable_sort(others, std::greater(), [&](const Expr& variable) {
+      return std::abs(typical_stride(position, variable));
+    });
+    const Scalar is_zero = apply(Operation::equal, {make_reduced(operand->type), zero});
+    Stage check = made(kScores, without_constants(place),
+                       {{flags, place, apply(Operation::bitwise_not, {is_zero})}},
+                       Reduction{Operation::add, std::move(others), term});
+    check.schedule = {};
+    checks_.push_back({{}, {std::move(check)}, "finds the blocks that attention may not skip"});
+    return make_load(ElementType::boolean, flags, place);
+  }
+
   void add_gated(std::vector<Stage>& stages, Stage stage, Scalar goes_on) {
     const BufferId flag = local({}, ElementType::boolean);
     stage.stores.push_back({flag, {}, std::move(goes_on)});
@@ -144,16 +178,21 @@ class Streamer {
   void add_scores(std::vector<Stage>& stages, BufferId scores) {
     const Stage& whole = stage(kScores);
     const Expr& key = whole.variables[0];
-    if (const Scalar masked = whole.reduction ? masked_where(whole.stores[0].value) : nullptr) {
+    const auto product = as_contraction(whole);
+    if (const Scalar masked = product ? masked_where(whole.stores[0].value) : nullptr) {
+      const Scalar special =
+          apply(Operation::bitwise_or,
+                {special_values_, may_be_special(product->right, key, whole.reduction->variables)});
       const Scalar open =
           in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
       add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
-                apply(Operation::less, {number(0), make_reduced(kType)}));
+                apply(Operation::bitwise_or,
+                      {special, apply(Operation::less, {number(0), make_reduced(kType)})}));
     }
     Stage block = made(kScores, {key_},
                        {{scores, {key_}, in_block(whole.stores[0].value, key, number(-kInfinity))}},
                        whole.reduction);
-    if (const auto product = as_contraction(whole)) {
+    if (product) {
       block.reduction->term = apply(
           Operation::multiply,
           {product->left, in_block(product->right, key, make_literal({product->right->type, 0}))});
@@ -169,6 +208,9 @@ class Streamer {
     const BufferId exponentials = local({extent_of(key_)});
     const BufferId base = local({});
     const BufferId rescale = local({});
+    const Stage& whole = stage(kContraction);
+    special_values_ =
+        may_be_special(attention_.values, whole.reduction->variables[0], whole.variables);
     add_scores(stages, scores);
 
     const Scalar reduced = make_reduced(kType);
@@ -177,13 +219,14 @@ class Streamer {
     const Scalar safe = safe_base(highest);
     const Scalar vanishes =
         apply(Operation::less, {apply(Operation::subtract, {reduced, safe}), number(kUnderflow)});
-    add_gated(stages,
-              made(kMaximum, {},
-                   {{maximum, {}, highest},
-                    {base, {}, safe},
-                    {rescale, {}, exponential_of_difference(before, safe)}},
-                   Reduction{Operation::maximum, {key_}, load(scores, {key_})}),
-              apply(Operation::bitwise_not, {vanishes}));
+    add_gated(
+        stages,
+        made(kMaximum, {},
+             {{maximum, {}, highest},
+              {base, {}, safe},
+              {rescale, {}, exponential_of_difference(before, safe)}},
+             Reduction{Operation::maximum, {key_}, load(scores, {key_})}),
+        apply(Operation::bitwise_or, {special_values_, apply(Operation::bitwise_not, {vanishes})}));
 
     const Scalar exponential = exponential_of_difference(load(scores, {key_}), load(base));
     stages.push_back(made(kExponentials, {key_}, {{exponentials, {key_}, exponential}}));
@@ -192,7 +235,6 @@ class Streamer {
     };
     stages.push_back(made(kSum, {}, {running(sum, {})},
                           Reduction{Operation::add, {key_}, load(exponentials, {key_})}));
-    const Stage& whole = stage(kContraction);
     const Scalar term =
         apply(Operation::multiply,
               {load(exponentials, {key_}),
@@ -218,12 +260,14 @@ class Streamer {
   int64_t length_;
   Expr key_;       ///< Within a block.
   Expr position_;  ///< Of that key in the row.
+  Scalar special_values_;
+  std::vector<Kernel> checks_;
 };
 
 }  // namespace
 
 void stream_softmaxes(Plan& plan) {
-  for (Step& step : plan.steps) {
+  for (Step& step : std::exchange(plan.steps, {})) {
     auto* kernel = std::get_if<Kernel>(&step);
     for (size_t first = 0; kernel != nullptr && first + kRoles <= kernel->stages.size(); ++first) {
       auto attention = as_attention(std::span(kernel->stages).subspan(first), plan);
@@ -231,8 +275,10 @@ void stream_softmaxes(Plan& plan) {
       Streamer streamer(plan, *kernel, first, *std::move(attention));
       if (!streamer.pays()) continue;
       streamer.rewrite_kernel();
+      for (Kernel& check : streamer.checks()) plan.steps.emplace_back(std::move(check));
       break;
     }
+    plan.steps.push_back(std::move(step));
   }
 }
 

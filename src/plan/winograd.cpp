@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
 #include "plan/access.h"
+#include "plan/arithmetic.h"
 #include "plan/contraction.h"
 
 namespace sessile::plan {
@@ -15,6 +17,9 @@ namespace {
 constexpr ElementType kType = ElementType::float32;
 /// Rows of transformed tiles get this many spare elements, so that they do not share cache sets.
 constexpr int64_t kRowPadding = 16;
+/// An output's error is relative to its whole tile. Even data gives a tile four times the sum of
+/// squares of a window, so this bound lets the error grow eightfold.
+constexpr double kMostEnergyOverWindow = 256;
 
 using Matrix = std::vector<std::vector<double>>;
 
@@ -243,22 +248,42 @@ class Rewriter {
     const BufferId inputs = tile_buffer(convolution_.channel);
     const BufferId sums = tile_buffer(convolution_.column);
     const Stage middle = product(inputs, transformed_weights(), sums);
-    std::vector<Stage> first = transform_inputs(inputs);
-    const std::vector<Stage> last = transform_outputs(sums);
-    if (!is_fused_) {
-      add_kernel(strips_, std::exchange(first, {}));
-      add_kernel({}, {middle});
+    const Stage copy = copy_strip();
+    const BufferId strip = copy.stores[0].buffer;
+    const BufferId misfits = is_fused_ ? add_buffer({}, Storage::local)
+                                       : add_buffer(extents_of(strips_), Storage::workspace);
+    const Coordinates place = is_fused_ ? Coordinates() : strips_;
+    std::vector<Stage> stages = count_misfits(strip, misfits, place);
+    stages.insert(stages.begin(), copy);
+    stages.push_back(transform_inputs(strip, inputs));
+    if (is_fused_) {
+      stages.push_back(middle);
     } else {
-      first.push_back(middle);
+      add_kernel(strips_, std::exchange(stages, {}));
+      add_kernel({}, {middle});
     }
-    first.insert(first.end(), last.begin(), last.end());
-    add_kernel(strips_, std::move(first));
+
+    const BufferId results =
+        add_buffer({steps_[0], extent_of(tiles_[1]) * steps_[1], extent_of(convolution_.column)},
+                   Storage::local);
+    stages.push_back(transform_outputs(sums, results));
+    Stream stream{.begin = stages.size()};
+    stages.push_back(decide_on_fallback(sums, make_load(kType, misfits, place)));
+    stream.gates[stream.begin] = stages.back().stores[0].buffer;
+    if (!is_fused_) stages.emplace_back(copy_strip()).is_fallback = true;
+    stages.push_back(direct_product(is_fused_ ? strip : stages.back().stores[0].buffer, results));
+    stream.end = stages.size();
+    stages.push_back(epilogue(results));
+    add_kernel(strips_, std::move(stages), std::move(stream));
   }
 
  private:
-  void add_kernel(std::vector<Expr> shared, std::vector<Stage> stages) {
-    for (Stage& stage : stages) inherit(stage, stage_);
-    Kernel kernel{std::move(shared), std::move(stages)};
+  void add_kernel(std::vector<Expr> shared, std::vector<Stage> stages, Stream stream = {}) {
+    for (Stage& stage : stages) {
+      inherit(stage, stage_);
+      if (stage.is_fallback) stage.schedule = {};
+    }
+    Kernel kernel{std::move(shared), std::move(stages), {}, std::move(stream)};
     kernel.reason = fmt::format("Winograd convolution on tiles of {0} by {0}", size_);
     if (convolution_.gain != 0)
       kernel.reason +=
@@ -289,19 +314,19 @@ class Rewriter {
     const bool is_fixed = convolution_.has_fixed_weights;
     Stage copy;
     copy.variables = {channel, convolution_.axes[0].tap, convolution_.axes[1].tap, column};
-    const BufferId taps =
+    taps_ =
         add_buffer(extents_of(copy.variables), is_fixed ? Storage::prepared : Storage::workspace);
-    plan_.buffers[taps].copy_reason =
+    plan_.buffers[taps_].copy_reason =
         "Winograd's transform of the weights runs along their columns";
-    copy.stores = {{taps, copy.variables, convolution_.contraction.right}};
+    copy.stores = {{taps_, copy.variables, convolution_.contraction.right}};
     add_kernel({}, {copy});
     const BufferId weights = add_buffer({size_ * size_, extent_of(channel), extent_of(column)},
-                                        plan_.buffers[taps].storage);
+                                        plan_.buffers[taps_].storage);
     add_kernel(
         {},
         {transform_stage(
             {channel, column}, transforms_[0].filter, transforms_[1].filter,
-            [&](int row, int tap) { return make_load(kType, taps, {channel, row, tap, column}); },
+            [&](int row, int tap) { return make_load(kType, taps_, {channel, row, tap, column}); },
             weights,
             [&](int row, int element) {
               return Coordinates{(row * size_) + element, channel, column};
@@ -310,7 +335,7 @@ class Rewriter {
   }
 
   /// The strip is copied first, which settles padding and layout once for each element.
-  std::vector<Stage> transform_inputs(BufferId inputs) {
+  Stage copy_strip() {
     const Expr& channel = convolution_.channel;
     const std::array within = {
         fresh_variable(size_),
@@ -330,14 +355,99 @@ class Rewriter {
     copy.stores = {{strip, copy.variables,
                     make_choice(inside, substitute(convolution_.contraction.left, window),
                                 make_literal({kType, 0}))}};
+    return copy;
+  }
+
+  /// Counts the outputs whose windows hold too little of their tiles, or whose tiles are not
+  /// finite.
+  std::vector<Stage> count_misfits(BufferId strip, BufferId misfits, const Coordinates& place) {
+    const Expr& channel = convolution_.channel;
+    const auto& [down, across] = convolution_.axes;
+    const auto sum = [](std::vector<Expr> variables, std::vector<Expr> reduced, Scalar term,
+                        BufferId buffer, Coordinates at) {
+      return Stage{.variables = without_constants(std::move(variables)),
+                   .reduction = Reduction{Operation::add, std::move(reduced), std::move(term)},
+                   .stores = {{buffer, std::move(at), make_reduced(kType)}}};
+    };
+    const Coordinates pixel = {fresh_variable(size_),
+                               fresh_variable(plan_.buffers[strip].shape[1])};
+    const BufferId energies = add_buffer(extents_of(pixel), Storage::local);
+    const Scalar element = make_load(kType, strip, {pixel[0], pixel[1], channel});
+    const auto energy = [&](const Expr& row, const Expr& column) {
+      return make_load(kType, energies, {row, column});
+    };
+
+    // Each column of outputs gets the energy of its tile, so that the last stage needs no gather.
+    const Expr offset = fresh_variable(size_);
+    const Expr start = tiles_[1] * steps_[1];
+    const BufferId wholes = add_buffer({extent_of(tiles_[1]) * steps_[1]}, Storage::local);
+    Stage tiles =
+        sum({tiles_[1]}, {pixel[0], offset}, energy(pixel[0], start + offset), wholes, {});
+    tiles.stores.resize(steps_[1], tiles.stores[0]);
+    for (int column = 0; column < steps_[1]; ++column)
+      tiles.stores[column].coordinates = {start + column};
+
+    const Expr within = fresh_variable(steps_[0]);
+    const Expr row = minimum(within, extent_of(down.output) - 1 - tiles_[0] * steps_[0]);
+    Scalar window = energy(row, across.output);
+    for (int tap = 1; tap < down.taps * across.taps; ++tap) {
+      window = apply(Operation::add,
+                     {window, energy(row + tap / across.taps, across.output + tap % across.taps)});
+    }
+    const Scalar whole = make_load(kType, wholes, {across.output});
+    const Scalar fits = apply(
+        Operation::bitwise_and,
+        {apply(Operation::less,
+               {whole, make_number(kType, std::numeric_limits<double>::infinity())}),
+         apply(Operation::less_or_equal,
+               {whole,
+                apply(Operation::multiply, {window, make_number(kType, kMostEnergyOverWindow)})})});
+    return {sum(pixel, {channel}, apply(Operation::multiply, {element, element}), energies, pixel),
+            tiles,
+            sum({}, without_constants({within, across.output}),
+                apply(Operation::select, {fits, make_number(kType, 0), make_number(kType, 1)}),
+                misfits, place)};
+  }
+
+  /// The second element of a tile's second row has a part of every weight, and so is finite only
+  /// if they all are.
+  Stage decide_on_fallback(BufferId sums, const Scalar& misfits) {
+    const Scalar zero = make_number(kType, 0);
+    const Scalar sum = make_load(kType, sums, in_tile(size_ + 1, convolution_.column));
+    const Scalar all = apply(Operation::add, {make_reduced(kType), misfits});
+    const BufferId flag = add_buffer({}, Storage::local);
+    plan_.buffers[flag].type = ElementType::boolean;
     return {
-        copy,
-        transform_stage(
-            {tiles_[1], channel}, transforms_[0].data, transforms_[1].data,
-            [&](int row, int column) {
-              return make_load(kType, strip, {row, tiles_[1] * steps_[1] + column, channel});
-            },
-            inputs, [&](int row, int column) { return in_tile((row * size_) + column, channel); })};
+        .reduction = Reduction{Operation::add, without_constants({tiles_[1], convolution_.column}),
+                               apply(Operation::multiply, {sum, zero})},
+        .stores = {
+            {flag, {}, apply(Operation::bitwise_not, {apply(Operation::equal, {all, zero})})}}};
+  }
+
+  Stage direct_product(BufferId strip, BufferId results) const {
+    const auto& [down, across] = convolution_.axes;
+    const Expr& channel = convolution_.channel;
+    const Coordinates place = {fresh_variable(steps_[0]),
+                               fresh_variable(plan_.buffers[results].shape[1]),
+                               convolution_.column};
+    const Scalar term =
+        apply(Operation::multiply,
+              {make_load(kType, strip, {place[0] + down.tap, place[1] + across.tap, channel}),
+               make_load(kType, taps_, {channel, down.tap, across.tap, convolution_.column})});
+    return {.variables = without_constants(place),
+            .reduction = Reduction{Operation::add, {down.tap, across.tap, channel}, term},
+            .stores = {{results, place, make_reduced(kType)}},
+            .is_fallback = true};
+  }
+
+  Stage transform_inputs(BufferId strip, BufferId inputs) const {
+    const Expr& channel = convolution_.channel;
+    return transform_stage(
+        {tiles_[1], channel}, transforms_[0].data, transforms_[1].data,
+        [&](int row, int column) {
+          return make_load(kType, strip, {row, tiles_[1] * steps_[1] + column, channel});
+        },
+        inputs, [&](int row, int column) { return in_tile((row * size_) + column, channel); });
   }
 
   Stage product(BufferId inputs, BufferId weights, BufferId sums) const {
@@ -356,12 +466,23 @@ class Rewriter {
     return stage;
   }
 
+  Stage transform_outputs(BufferId sums, BufferId results) const {
+    const Expr& column = convolution_.column;
+    return transform_stage(
+        {tiles_[1], column}, transforms_[0].back, transforms_[1].back,
+        [&](int first, int second) {
+          return make_load(kType, sums, in_tile((first * size_) + second, column));
+        },
+        results,
+        [&](int first, int second) {
+          return Coordinates{first, tiles_[1] * steps_[1] + second, column};
+        });
+  }
+
   /// Rows of the last strip that lie past the end repeat the last row.
-  std::vector<Stage> transform_outputs(BufferId sums) {
+  Stage epilogue(BufferId results) const {
     const Expr& column = convolution_.column;
     const auto& [down, across] = convolution_.axes;
-    const BufferId strip = add_buffer(
-        {steps_[0], extent_of(tiles_[1]) * steps_[1], extent_of(column)}, Storage::local);
     const Expr within = fresh_variable(steps_[0]);
     const Expr start = tiles_[0] * steps_[0];
     const Expr row = minimum(within, extent_of(down.output) - 1 - start);
@@ -375,19 +496,10 @@ class Rewriter {
         },
         [&](const Scalar& node) {
           return node->kind == ScalarKind::reduced
-                     ? make_load(kType, strip, {row, across.output, column})
+                     ? make_load(kType, results, {row, across.output, column})
                      : node;
         });
-    return {transform_stage(
-                {tiles_[1], column}, transforms_[0].back, transforms_[1].back,
-                [&](int first, int second) {
-                  return make_load(kType, sums, in_tile((first * size_) + second, column));
-                },
-                strip,
-                [&](int first, int second) {
-                  return Coordinates{first, tiles_[1] * steps_[1] + second, column};
-                }),
-            epilogue};
+    return epilogue;
   }
 
   Plan& plan_;
@@ -399,6 +511,7 @@ class Rewriter {
   std::array<Expr, 2> tiles_;
   std::vector<Expr> strips_;
   bool is_fused_ = false;
+  BufferId taps_ = -1;
 };
 
 }  // namespace

@@ -85,6 +85,7 @@ void decide_packing(Product& product, const plan::Kernel& kernel, const plan::St
   const Scalar& right = product.contraction.right;
   const Scalar& stored = plan::without_widening(right);
   if (stored->kind == ScalarKind::load && plan.buffers[stored->buffer].is_padded) return;
+  if (stage.is_fallback && is_direct) return;
   const bool is_fixed = is_known_before_running(right, plan);
   // Rows of a panel that lie far apart crowd into a few sets of the cache.
   const bool is_spread =

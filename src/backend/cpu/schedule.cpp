@@ -19,7 +19,11 @@ class TaskEmitter {
       : kernel_(kernel), plan_(plan), target_(machine.target), builder_(plan) {
     for (const Stage& stage : kernel.stages)
       products_.push_back(as_product(kernel, stage, plan, target_));
-    tasks_ = cut_into_tasks(kernel, products_, plan, machine);
+    std::vector<std::optional<Product>> usual = products_;
+    for (size_t position = 0; position < usual.size(); ++position) {
+      if (kernel.stages[position].is_fallback) usual[position].reset();
+    }
+    tasks_ = cut_into_tasks(kernel, usual, plan, machine);
   }
 
   loop::Launch emit() && {

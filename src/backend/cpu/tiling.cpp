@@ -201,6 +201,7 @@ int64_t shared_tile(const plan::Kernel& kernel, const std::vector<std::optional<
   std::set<plan::BufferId> counted;
   for (size_t position = 0; position < kernel.stages.size(); ++position) {
     const Stage& stage = kernel.stages[position];
+    if (stage.is_fallback) continue;
     work += typical_count(stage.variables) * element_work(stage);
     for (const plan::Store& store : stage.stores) {
       const plan::Buffer& buffer = plan.buffers[store.buffer];
