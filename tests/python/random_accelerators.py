@@ -51,8 +51,14 @@ class RandomUnit:
         self.unit = Accelerator(f"Unit{seed}")
         self.slots = {f"b{k}": choice.randint(4, 6) for k in range(choice.randint(1, 3))}
         self.spacing = {name: choice.choice([SIZE, SIZE, 2 * SIZE]) for name in self.slots}
+        # A tile's columns are a unit, or a dimension after or before the addressed one.
+        self.forms = {name: choice.choice(["unit", "rows", "columns"]) for name in self.slots}
         for name, count in self.slots.items():
-            self.unit.add_data_model(name, [count * self.spacing[name]], [SIZE], "s32")
+            rows = count * self.spacing[name]
+            sizes = {"unit": [rows], "rows": [rows, SIZE], "columns": [SIZE, rows]}[
+                self.forms[name]
+            ]
+            self.unit.add_data_model(name, sizes, [SIZE] * (len(sizes) == 1), "s32")
         self.unit.add_initial_state("k", 1)
         self.unit.add_instruction("configure", ["k"], [], cost=1, update=["@s.k = @c.k"])
         self.instructions = {}
@@ -64,6 +70,12 @@ class RandomUnit:
             # An operand is at most three moves from any result.
             sources = [choice.choice(chain[1:]) for _ in range(SEMANTICS[name][0])]
             self.add(name, name, sources, choice.choice(chain[1:]))
+
+    def region(self, buffer, start):
+        if buffer == "d0":
+            return [buffer, [start], [TILE_BYTES]]
+        starts = {"unit": [start], "rows": [start, 0], "columns": [0, start]}[self.forms[buffer]]
+        return [buffer, starts, [SIZE] * len(starts)]
 
     def add(self, name, operation, sources, target):
         choice = self.random
@@ -82,7 +94,7 @@ class RandomUnit:
             cost=choice.randint(0, 9),
             constraints=[f"@a.{a} % {self.spacing[b]} == 0" for b, a in ports if b != "d0"],
         )
-        regions = [[b, [f"@a.{a}"], [TILE_BYTES if b == "d0" else SIZE]] for b, a in ports]
+        regions = [self.region(buffer, f"@a.{address}") for buffer, address in ports]
         instruction.set_inputs(regions[:-1])
         instruction.set_outputs(regions[-1:])
         if not is_in_place and choice.random() < 0.5:

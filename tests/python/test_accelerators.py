@@ -97,6 +97,49 @@ def test_whatever_random_instructions_compute_is_compiled(seed):
     assert model.report()["host_ops"] == []
 
 
+def vector_unit(regions, rows=8):
+    """`regions` gives the starts in its buffer for an address. A register holds the length."""
+    unit = Accelerator("Vectors")
+    unit.add_data_model("v", [64, 16], [], "s32")
+    unit.add_initial_state("n", 8)
+    unit.add_instruction(
+        "set", ["n"], [], 1, update=["@s.n = @c.n"], constraints=["1 <= @c.n <= 8"]
+    )
+    tile = f"s32[{rows},`@s.n`]"
+    memory = ["d0", ["@a.address"], [rows, "4 * @s.n"], ["@a.stride", 1]]
+    x, y, to = (["v", regions(name), [rows, "@s.n"]] for name in ("x", "y", "to"))
+    both = f"x = {tile} parameter(0)\ny = {tile} parameter(1)\nROOT z = {tile} subtract(x, y)"
+    for name, inputs, output, text in [
+        ("load", [memory], to, f"ROOT x = {tile} parameter(0)"),
+        ("store", [x], memory, f"ROOT x = {tile} parameter(0)"),
+        ("subtract", [x, y], to, both),
+    ]:
+        addresses = re.findall(r"@a\.(\w+)", str([inputs, output]))
+        instruction = unit.add_instruction(name, [], list(dict.fromkeys(addresses)), 1)
+        instruction.set_inputs(inputs)
+        instruction.set_outputs([output])
+        instruction.add_semantics(f"ENTRY main {{\n{text}\n}}")
+    return unit
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (13, 21), (16, 5), (3, 17)])
+@pytest.mark.parametrize(
+    ("regions", "is_enough"),
+    [
+        (lambda name: [f"@a.{name}", 0], True),
+        (lambda name: [0, f"@a.{name}"], True),
+        # Both operands would have to lie in one place.
+        (lambda name: [0, 0], False),
+    ],
+)
+def test_operands_keep_apart_wherever_their_addresses_are(regions, is_enough, shape):
+    tile = f"s32[{shape[0]},{shape[1]}]"
+    text = f"ENTRY main {{\na = {tile} parameter(0)\nb = {tile} parameter(1)\n"
+    text += f"ROOT c = {tile} subtract(a, b) }}"
+    model = check(text, vector_unit(regions), list(integers(2, *shape, dtype=np.int32)))
+    assert (model.report()["host_ops"] == []) == is_enough
+
+
 def test_products_cost_no_more_than_by_hand_and_chains_less():
     for name, generated, by_hand in benchmark.product_costs(
         [(16, 16, 16), (100, 70, 50), (1, 300, 40), (210, 1100, 90)]

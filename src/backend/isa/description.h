@@ -113,6 +113,12 @@ class Description {
  public:
   /// Raises `Error` for any mistake that does not depend on the values of attributes.
   explicit Description(const Source& source);
+  Description(const Description& other)
+      : name(other.name),
+        buffers(other.buffers),
+        registers(other.registers),
+        initial_state(other.initial_state),
+        instructions(other.instructions) {}
 
   int register_count() const { return static_cast<int>(registers.size()); }
   /// The initial state, and zero for each attribute.

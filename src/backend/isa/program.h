@@ -21,7 +21,7 @@ struct Call {
   int instruction = 0;
   std::vector<Formula> attributes;
   /// What the compiler expects each input to hold, and then what the outputs will. May be empty.
-  std::vector<Tag> tags;
+  std::vector<Formula> tags;
 };
 
 struct Statement;

@@ -233,7 +233,8 @@ class Simulator::Execution {
     for (size_t port = 0; port < unit.footprints.size(); ++port) {
       const int buffer = instruction.port(port).buffer;
       auto* tags = reinterpret_cast<Tag*>(machine_.tags[buffer].data.get());
-      const Tag tag = call.tags.empty() ? kAnyValue : call.tags[port];
+      const Tag tag =
+          call.tags.empty() ? kAnyValue : static_cast<Tag>(call.tags[port](counters_.data()));
       unit.footprints[port].visit([&](int64_t start, int64_t bytes) {
         if (port >= instruction.inputs.size()) {
           std::memset(tags + start, tag, bytes);

@@ -74,6 +74,26 @@ class Drafter {
     return schedule_.storage[home].first_row + slot * schedule_.storage[home].pitch;
   }
 
+  /// Names the tile that a task gives on this trip, and knows nothing of where it lies. All states
+  /// of an accumulator count as one value.
+  Expr tag_of(int number) const {
+    const std::vector<Task>& tasks = kernel_.tasks;
+    const auto accumulates = [&](int task) { return tasks[task].kind == Step::Kind::accumulate; };
+    if (tasks[number].kind == Step::Kind::carry) {
+      while (!accumulates(number)) number = tasks[number].consumers[0];
+    }
+    while (!tasks[number].consumers.empty() && accumulates(tasks[number].consumers[0]))
+      number = tasks[number].consumers[0];
+    constexpr int64_t kPrime = 251;
+    Expr sum = number;
+    for (int64_t loop = 0, weight = 1; loop < std::ssize(kernel_.loops); ++loop) {
+      weight = weight * 71 % kPrime;
+      if ((tasks[number].depends >> loop & 1) != 0)
+        sum = sum + counter(static_cast<int>(loop)) * weight;
+    }
+    return kAnyValue + 1 + sum % kPrime;
+  }
+
   void add_call(const Task& task, Drafts& drafts) const {
     if (task.kind != Step::Kind::call) return;
     const Usage& usage = *task.usage;
@@ -91,7 +111,10 @@ class Drafter {
     for (size_t port = 0; port < task.accesses.size(); ++port) {
       const std::optional<Access>& access = task.accesses[port];
       const int home = access ? 0 : home_of(kernel_, task, port);
-      draft.tags.push_back(access ? kAnyValue : static_cast<Tag>(kAnyValue + 1 + home % 254));
+      const int maker = port < task.operands.size()
+                            ? task.operands[port]
+                            : static_cast<int>(&task - kernel_.tasks.data());
+      draft.tags.push_back(access ? Expr(kAnyValue) : tag_of(maker));
       const int address = usage.address_of[port];
       if (address < 0) continue;
       const auto start_at = [&](const Variant& variant, int64_t value) {
@@ -150,7 +173,8 @@ class Finisher {
  private:
   Statement finish(const Draft& draft) {
     if (draft.kind == Draft::Kind::call) {
-      Call call{draft.instruction, {}, draft.tags};
+      Call call{draft.instruction};
+      for (const Expr& tag : draft.tags) call.tags.push_back(formula(tag));
       for (const auto& value : std::span(draft.values).subspan(description_.register_count()))
         call.attributes.push_back(formula(*value));
       return {call};

@@ -19,7 +19,7 @@ struct Draft {
   int instruction = 0;
   /// As `Values`. A register has one only if the call relies on it.
   std::vector<std::optional<Expr>> values;
-  std::vector<Tag> tags;
+  std::vector<Expr> tags;
   /// A loop's variable, or what a condition tests.
   Expr subject;
   Expr trips;

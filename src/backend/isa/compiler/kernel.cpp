@@ -14,9 +14,11 @@ constexpr size_t kMostTasks = 400;
 
 using Variants = std::map<const Step*, std::vector<std::optional<Variant>>>;
 
-/// Notes how each step of the guide is called at a corner. False if one is needed in two ways.
+/// Notes how each step of the guide is called at a corner. False if one is needed in two ways, or
+/// if a short tile would take more rows than a whole one.
 bool record(const Step& guide, const Step& step, size_t corner, size_t corners,
             Variants& variants) {
+  if (step.place.rows > guide.place.rows) return false;
   std::vector<std::optional<Variant>>& all = variants[&guide];
   all.resize(corners);
   if (all[corner]) return all[corner] == step.variant;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/isa/compiler/orientation.h"
 #include "backend/isa/compiler/tiles.h"
 #include "base/error.h"
 #include "ops/value.h"
@@ -144,6 +145,7 @@ bool Usage::point(size_t port, int64_t start, Values& values) const {
 }
 
 Repertoire::Repertoire(const Description& description) : description_(description) {
+  put_addresses_first(description_);
   for (int number = 0; number < std::ssize(description.instructions); ++number) {
     const Instruction& instruction = description.instructions[number];
     for (const Update& update : instruction.updates) changing_.set(update.target);

@@ -52,6 +52,7 @@ class Repertoire {
   /// Raises `Error` for an instruction that is malformed whatever its attributes.
   explicit Repertoire(const Description& description);
 
+  /// As `put_addresses_first` leaves it.
   const Description& description() const { return description_; }
   const std::vector<Usage>& usages() const { return usages_; }
   /// Null if the semantics are malformed for these values.
@@ -86,7 +87,7 @@ class Repertoire {
   void find_rigid_sizes(const Usage& usage, const std::vector<int>& sizes);
   void learn(Usage& usage, const hlo::Semantics& semantics, const Values& values);
 
-  const Description& description_;
+  Description description_;
   /// The registers that some instruction changes.
   Variables changing_;
   std::vector<Usage> usages_;

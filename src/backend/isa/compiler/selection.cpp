@@ -53,6 +53,25 @@ void keep_rows(const Usage& usage, const Tile& tile, std::vector<Values>& sizes)
   if (!std::ranges::all_of(sizes, is_other)) std::erase_if(sizes, is_other);
 }
 
+/// Operands that are tied to the output share its rows, so making one may overwrite another.
+bool has_clashing_operands(const Step& step) {
+  std::vector<Footprint> taken;
+  bool has_chain = false;
+  for (size_t port = 0; port < step.operands.size(); ++port) {
+    const Step* operand = step.operands[port];
+    if (operand == nullptr || !step.is_tied(port)) continue;
+    const Footprint own{operand->place.offset, operand->place.runs, 1, 0, INT64_MAX};
+    for (size_t inner = 0; inner < operand->operands.size(); ++inner)
+      has_chain = has_chain || (operand->operands[inner] != nullptr && operand->is_tied(inner));
+    if (!taken.empty() && (has_chain || std::ranges::any_of(taken, [&](const Footprint& other) {
+                             return other.overlaps(own);
+                           })))
+      return true;
+    taken.push_back(own);
+  }
+  return false;
+}
+
 }  // namespace
 
 size_t Selector::GoalHash::operator()(const Goal& goal) const {
@@ -369,6 +388,7 @@ Selector::Outcome Selector::try_operands(const Goal& goal, const Usage& usage, c
       return Outcome::settled;
     step.depth = std::max(step.depth, step.operands[port]->depth);
   }
+  if (has_clashing_operands(step)) return Outcome::settled;
   step.depth += is_move ? 0 : 1;
   variant.cost = static_cast<double>(variant.pieces) *
                  (static_cast<double>(instruction.cost(variant.values.data())) + kEffortOfCall +
