@@ -32,9 +32,12 @@ def make_images(count: int) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--address", required=True, help="of a cluster, or 'local' to start one")
+    parser.add_argument("--address", required=True, help="of a running cluster")
     parser.add_argument("--images", type=int, default=1000)
     arguments = parser.parse_args()
+    # Ray would start a cluster, which reports usage and asks cloud servers where it runs.
+    if ":" not in arguments.address:
+        parser.error("--address must be the HOST:PORT of a running cluster")
     ray.init(address=arguments.address, log_to_driver=False)
 
     # The model travels as a ModelProto, since the nodes need not share a file system.

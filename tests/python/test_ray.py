@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -105,3 +106,18 @@ def test_the_example_maps_a_model_over_a_data_set(cluster):
         output, errors = example.communicate()
     expected = sessile.compile(SMALL_NETWORK).run([make_images(200)])[0].argmax(axis=1)
     assert f"Labels: {' '.join(map(str, expected))}\n" in output, errors
+
+
+@pytest.mark.parametrize("address", ["local", "", "auto"])
+def test_no_cluster_is_ever_started(address, monkeypatch):
+    import ray
+
+    from sessile._tune.cluster import connected
+
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    monkeypatch.setattr(ray, "init", lambda **settings: pytest.fail(f"Ray got {settings}"))
+    with pytest.raises(sessile.Error, match="running cluster"), connected(address):
+        pass
+    monkeypatch.setattr(sys, "argv", ["example", "--address", address])
+    with pytest.raises(SystemExit, match="2"):
+        runpy.run_path(str(ROOT / "examples/ray_inference.py"), run_name="__main__")

@@ -100,6 +100,11 @@ def connected(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    # Ray would start a cluster, which reports usage and asks cloud servers where it runs.
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address.strip() in ("", "local"):
+        raise Error("--ray joins a running cluster: give its HOST:PORT, or 'auto'")
     try:
         ray.init(address=address, log_to_driver=False, logging_level="error")
     except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
