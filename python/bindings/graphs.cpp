@@ -18,6 +18,7 @@
 #include "graph/copy.h"
 #include "graph/excerpt.h"
 #include "text.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -52,18 +53,13 @@ nb::tuple import_onnx(const nb::bytes& source, bool is_path, const nb::dict& sha
   std::string bytes = from_bytes(source);
   onnx::Imported imported;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     imported =
         is_path ? onnx::import_file(bytes, request) : onnx::import_bytes(std::move(bytes), request);
   }
   nb::list files;
   for (const std::string& file : imported.external_files)
     files.append(nb::bytes(file.data(), file.size()));
-  if (imported.is_random &&
-      PyErr_WarnEx(PyExc_UserWarning,
-                   "this model draws random numbers, and Sessile draws the same ones in every run",
-                   4) != 0)
-    throw nb::python_error();
   nb::dict encodings;
   for (const auto& [name, type] : imported.encodings) encodings[to_text(name)] = type;
   nb::list defaults;
@@ -77,7 +73,7 @@ nb::tuple import_hlo(const nb::bytes& source, std::map<std::string, std::vector<
   const std::string_view text(source.c_str(), source.size());
   hlo::Imported imported;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     imported = hlo::import_text(text, {std::move(shapes), is_for_xla});
   }
   return nb::make_tuple(std::move(imported.graph), to_text(imported.name), imported.donated,
@@ -107,7 +103,7 @@ nb::tuple lower(const tile::Program& program, const std::vector<Described>& desc
     arguments.push_back({{element_type_of(dtype), {shape.begin(), shape.end()}}, size});
   tile::Lowered lowered;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     lowered = program.lower(arguments, may_pad);
   }
   return nb::make_tuple(std::move(lowered.graph), lowered.assumes_finite);
@@ -115,7 +111,7 @@ nb::tuple lower(const tile::Program& program, const std::vector<Described>& desc
 
 graph::Graph differentiate(const graph::Graph& graph, Names parameters, Names gradients,
                            Names cotangents) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return autodiff::differentiate(
       graph, {std::move(parameters), std::move(gradients), std::move(cotangents)});
 }
@@ -140,6 +136,7 @@ void define_graphs(nb::module_& module) {
       .def("outputs", graph_outputs)
       .def("__len__", &graph::Graph::size)
       .def("excerpt", graph::excerpt)
+      .def("with_fixed_draws", graph::with_fixed_draws)
       .def("differentiate", differentiate, "parameters"_a, "gradients"_a, "cotangents"_a)
       .def("with_constants", [](const graph::Graph& graph, const Weights& weights) {
         return graph::with_constants(graph, weights.tensors);

@@ -1,10 +1,12 @@
 """Sessile as a platform of JAX. Choose it with JAX_PLATFORMS=sessile."""
 
 import functools
+import re
 from typing import Any
 
 from sessile import _native
 from sessile._compile import compile_recipe
+from sessile._error import Error
 from sessile._model import Target, check_target, check_threads
 from sessile._recipe import Recipe
 from sessile._source import read_text
@@ -50,6 +52,9 @@ def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int]]:
     with mlir.make_ir_context() as context:
         module = stablehlo.deserialize_portable_artifact(context, bytecode)
         text = module.operation.get_asm(binary=True, print_generic_op_form=True)
+    for axes in re.findall(rb'mhlo\.layout_mode = "\{([^"]*)\}"', text):
+        if axes and axes.split(b",") != [b"%d" % axis for axis in range(axes.count(b","), -1, -1)]:
+            raise Error("only row-major layouts are supported")
     graph, source, name, donated = read_text(text, is_for_xla=True)
     inputs = graph.inputs()
     options = {**_options, "donate": [inputs[position][0] for position in donated]}

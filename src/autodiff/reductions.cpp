@@ -106,8 +106,7 @@ Values through_reduce(const graph::Reduce& reduce, const Application& node,
   if (reduce.operation == Operation::multiply) return through_product(groups, {input}, cotangent);
   if (reduce.ties == graph::Ties::none) return {};
   if (reduce.ties != graph::Ties::first)
-    return through_extreme(groups, {input}, node.result, cotangent,
-                           reduce.ties == graph::Ties::shared);
+    return through_extreme(groups, {input}, node.result, cotangent, true);
   const Value positions = cast(positions_in(input, rank), ElementType::int32);
   const Value none = scalar(input.builder(), identity_of(Operation::minimum, ElementType::int32));
   const Value first = groups.combine(

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "index/draws.h"
 
 namespace sessile::graph {
 
@@ -91,6 +92,16 @@ Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes) {
   }
   for (const auto& [name, node] : source.outputs()) result.output(name, copies[node]);
   return result;
+}
+
+Graph with_fixed_draws(const Graph& source) {
+  std::map<int, Expr> draws;
+  for (NodeId id = 0; id < source.size(); ++id) {
+    const auto* extent = source[id].as<Extent>();
+    if (extent != nullptr && is_draw(*extent->symbol.atom()))
+      draws[extent->symbol.atom()->number] = 0;
+  }
+  return draws.empty() ? source : with_sizes(source, draws);
 }
 
 int count_symbols(const Graph& graph) {

@@ -20,6 +20,9 @@ Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& v
 /// they break one of its requirements.
 Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes);
 
+/// The graph with the same random numbers in every run.
+Graph with_fixed_draws(const Graph& source);
+
 /// One more than the largest number of a symbol that it, or a graph nested in it, defines.
 int count_symbols(const Graph& graph);
 

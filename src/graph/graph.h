@@ -52,12 +52,12 @@ struct Map {
   Operation operation;
 };
 
-/// Which of the elements that equal a minimum or a maximum get its cotangent.
+/// Which of the elements that equal a minimum or a maximum get its cotangent. Saved models hold
+/// these numbers.
 enum class Ties : uint8_t {
-  shared,  ///< All, in equal parts.
-  each,    ///< All get the whole.
-  first,
-  none,  ///< For a shift that cancels, as in a softmax.
+  shared = 0,  ///< All, in equal parts.
+  first = 2,
+  none = 3,  ///< For a shift that cancels, as in a softmax.
 };
 
 /// Combines the last `count` axes, in any order, in the input's type, which is not a narrow float.

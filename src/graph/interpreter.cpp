@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/faults.h"
 
 namespace sessile::graph {
 namespace {
@@ -385,9 +386,7 @@ class Interpreter {
     if (operation == Operation::checked_index) {
       const int64_t index = operands[0].as_integer();
       const int64_t extent = operands[1].as_integer();
-      if (index >= extent || index < -extent) {
-        fail("index {} is out of range for an axis of size {}", index, extent);
-      }
+      if (index >= extent || index < -extent) throw Error(describe_fault(index, extent));
     }
     return apply(operation, value.tensor.type, std::span(operands).first(value.inputs.size()));
   }

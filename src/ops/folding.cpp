@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "base/faults.h"
 
 namespace sessile::ops {
 namespace {
@@ -125,9 +126,7 @@ Literal apply_to_literals(Operation operation, ElementType result,
   if (operation == Operation::checked_index) {
     const int64_t index = operands[0].as_integer();
     const int64_t extent = operands[1].as_integer();
-    if (index < -extent || index >= extent) {
-      fail("index {} is out of range for a dimension of size {}", index, extent);
-    }
+    if (index < -extent || index >= extent) throw Error(describe_fault(index, extent));
   }
   return apply(operation, result, operands);
 }

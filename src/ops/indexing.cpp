@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include "base/error.h"
+#include "base/faults.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
@@ -288,6 +289,30 @@ Value to_positions(const Value& integers) {
   expect_integers(integers);
   const bool may_wrap = integers.element() == ElementType::uint64;
   return cast(may_wrap ? minimum(integers, 0x1p62) : integers, ElementType::int64);
+}
+
+Value checked_divisor(const Value& divisor, const Value& dividend) {
+  if (!is_integer(divisor.element()) || element_count(dividend.shape()) == 0) return divisor;
+  if (const auto same = uniform_element(divisor); same && same->bits != 0) return divisor;
+  Builder& builder = divisor.builder();
+  if (const Tensor* constant = divisor.constant()) {
+    bool has_zero = false;
+    for (int64_t position = 0, count = constant->size(); position < count; ++position)
+      has_zero = has_zero || constant->get(position).bits == 0;
+    if (!has_zero) return divisor;
+  } else if (divisor.is_known()) {
+    // Arithmetic on sizes stays symbolic.
+    for (int64_t position = 0; position < element_count(divisor.shape()).offset(); ++position) {
+      const Expr size = divisor.content(position);
+      builder.require(maximum(size, -size) - minimum(element_count(dividend.shape()), 1),
+                      describe_fault(kDivisionByZero, 1));
+    }
+    return divisor;
+  }
+  const Value fault = scalar(builder, Literal::from_integer(ElementType::int64, kDivisionByZero));
+  const Value zeros = map(Operation::checked_index,
+                          {select(equal(divisor, 0.0), fault, 0.0), index_scalar(builder, 1)});
+  return divisor + cast(zeros, divisor.element());
 }
 
 Value true_positions(const Value& flags) {

@@ -45,6 +45,10 @@ Value scatter_window(const Value& data, const Value& updates, const std::vector<
 /// Any integers as int64. An unsigned one that is too large for that saturates.
 Value to_positions(const Value& integers);
 
+/// The divisor, unchanged. If it holds integers, a zero among them fails the run that divides
+/// `dividend` by it.
+Value checked_divisor(const Value& divisor, const Value& dividend);
+
 /// The positions at which a boolean list is true.
 Value true_positions(const Value& flags);
 

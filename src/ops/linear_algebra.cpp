@@ -1,5 +1,7 @@
 #include "ops/linear_algebra.h"
 
+#include <limits>
+
 #include "base/error.h"
 #include "ops/contraction.h"
 #include "ops/control_flow.h"
@@ -66,7 +68,12 @@ Value cholesky(const Value& matrix) {
     return {select(less(step, columns_of(rest)), rest - column * transposed(column),
                    select(equal(step, columns_of(rest)), column, rest))};
   };
-  return cast(sweep(size, wide, {}, eliminate)[0], matrix.element());
+  const Value factor = sweep(size, wide, {}, eliminate)[0];
+  const Value is_definite = reduce(Operation::bitwise_and,
+                                   less(0.0, factor) | ~equal(rows_of(factor), columns_of(factor)),
+                                   {wide.rank() - 2, wide.rank() - 1}, true);
+  return cast(select(is_definite, factor, std::numeric_limits<double>::quiet_NaN()),
+              matrix.element());
 }
 
 Value solve_lower_triangular(const Value& matrix, const Value& right, bool has_unit_diagonal) {
@@ -98,10 +105,14 @@ std::pair<Value, Value> householder_factors(const Value& matrix) {
     const Value rows = rows_of(rest);
     const Value column = line_at(rest, -1, step);
     const Value pivot = line_at(column, -2, step);
-    const Value below =
-        sum(select(less(step, rows), column * column, 0.0), {rest.rank() - 2}, true);
-    const Value is_done = equal(below, 0.0);
-    const Value norm = square_root(pivot * pivot + below);
+    const std::vector<int> down = {rest.rank() - 2};
+    const Value tail = select(less(step, rows), absolute(column), 0.0);
+    const Value largest = reduce(Operation::maximum, tail, down, true);
+    const Value is_done = equal(largest, 0.0);
+    // In this unit, the squares neither overflow nor underflow.
+    const Value unit = select(is_done, scalar_like(rest, 1), maximum(largest, absolute(pivot)));
+    const Value norm = unit * square_root((pivot / unit) * (pivot / unit) +
+                                          sum((tail / unit) * (tail / unit), down, true));
     const Value diagonal = select(is_done, pivot, select(less(pivot, 0.0), norm, -norm));
     const Value scale = select(~is_done, (diagonal - pivot) / diagonal, 0.0);
     const Value vector = select(~is_done, column / (pivot - diagonal), 0.0);

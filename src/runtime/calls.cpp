@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/faults.h"
 
 namespace sessile::runtime {
 
@@ -29,10 +30,10 @@ std::vector<int64_t> buffer_bytes(const Program& program, const Launch& launch,
 
 void raise_fault(const Fault& fault, const Launch& launch) {
   const Description& description = launch.description;
-  fail("{}: index {} is out of range for an axis of size {}",
+  fail("{}: {}",
        description.origins.empty() ? description.name
                                    : fmt::to_string(fmt::join(description.origins, ", ")),
-       fault.index, fault.extent);
+       describe_fault(fault.index, fault.extent));
 }
 
 }  // namespace sessile::runtime

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <random>
 
 #include "base/error.h"
+#include "index/draws.h"
 #include "runtime/calls.h"
 #include "runtime/host_device.h"
 #include "runtime/interruption.h"
@@ -22,6 +24,13 @@ bool can_overwrite(std::span<const Tensor> arguments, int position, int64_t alig
     return &other != &tensor && start(other) < end && start(tensor) < start(other) + other.bytes();
   };
   return start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps);
+}
+
+/// Without a seed nothing is kept, so that forked processes differ too.
+int64_t next_draw(const AtomNode& symbol, const LoadedProgram& loaded) {
+  if (symbol.name == kSeededDraw) return loaded.draws[symbol.number]++;
+  thread_local std::random_device entropy;
+  return std::uniform_int_distribution<int64_t>(0, kDrawRange.upper)(entropy);
 }
 
 }  // namespace
@@ -219,8 +228,10 @@ Scalar Frame::read(const std::byte* address) {
 }
 
 void Frame::read_extent(const Activation& activation, const ReadExtent& extent) {
-  const auto value = read<int64_t>(activation.addresses[extent.slot]);
   const AtomNode* symbol = as_symbol(extent.symbol);
+  const int64_t value = symbol && is_draw(*symbol)
+                            ? next_draw(*symbol, loaded_)
+                            : read<int64_t>(activation.addresses[extent.slot]);
   if (symbol ? symbols_.define(*symbol, value) : extent.symbol.constant() == value) return;
   const Interval range = extent.symbol.interval();
   fail("{}: expected a value from {} to {}, found {}", extent.origin, range.lower, range.upper,

@@ -68,6 +68,7 @@ Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgr
 LoadedProgram load(Program& program, Device& device) {
   LoadedProgram loaded;
   loaded.root = load_routine(program, device, *device.make_queue(), loaded);
+  loaded.draws = std::vector<std::atomic<int64_t>>(loaded.symbol_count);
   return loaded;
 }
 

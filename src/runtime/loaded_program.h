@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "runtime/weights.h"
@@ -38,6 +39,8 @@ struct LoadedProgram {
   std::vector<const Launch*> launches;  ///< As `visit_launches` counts them.
   int symbol_count = 0;
   size_t port_count = 0;  ///< The inputs and outputs of all routines.
+  /// The one exception: by symbol, how many seeded draws there have been.
+  mutable std::vector<std::atomic<int64_t>> draws;
 };
 
 LoadedProgram load(Program& program, Device& device);

@@ -71,9 +71,9 @@ def test_the_inputs_come_first_and_then_the_cotangents(target):
     assert_same(gradient(a, b, c), [a.T @ c, c @ b.T])
 
 
-def test_every_tie_gets_the_whole_cotangent():
-    assert gradient_of("O[] = >(X[i]);", [1, 3, 3], 2.0).tolist() == [0, 2, 2]
-    assert gradient_of("O[] = <(X[i] + X[i]);", [1, 1, 3]).tolist() == [2, 2, 0]
+def test_ties_share_the_cotangent():
+    assert gradient_of("O[] = >(X[i]);", [1, 3, 3], 2.0).tolist() == [0, 1, 1]
+    assert gradient_of("O[] = <(X[i] + X[i]);", [1, 1, 3]).tolist() == [1, 1, 0]
 
 
 def test_products_with_zeros():

@@ -154,3 +154,45 @@ except KeyboardInterrupt:
     print("interrupted", count(2))
 """
     assert run_python(code, JAX_PLATFORMS="sessile").stdout.endswith("interrupted 10\n")
+
+
+@pytest.mark.parametrize("matrix", [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[4, 1], [1, 2]]])
+def test_a_cholesky_factor_that_does_not_exist_is_all_nan(matrix):
+    matrices = np.float32([matrix, np.eye(2)])
+    assert_same([np.asarray(jnp.linalg.cholesky(put(matrices)))], [jnp.linalg.cholesky(matrices)])
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_factorisations_neither_overflow_nor_underflow(scale):
+    matrix = floats(5, 5) * np.float32(scale)
+    for factorise in jnp.linalg.qr, jax.scipy.linalg.lu:
+        for actual, expected in zip(factorise(put(matrix)), factorise(matrix), strict=True):
+            assert relative_error(np.asarray(actual), np.asarray(expected)) < 1e-5
+
+
+def test_a_layout_is_given_or_refused():
+    from jax.experimental.layout import Format, Layout
+
+    def double(order):
+        x = put(floats(2, 3))
+        return jax.jit(lambda x: 2 * x, out_shardings=Format(Layout(order), x.sharding))(x)
+
+    assert double((0, 1)).format.layout.major_to_minor == (0, 1)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="row-major"):
+        double((1, 0))
+
+
+def test_no_question_about_a_device_an_array_or_an_executable_ends_the_process():
+    program = """
+import contextlib, jax, jax.numpy as jnp
+x = jnp.ones(3)
+compiled = jax.jit(lambda x: x + 1).lower(x).compile()
+device, executable = jax.devices()[0], compiled.runtime_executable()
+assert jax.profiler.device_memory_profile()
+for subject in (device, device.default_memory(), device.client, compiled, executable, x):
+    for name in sorted(dir(subject), key=lambda name: "delete" in name):
+        with contextlib.suppress(Exception):
+            if not name.startswith("_") and callable(found := getattr(subject, name)):
+                found()
+"""
+    run_python(program, JAX_PLATFORMS="sessile")

@@ -16,8 +16,6 @@ import sessile
 from sessile import onnx_backend
 from support import ROOT, assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore:this model draws random numbers")
-
 # Remove a line when its test passes. None may be added.
 REFUSED = set((ROOT / "tests/data/onnx_refusals.txt").read_text().split())
 

@@ -63,7 +63,7 @@ class Bench:
     def __init__(self, job: Job) -> None:
         self.job = job
         start = time.perf_counter()
-        self.graph = job.recipe.build()[0]
+        self.graph = job.recipe.build()[0].with_fixed_draws()
         self.usual = self.compile({})
         self.compile_seconds = time.perf_counter() - start
         self.inputs = self.fresh_inputs()

@@ -1,6 +1,7 @@
 #include "frontend/aten/call.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -78,6 +79,28 @@ Value Call::operand(std::string_view name) {
   const auto* given = std::get_if<Value>(&argument(name).value);
   return given != nullptr && given->rank() > 0 ? ops::widen(operand(name, element()))
                                                : operand(name, wide_element());
+}
+
+Value Call::filling(std::string_view name) {
+  expect_to_fit(name);
+  return operand(name, element());
+}
+
+void Call::expect_to_fit(std::string_view name) {
+  const std::optional<double> number = known_number(name);
+  const ElementType type = element();
+  if (!number || type == ElementType::boolean) return;
+  const double largest = identity_of(Operation::minimum, type).as_double();
+  // Negative numbers may wrap around an unsigned type once.
+  const bool fits = is_float(type)
+                        ? !std::isfinite(*number) ||
+                              std::isfinite(Literal::from_double(type, *number).as_double())
+                        : *number <= largest && *number >= -largest - 1;
+  if (!fits) fail("{} overflows {}", *number, name_of(type));
+}
+
+bool Call::is_tensor(std::string_view name) {
+  return std::holds_alternative<Value>(argument(name).value);
 }
 
 // Tensors outrank those of rank zero, and those outrank numbers, unless the category is higher.

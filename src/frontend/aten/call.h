@@ -40,6 +40,11 @@ class Call {
   Value operand(std::string_view name, ElementType type);
   /// The same, in the wide type of the result. A tensor is first rounded to the result's own.
   Value operand(std::string_view name);
+  /// A tensor or a number as the result's type, which a number must fit.
+  Value filling(std::string_view name);
+  /// Refuses a number that overflows the result's type, so that PyTorch raises its own error.
+  void expect_to_fit(std::string_view name);
+  bool is_tensor(std::string_view name);
   /// What PyTorch converts both to before it compares them.
   ElementType promoted(std::string_view left, std::string_view right);
 

@@ -32,7 +32,6 @@ struct Imported {
   std::map<std::string, std::string> encodings;
   /// The weights that are also inputs.
   std::vector<std::string> defaults;
-  bool is_random = false;
 };
 
 Imported import_file(const std::filesystem::path& path, const Request& request = {});

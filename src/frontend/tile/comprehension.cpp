@@ -231,8 +231,7 @@ class Comprehension {
         scope_.builder().graph().convert(
             Operation::cast, terms.node(),
             is_narrow_float(terms.element()) ? ElementType::float32 : terms.element())};
-    return cast(reduce_last(operation, wide, terms.rank() - rank_, graph::Ties::each),
-                terms.element());
+    return cast(reduce_last(operation, wide, terms.rank() - rank_), terms.element());
   }
 
   /// The factors are widened before they are spread, as those of any other contraction are.

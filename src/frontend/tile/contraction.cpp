@@ -243,7 +243,7 @@ class Contraction {
                                            factors[0].coordinates, identity)
                             : guarded_view(combine(tuples.shape, factors, type), tuples.shape,
                                            tuples.guard, axis_variables(tuples.shape), identity);
-    return reduce_last(operation_, terms, terms.rank() - tuples.result_rank, graph::Ties::each);
+    return reduce_last(operation_, terms, terms.rank() - tuples.result_rank);
   }
 
   /// Builds bare nodes, since the terms may be more than a tensor could hold.

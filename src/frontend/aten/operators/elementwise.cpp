@@ -4,6 +4,7 @@
 
 #include "frontend/aten/registry.h"
 #include "ops/bits.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/special.h"
 #include "ops/trigonometry.h"
@@ -32,7 +33,8 @@ Value counted(const Value& x) {
 }
 
 /// As Python's `//`, which agrees with the remainder where rounding the quotient would not.
-Value floor_divide(const Value& left, const Value& right) {
+Value floor_divide(const Value& left, const Value& divisor) {
+  const Value right = checked_divisor(divisor, left);
   const Value rest = map(Operation::remainder, {left, right});
   const Value overshoots = ~equal(rest, 0.0) & ~equal(less(rest, 0.0), less(right, 0.0));
   if (!is_float(left.element())) return left / right - cast(overshoots, left.element());
@@ -45,7 +47,7 @@ Value divide(Call& call) {
   const Value right = call.operand("other");
   if (!call.has("rounding_mode")) return left / right;
   if (call.text("rounding_mode") == "floor") return floor_divide(left, right);
-  return truncate(cast(left / right, call.element()));
+  return truncate(cast(left / checked_divisor(right, left), call.element()));
 }
 
 Value scaled(Call& call, std::string_view name) {
@@ -55,10 +57,26 @@ Value scaled(Call& call, std::string_view name) {
              : arithmetic(Operation::multiply, operand, call.operand("alpha"));
 }
 
+/// A number beyond the range of an integer type bounds nothing on its own side.
+Value bound(Call& call, std::string_view name, Operation side) {
+  const ElementType type = call.element();
+  if (call.is_tensor(name)) return call.operand(name);
+  if (!is_integer(type) || size_of(type) == 8) {
+    call.expect_to_fit(name);
+    return call.operand(name);
+  }
+  const Value end = cast(scalar(call.builder(), identity_of(side, type)), ElementType::int64);
+  const double limit = identity_of(side, type).as_double();
+  if (const auto known = call.known_number(name);
+      known && (*known > limit) == (side == Operation::maximum))
+    call.expect_to_fit(name);
+  return cast(map(side, {call.operand(name, ElementType::int64), end}), type);
+}
+
 Value clamped(Call& call, std::string_view lowest, std::string_view highest) {
   Value result = call.operand("self");
-  if (call.has(lowest)) result = maximum(result, call.operand(lowest));
-  if (call.has(highest)) result = minimum(result, call.operand(highest));
+  if (call.has(lowest)) result = maximum(result, bound(call, lowest, Operation::maximum));
+  if (call.has(highest)) result = minimum(result, bound(call, highest, Operation::minimum));
   return result;
 }
 
@@ -146,7 +164,6 @@ void add_binary(Registry& registry) {
   };
   for (const auto& [names, operation] : std::map<std::string, Operation>{
            {overloads("mul"), Operation::multiply},
-           {overloads("fmod"), Operation::remainder},
            {overloads("bitwise_and"), Operation::bitwise_and},
            {overloads("bitwise_or"), Operation::bitwise_or},
            {overloads("bitwise_xor"), Operation::bitwise_xor},
@@ -159,7 +176,11 @@ void add_binary(Registry& registry) {
             Operation::shift_right}}) {
     add(names, std::bind_front(arithmetic, operation));
   }
-  add(overloads("remainder") + " remainder.Scalar_Tensor", floor_remainder);
+  add(overloads("fmod"), [](const Value& a, const Value& b) {
+    return map(Operation::remainder, {a, checked_divisor(b, a)});
+  });
+  add(overloads("remainder") + " remainder.Scalar_Tensor",
+      [](const Value& a, const Value& b) { return floor_remainder(a, checked_divisor(b, a)); });
   add(overloads("copysign"), copy_sign);
   add("floor_divide floor_divide.Scalar", floor_divide);
   add("atan2", angle);
@@ -244,12 +265,12 @@ void add_generators(Registry& registry) {
       constant(0));
   registry.add("ones ones_like new_ones", constant(1));
   registry.add("full full_like new_full",
-               [](Call& call) { return filled(call, call.operand("fill_value", call.element())); });
+               [](Call& call) { return filled(call, call.filling("fill_value")); });
   registry.add("fill.Scalar fill.Tensor",
-               [](Call& call) { return filled(call, call.operand("value", call.element())); });
+               [](Call& call) { return filled(call, call.filling("value")); });
   registry.add("copy",
                [](Call& call) { return filled(call, call.operand("src", call.element())); });
-  registry.add("scalar_tensor", [](Call& call) { return call.operand("s", call.element()); });
+  registry.add("scalar_tensor", [](Call& call) { return call.filling("s"); });
   registry.add("arange arange.start arange.start_step", count_up);
 }
 
@@ -264,8 +285,7 @@ void add_elementwise(Registry& registry) {
                   call.operand("self", call.element()), call.operand("other", call.element()));
   });
   registry.add("masked_fill.Scalar masked_fill.Tensor", [](Call& call) {
-    return select(call.operand("mask", ElementType::boolean), call.operand("value", call.element()),
-                  call.tensor());
+    return select(call.operand("mask", ElementType::boolean), call.filling("value"), call.tensor());
   });
   registry.add("_to_copy", [](Call& call) {
     const Value input = call.tensor();

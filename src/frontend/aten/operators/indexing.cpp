@@ -85,7 +85,7 @@ Value scatter(Call& call, std::string_view reduction) {
   const Value data = call.ranked();
   const int axis = call.axis(data.rank());
   const Value indices = strict(call.ranked("index"), data.size(axis));
-  Value updates = call.has("src") ? call.ranked("src") : call.operand("value", call.element());
+  Value updates = call.has("src") ? call.ranked("src") : call.filling("value");
   const bool includes_self = !call.has("include_self") || call.flag("include_self");
   if (element_count(indices.shape()) == 0) return data;
   updates =

@@ -147,8 +147,7 @@ Value padded(Call& call, const Value& input, PadMode mode) {
     before[input.rank() - 1 - pair] = amounts[2 * pair];
     after[input.rank() - 1 - pair] = amounts[2 * pair + 1];
   }
-  if (mode == PadMode::constant)
-    return pad(input, before, after, mode, call.operand("value", call.element()));
+  if (mode == PadMode::constant) return pad(input, before, after, mode, call.filling("value"));
   // Here cropping comes after padding.
   const auto each = [](Shape list, Expr (*bound)(const Expr&, const Expr&)) {
     for (Expr& amount : list) amount = bound(amount, 0);

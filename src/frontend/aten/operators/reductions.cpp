@@ -46,14 +46,15 @@ Values extreme_with_position(Call& call, Operation extreme) {
           position_of_extreme(extreme, input, axis, false, keeps)};
 }
 
+/// In float64, as in PyTorch, so that the squares neither overflow nor underflow.
 Values variance_and_mean(Call& call) {
-  const Value input = converted(call);
+  const Value input = cast(converted(call), ElementType::float64);
   const std::vector<int> axes = reduced_axes(call);
   const bool keeps = call.flag("keepdim");
   Expr count = 1;
   for (const int axis : axes) count = count * input.size(axis);
   const Value correction =
-      call.has("correction") ? call.operand("correction") : scalar_like(input, 1);
+      call.has("correction") ? call.operand("correction", input.element()) : scalar_like(input, 1);
   const Value freedom =
       maximum(cast(index_scalar(call.builder(), count), input.element()) - correction, 0.0);
   const Value centred = input - mean(input, axes, true);

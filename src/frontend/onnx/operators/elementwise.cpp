@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "frontend/onnx/registry.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
 #include "ops/trigonometry.h"
@@ -81,7 +82,6 @@ void add_primitives(Registry& registry) {
       {"BitwiseXor", bitwise_xor},
       {"Ceil", ceiling},
       {"Cos", cosine},
-      {"Div", divide},
       {"Equal", Operation::equal},
       {"Erf", error_function},
       {"Exp", Operation::exponential},
@@ -111,6 +111,9 @@ void add_primitives(Registry& registry) {
       return map(operation, operands);
     });
   }
+  registry.add("Div", [](Call& call) {
+    return map(divide, {call.input(0), checked_divisor(call.input(1), call.input(0))});
+  });
   registry.add("Log", [](Call& call) { return careful_logarithm(call.input(0)); });
 }
 
@@ -196,8 +199,9 @@ void add_elementwise(Registry& registry) {
   registry.add("Min",
                [](Call& call) { return combine_all(Operation::minimum, call.all_inputs()); });
   registry.add("Mod", [](Call& call) {
-    return call.flag("fmod") ? map(Operation::remainder, {call.input(0), call.input(1)})
-                             : floor_remainder(call.input(0), call.input(1));
+    const Value divisor = checked_divisor(call.input(1), call.input(0));
+    return call.flag("fmod") ? map(Operation::remainder, {call.input(0), divisor})
+                             : floor_remainder(call.input(0), divisor);
   });
   registry.add("Pow", [](Call& call) { return power(call.input(0), call.input(1)); });
   registry.add("PRelu", [](Call& call) {

@@ -46,10 +46,16 @@ Value visible_keys(const Value& mask, const Shape& shape) {
   const auto bounds = [&](const Value& list) {
     return along_axis(cast(list, ElementType::int64), 0, 4);
   };
-  if (mask.size(0) != 2 * shape[0])
-    return less(keys, bounds(conform(mask, {shape[0]}, "the mask")));
-  return less(keys, bounds(slice(mask, 0, 0, shape[0]))) &
-         ~less(keys, bounds(slice(mask, 0, shape[0], shape[0])));
+  // The starts follow the ends, if the mask is long enough for both.
+  const Expr& batch = shape[0];
+  const Expr has_starts = is_less(batch, mask.size(0));
+  const Expr excess = mask.size(0) - batch * (1 + has_starts);
+  mask.builder().require(minimum(excess, -excess),
+                         "the mask must have one or two bounds for each row");
+  const Value before_end = less(keys, bounds(slice(mask, 0, 0, batch)));
+  if (has_starts == 0) return before_end;
+  const Value starts = bounds(slice(mask, 0, mask.size(0) - batch, batch));
+  return before_end & ~less(keys, starts * index_scalar(mask.builder(), has_starts));
 }
 
 Value attend(Call& call, const Value& queries, const Value& keys, const Value& values,
@@ -64,10 +70,13 @@ Value attend(Call& call, const Value& queries, const Value& keys, const Value& v
         scores +
         broadcast_to(select(visible_keys(mask, shape), scalar_like(scores, 0), filtered), shape);
   if (call.flag("unidirectional")) {
-    const Value is_seen =
-        less_or_equal(positions_along(builder, shape[3]),
-                      positions_along(builder, shape[2], 0, 2) + index_scalar(builder, past));
-    scores = select(is_seen | boolean_scalar(builder, shape[2] == 1), scores, kHidden);
+    const Value queries = positions_along(builder, shape[2], 0, 2);
+    Value is_seen =
+        less_or_equal(positions_along(builder, shape[3]), queries + index_scalar(builder, past));
+    // The last query sees all keys, also if there are more new ones than queries.
+    if (shape[3] != past + shape[2])
+      is_seen = is_seen | equal(queries, index_scalar(builder, shape[2] - 1));
+    scores = select(is_seen, scores, kHidden);
   }
   return weighted(scores, values);
 }
@@ -193,7 +202,14 @@ Operands grouped_query_attention(Call& call) {
       (filled - index_scalar(builder, length)) * index_scalar(builder, is_less(length, total));
   const Value places = before + positions_along(builder, length, 1, 2);
   const bool is_interleaved = call.flag("rotary_interleaved");
-  const Value positions = call.optional_input(9) ? call.input(9) : places;
+  Value positions = places;
+  if (call.optional_input(9)) {
+    // A first prompt counts on from the first position that is given.
+    const Value given = call.input(9);
+    const Value first = slice(slice(given, 0, 0, 1), 1, 0, 1);
+    positions = select(less(index_scalar(builder, length), index_scalar(builder, total)), given,
+                       first + places);
+  }
   if (call.flag("do_rotary")) {
     for (const int side : {0, 1})
       parts[side] = rotated(call, parts[side], positions, 7, is_interleaved);

@@ -1,6 +1,7 @@
 // What ONNX Runtime's quantisers write. Most are a standard operator on dequantised inputs.
 
 #include "frontend/onnx/operators/quantization.h"
+#include "frontend/onnx/operators/windows.h"
 #include "frontend/onnx/registry.h"
 #include "ops/contraction.h"
 #include "ops/elementwise.h"
@@ -31,6 +32,15 @@ Value requantized(Call& call, const Value& real, int first, ElementType type) {
                   zero_point ? zero_point.element() : type);
 }
 
+/// Unlike AveragePool, it counts what overhangs the padding along with the padding.
+Value average_pool(Call& call, const Value& input) {
+  const Window window = pool_window(call, input);
+  if (!call.flag("count_include_pad")) return ops::average_pool(input, window, false);
+  Expr taps = 1;
+  for (const WindowAxis& axis : window) taps = taps * axis.size;
+  return sum_pool(input, window) / cast(index_scalar(call.builder(), taps), input.element());
+}
+
 /// The node's inputs are `count` quantised tensors from `first` on, then the result's parameters.
 Value between_quantizers(Call& call, std::string_view type, int count, int first = 0) {
   const bool is_channels_last = type.ends_with("Pool") && call.flag("channels_last");
@@ -40,7 +50,8 @@ Value between_quantizers(Call& call, std::string_view type, int count, int first
     const Value input = dequantized(call, first + 3 * operand);
     inputs.emplace_back(is_channels_last ? move_axis(input, -1, 1) : input);
   }
-  const Value result = call.apply(type, inputs)[0].tensor;
+  const Value result = type == "AveragePool" ? average_pool(call, inputs[0].tensor)
+                                             : call.apply(type, inputs)[0].tensor;
   return requantized(call, is_channels_last ? move_axis(result, 1, -1) : result, first + 3 * count,
                      call.input(first).element());
 }
@@ -64,10 +75,13 @@ Value plus_bias(Call& call, const Value& input, int position) {
   return bias ? input + widen(bias) : input;
 }
 
-/// Integer sums as floats, by the scales of the left operand's rows and the right one's columns.
+/// Integer sums as floats. Both scales broadcast to them, so that a list is for the columns.
 Value rescaled(const Value& sums, const Value& left_scale, const Value& right_scale) {
+  const auto factor = [](const Value& scale) {
+    return widen(element_count(scale.shape()) == 1 ? as_scalar(scale) : scale);
+  };
   return cast(sums, ElementType::float32) *
-         (widen(per_axis(left_scale, sums, -2)) * widen(per_axis(right_scale, sums, -1)));
+         broadcast_to(factor(left_scale) * factor(right_scale), sums.shape());
 }
 
 Value quantized_gemm(Call& call) {

@@ -1,4 +1,4 @@
-// A graph is pure, so a draw is a hash of the element's position, the node and its seed.
+// A random number is a hash of the element's position, the node, its seed and the run's draw.
 
 #include <bit>
 #include <numbers>
@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
+#include "index/draws.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 
@@ -14,33 +15,49 @@ namespace {
 
 using namespace ops;
 
-/// One of 2^23 float32 values, strictly between zero and one.
-Value uniform(Call& call, const Shape& shape) {
+Value word(Builder& builder, uint64_t bits) { return scalar(builder, {ElementType::uint64, bits}); }
+
+Value shifted(const Value& bits, int count) {
+  return map(Operation::shift_right, {bits, word(bits.builder(), count)});
+}
+
+/// SplitMix64: the number at each position of the stream that starts at `key`.
+Value split_mix(const Value& positions, const Value& key) {
+  Builder& builder = key.builder();
+  Value bits = cast(positions, ElementType::uint64) * word(builder, 0x9E3779B97F4A7C15) + key;
+  bits = map(Operation::bitwise_xor, {bits, shifted(bits, 30)}) * word(builder, 0xBF58476D1CE4E5B9);
+  return map(Operation::bitwise_xor, {bits, shifted(bits, 27)}) * word(builder, 0x94D049BB133111EB);
+}
+
+Value next_draw(Call& call) {
   Builder& builder = call.builder();
-  const auto word = [&](uint64_t bits) { return scalar(builder, {ElementType::uint64, bits}); };
-  const auto right = [&](const Value& value, int count) {
-    return map(Operation::shift_right, {value, word(count)});
-  };
+  const Expr draw =
+      builder.new_symbol(std::string(call.has("seed") ? kSeededDraw : kUnseededDraw), kDrawRange);
+  builder.graph().extent(draw, index_scalar(builder, 0).node());
+  // As a node, it is not taken for a size.
+  return {builder, index_scalar(builder, draw).node()};
+}
+
+/// One of 2^23 float32 values, strictly between zero and one.
+Value uniform(Call& call, const Shape& shape, const Value& draw) {
+  Builder& builder = call.builder();
   const uint64_t key =
       mix(mix(1, std::bit_cast<uint64_t>(call.real("seed", 0))), call.scope().next_draw());
   const Value positions = index_tensor(builder, shape, flatten(axis_variables(shape), shape));
-  // SplitMix64.
-  Value bits = cast(positions, ElementType::uint64) * word(0x9E3779B97F4A7C15) + word(key);
-  bits = map(Operation::bitwise_xor, {bits, right(bits, 30)}) * word(0xBF58476D1CE4E5B9);
-  bits = map(Operation::bitwise_xor, {bits, right(bits, 27)}) * word(0x94D049BB133111EB);
-  const Value top = cast(right(bits, 41), ElementType::int32);
-  return (cast(top, ElementType::float32) + 0.5) * 0x1p-23;
+  const Value bits = split_mix(positions, split_mix(draw, word(builder, key)));
+  return (cast(cast(shifted(bits, 41), ElementType::int32), ElementType::float32) + 0.5) * 0x1p-23;
 }
 
 Value draw(Call& call, bool is_normal, const Shape& shape, ElementType usual) {
   const ElementType type = call.type("dtype", usual);
   if (!is_float(type)) fail("expected a type of floats, found {}", name_of(type));
-  const Value first = uniform(call, shape);
+  const Value number = next_draw(call);
+  const Value first = uniform(call, shape, number);
   if (!is_normal) {
     const double low = call.real("low", 0);
     return cast(first * (call.real("high", 1) - low) + low, type);
   }
-  const Value angle = uniform(call, shape) * (2 * std::numbers::pi);
+  const Value angle = uniform(call, shape, number) * (2 * std::numbers::pi);
   const Value standard = square_root(logarithm(first) * -2.0) * map(Operation::cosine, {angle});
   return cast(standard * call.real("scale", 1) + call.real("mean", 0), type);
 }
@@ -61,8 +78,9 @@ Value draw_like(Call& call) {
 void add_random(Registry& registry) {
   registry.add("Bernoulli", [](Call& call) {
     const Value chances = call.input(0);
-    return cast(less(uniform(call, chances.shape()), cast(chances, ElementType::float32)),
-                call.type("dtype", chances.element()));
+    return cast(
+        less(uniform(call, chances.shape(), next_draw(call)), cast(chances, ElementType::float32)),
+        call.type("dtype", chances.element()));
   });
   registry.add("RandomNormal", draw_shaped<true>);
   registry.add("RandomNormalLike", draw_like<true>);

@@ -94,41 +94,53 @@ std::vector<ResizedAxis> by_sizes(Call& call, const std::vector<int>& axes,
   return result;
 }
 
-/// Where each position of the result lies in the input. `crop` holds a start and an end.
+/// Where each position of the result lies in the input. `crop` holds a start and an end. Which
+/// pixel is nearest turns on rounding, and the frameworks round each step to float32.
 Value source_positions(Mapping mapping, const ResizedAxis& resized, const Expr& from,
-                       const Value& crop) {
+                       const Value& crop, bool is_nearest) {
   Builder& builder = resized.numerator.builder();
+  const auto rounded = [&](const Value& value) {
+    return is_nearest ? cast(cast(value, ElementType::float32), ElementType::float64) : value;
+  };
   const Value x = cast(positions_along(builder, resized.size), ElementType::float64);
   const Value last = real(builder, from - 1);
   const Value gaps = real(builder, resized.size - 1);
+  const Value scale = rounded(resized.numerator / resized.denominator);
   const auto unscale = [&](const Value& value) {
-    return value * resized.denominator / resized.numerator;
+    return is_nearest ? rounded(value / scale) : value * resized.denominator / resized.numerator;
   };
   switch (mapping) {
     case Mapping::half_pixel:
-      return unscale(x + 0.5) - 0.5;
+      return rounded(unscale(x + 0.5) - 0.5);
     case Mapping::symmetric:
-      return last * 0.5 + unscale(x - gaps * 0.5);
+      if (!is_nearest) return last * 0.5 + unscale(x - gaps * 0.5);
+      return rounded(rounded((last + 1.0) * 0.5 *
+                             (1.0 - rounded((gaps + 1.0) / rounded(scale * (last + 1.0))))) +
+                     (x + 0.5) / scale - 0.5);
     case Mapping::pytorch:
-      return select(less(0.0, gaps), unscale(x + 0.5) - 0.5, 0.0);
+      return select(less(0.0, gaps), rounded(unscale(x + 0.5) - 0.5), 0.0);
     case Mapping::align_corners:
-      return x * last / maximum(gaps, 1.0);
+      return rounded(rounded(x * last) / maximum(gaps, 1.0));
     case Mapping::asymmetric:
       return unscale(x);
     case Mapping::tf_nearest:
-      return unscale(x + 0.5);
+      return select(equal(scale, 1.0), x, unscale(x + 0.5));
     case Mapping::crop:
       break;
   }
   const Value start = take(crop, 0, 0);
-  const Value span = (take(crop, 0, 1) - start) * last;
-  return start * last + select(less(0.0, gaps), x * span / gaps, span * 0.5);
+  const Value span = rounded(take(crop, 0, 1) - start);
+  const Value offset = rounded(rounded(rounded(x * span) * last) / gaps);
+  return rounded(
+      select(less(0.0, gaps), rounded(start * last) + offset, (start + span * 0.5) * last));
 }
 
 Value round_positions(const Value& positions, Rounding rounding) {
+  // ONNX Runtime takes what is this near to a tie for one.
+  constexpr double kHalf = 0.5 + 1e-6;
   if (rounding == Rounding::down) return floor(positions);
-  if (rounding == Rounding::half_up) return floor(positions + 0.5);
-  return map(Operation::ceiling, {rounding == Rounding::up ? positions : positions - 0.5});
+  if (rounding == Rounding::half_up) return floor(positions + kHalf);
+  return map(Operation::ceiling, {rounding == Rounding::up ? positions : positions - kHalf});
 }
 
 /// Whether a nearest resize by a whole factor just repeats each element.
@@ -234,8 +246,8 @@ Value resize(Call& call, bool is_old) {
     const ResizedAxis& resized = plan[entry];
     if (resized.factor == 1 && !crops) continue;
     const Expr from = input.size(resized.axis);
-    const Value positions =
-        source_positions(resizer.mapping, resized, from, crops ? take(region, 1, entry) : Value());
+    const Value positions = source_positions(resizer.mapping, resized, from,
+                                             crops ? take(region, 1, entry) : Value(), !blends);
     result = resizer.sample(result, resized, positions);
     if (!crops) continue;
     const Value is_outside = less(positions, 0.0) | less(real(call.builder(), from - 1), positions);

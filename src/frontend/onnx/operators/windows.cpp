@@ -95,14 +95,6 @@ Shape taps_of(Call& call, const Value& input, const Value& weights) {
   return taps;
 }
 
-Window pool_window(Call& call) {
-  const Value input = call.input(0);
-  Window window = sliding_window(call, input, kernel_shape(call, input));
-  const bool round_up = call.flag("ceil_mode") && auto_pad(call) == AutoPad::given;
-  for (WindowAxis& axis : window) axis.round_up = round_up;
-  return window;
-}
-
 Value add_bias(const Value& result, const Value& bias) {
   if (!bias) return result;
   const Value spread = along_axis(to_accumulator(bias), 1, result.rank());
@@ -139,7 +131,7 @@ Value conv_transpose(Call& call) {
 
 Operands max_pool_operator(Call& call) {
   const Value input = call.input(0);
-  const Window window = pool_window(call);
+  const Window window = pool_window(call, call.input(0));
   const bool is_column_major = call.flag("storage_order");
   if (!call.wants_output(1)) return {max_pool(input, window)};
   Shape shape = input.shape();
@@ -203,6 +195,13 @@ Value col2im(Call& call) {
 
 }  // namespace
 
+Window pool_window(Call& call, const Value& input) {
+  Window window = sliding_window(call, input, kernel_shape(call, input));
+  const bool round_up = call.flag("ceil_mode") && auto_pad(call) == AutoPad::given;
+  for (WindowAxis& axis : window) axis.round_up = round_up;
+  return window;
+}
+
 Value convolution(Call& call, const Value& input, const Value& weights, const Value& bias) {
   const Window window = sliding_window(call, input, taps_of(call, input, weights));
   return add_bias(convolve(input, weights, window, call.integer("group", 1)), bias);
@@ -210,7 +209,8 @@ Value convolution(Call& call, const Value& input, const Value& weights, const Va
 
 void add_windows(Registry& registry) {
   registry.add("AveragePool", [](Call& call) {
-    return average_pool(call.input(0), pool_window(call), call.flag("count_include_pad"));
+    return average_pool(call.input(0), pool_window(call, call.input(0)),
+                        call.flag("count_include_pad"));
   });
   registry.add("Col2Im", col2im);
   registry.add("Conv", [](Call& call) {
@@ -228,7 +228,9 @@ void add_windows(Registry& registry) {
     return reduce(Operation::maximum, call.input(0), spatial_axes(call), true);
   });
   registry.add("LpPool", [](Call& call) {
-    return lp_norm(call, [&](const Value& powers) { return sum_pool(powers, pool_window(call)); });
+    return lp_norm(call, [&](const Value& powers) {
+      return sum_pool(powers, pool_window(call, call.input(0)));
+    });
   });
   registry.add_general("MaxPool", max_pool_operator);
   registry.add("MaxUnpool", max_unpool);
