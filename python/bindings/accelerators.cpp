@@ -12,6 +12,7 @@
 #include "driver/offloaded_model.h"
 #include "ops/value.h"
 #include "text.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -73,7 +74,7 @@ template <typename Argument>
 std::function<void(Argument)> as_observer(nb::handle callback) {
   if (callback.is_none()) return nullptr;
   return [callback](Argument argument) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     callback(argument);
   };
 }
@@ -85,7 +86,7 @@ std::string simulate(Accelerator& accelerator, const isa::Recorder& recorder, is
   const isa::Observers observers{mode == "run", as_observer<const std::string&>(on_stray_read),
                                  as_observer<const std::string&>(on_call),
                                  as_observer<int>(on_probe)};
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   isa::Simulator& simulator = accelerator.simulator();
   return driver::counts_as_json(mode == "prepare"
                                     ? simulator.prepare(recorder.program(), machine, observers)
@@ -108,7 +109,7 @@ nb::list describe_programs(const driver::Model& model) {
   const isa::Description& description = model.offloaded().description();
   std::shared_ptr<const driver::OffloadedModel::Instance> instance;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     instance = model.offloaded().latest();
   }
   const isa::Offload& offload = instance->offload;
@@ -134,8 +135,7 @@ void define_accelerators(nb::module_& module) {
               const nb::bytes& cache) {
              new (self) Accelerator(source_of(description), budget, from_bytes(cache));
            })
-      .def("unused_instructions", &Accelerator::unused_instructions,
-           nb::call_guard<nb::gil_scoped_release>())
+      .def("unused_instructions", &Accelerator::unused_instructions, nb::call_guard<Unlocked>())
       .def("simulate", simulate, "recorder"_a, "machine"_a, "mode"_a, "on_stray_read"_a.none(),
            "on_call"_a.none(), "on_probe"_a.none());
 

@@ -14,6 +14,7 @@
 #include "driver/model.h"
 #include "frontend/aten/importer.h"
 #include "ops/movement.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -69,27 +70,21 @@ nb::list run_at(const driver::Model& model, const std::vector<uintptr_t>& addres
   for (size_t position = 0; position < addresses.size(); ++position)
     tensors.push_back(borrowed(model.inputs().at(position).type.element,
                                std::move(shapes.at(position)), addresses[position]));
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.data && tensor.size() != 0) fail("a tensor has elements, but no memory for them");
+  }
   {
-    const nb::gil_scoped_release unlocked;
+    const Running running;
     tensors = model.run(tensors);
   }
   return to_arrays(std::move(tensors));
 }
 
-/// Of ranges of memory, each an address and a length. With `samples`, of so many places in each.
-uint64_t digest_memory(const std::vector<std::pair<uintptr_t, size_t>>& ranges, size_t samples) {
-  constexpr size_t kSampleBytes = 64;
+/// Of ranges of memory, each an address and a length.
+uint64_t digest_memory(const std::vector<std::pair<uintptr_t, size_t>>& ranges) {
   uint64_t digest = 0;
-  for (const auto& [address, bytes] : ranges) {
-    const auto* start = reinterpret_cast<const std::byte*>(address);
-    if (samples < 2 || bytes <= samples * kSampleBytes) {
-      digest = XXH3_64bits_withSeed(start, bytes, digest);
-      continue;
-    }
-    for (size_t sample = 0; sample < samples; ++sample)
-      digest = XXH3_64bits_withSeed(start + (bytes - kSampleBytes) * sample / (samples - 1),
-                                    kSampleBytes, digest);
-  }
+  for (const auto& [address, bytes] : ranges)
+    digest = XXH3_64bits_withSeed(reinterpret_cast<const std::byte*>(address), bytes, digest);
   return digest;
 }
 

@@ -10,6 +10,7 @@
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/library.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -65,7 +66,7 @@ nb::list run_on_gpu(const driver::Model& model, const std::vector<Imported>& arr
   for (const Imported& array : arrays)
     tensors.push_back(borrow(array, model.inputs().at(tensors.size())));
   {
-    const nb::gil_scoped_release unlocked;
+    const Running running;
     tensors = model.run_on_device(tensors);
   }
   nb::list outputs;
@@ -95,7 +96,7 @@ nb::list describe_gpus() {
 
 std::map<std::string, std::string> cuda_sources(const graph::Graph& graph,
                                                 const driver::Options& options, int architecture) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   std::map<std::string, std::string> files;
   for (const auto& [name, text] : gpu::cuda_headers()) files[name] = text;
   const auto kernels =

@@ -3,7 +3,8 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
+
+#include <variant>
 
 #include "accelerators.h"
 #include "arrays.h"
@@ -20,9 +21,9 @@
 #include "opencl.h"
 #include "pjrt.h"
 #include "runtime/cores.h"
-#include "runtime/interruption.h"
 #include "saving.h"
 #include "text.h"
+#include "threads.h"
 #include "tuning.h"
 
 namespace sessile::python {
@@ -46,7 +47,7 @@ nb::list interpret(const graph::Graph& graph, const nb::list& arrays) {
   const BorrowedArrays inputs(arrays);
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     // The interpreter's results may share memory with inputs and constants.
     for (const Tensor& result : graph::interpret(graph, inputs.tensors()))
       outputs.push_back(result.copy());
@@ -58,11 +59,11 @@ void compile(driver::Model* model, const graph::Graph& graph, driver::Options op
              nb::handle observer) {
   if (!observer.is_none()) {
     options.observer = [observer](std::string_view stage, std::string_view text) {
-      const nb::gil_scoped_acquire locked;
+      const Locked locked;
       observer(to_text(stage), to_text(text));
     };
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   new (model) driver::Model(graph, options);
 }
 
@@ -70,7 +71,9 @@ nb::list run(const driver::Model& model, const nb::list& arrays) {
   const BorrowedArrays inputs(arrays);
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release unlocked;
+    // A simulator takes locks, and compiles for new shapes.
+    std::variant<std::monostate, Running, Unlocked> unlocked;
+    model.is_offloaded() ? void(unlocked.emplace<Unlocked>()) : void(unlocked.emplace<Running>());
     outputs = model.run(inputs.tensors());
   }
   return to_arrays(std::move(outputs), &inputs);
@@ -78,7 +81,7 @@ nb::list run(const driver::Model& model, const nb::list& arrays) {
 
 std::vector<double> profile(const driver::Model& model, const nb::list& arrays) {
   const BorrowedArrays inputs(arrays);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return model.profile(inputs.tensors());
 }
 
@@ -91,7 +94,7 @@ nb::list describe_ports(const std::vector<driver::Port>& ports) {
 nb::str report(const driver::Model& model) {
   std::string text;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     text = model.report();
   }
   return to_text(text);
@@ -110,7 +113,7 @@ nb::dict describe_cpu(const std::string& variant) {
 nb::dict measure_peaks(int threads) {
   driver::Peaks peaks;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     peaks = driver::measure_peaks(threads);
   }
   nb::dict description;
@@ -119,17 +122,10 @@ nb::dict measure_peaks(int threads) {
   return description;
 }
 
-void raise_pending_signal() {
-  // Python handles signals in the main thread alone, so no other need wait for the GIL.
-  if (gettid() != getpid()) return;
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 void define(nb::module_& module) {
   // A model that is still referenced when Python exits is no fault.
   nb::set_leak_warnings(false);
-  runtime::set_interruption_check(raise_pending_signal);
+  watch_exits_and_forks();
   nb::object error_class = nb::module_::import_("sessile._error").attr("Error");
   nb::register_exception_translator(translate, error_class.release().ptr());
 

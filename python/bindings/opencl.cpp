@@ -7,6 +7,7 @@
 #include "backend/gpu/opencl_prelude.h"
 #include "driver/pipeline.h"
 #include "runtime/opencl/devices.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -31,7 +32,7 @@ nb::list describe_opencl_devices() {
 
 std::map<std::string, std::string> opencl_sources(const graph::Graph& graph,
                                                   const driver::Options& options) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   std::map<std::string, std::string> files{{"sessile.h", std::string(gpu::opencl_prelude())}};
   const auto kernels = driver::translate_to_opencl(graph, options, gpu::kOpenclTarget).kernels;
   for (size_t number = 0; number < kernels.size(); ++number) {

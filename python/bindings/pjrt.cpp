@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "pjrt/plugin.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -14,14 +15,14 @@ namespace nb = nanobind;
 
 /// JAX would report Ctrl-C as an error of its own, which a program may catch and go on from.
 void repeat_interruption(const std::exception& error) {
-  const nb::gil_scoped_acquire locked;
+  const Locked locked;
   const auto* raised = dynamic_cast<const nb::python_error*>(&error);
   if (raised != nullptr && raised->matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
 }
 
 nb::capsule start_plugin(const nb::callable& compile, pjrt::Version version) {
   const auto compiler = [compile](std::string_view bytecode) -> pjrt::Compiled {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     try {
       const nb::object given = compile(nb::bytes(bytecode.data(), bytecode.size()));
       return {nb::cast<const driver::Model&>(given[0]), nb::cast<std::string>(given[1]),

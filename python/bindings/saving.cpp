@@ -5,6 +5,7 @@
 
 #include "driver/saving.h"
 #include "text.h"
+#include "threads.h"
 
 namespace sessile::python {
 namespace {
@@ -16,7 +17,7 @@ using runtime::Container;
 runtime::Sink sink_of(nb::handle write) {
   return [write](std::string_view bytes) {
     constexpr size_t kPiece = 4 << 20;
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     for (size_t start = 0; start < bytes.size(); start += kPiece) {
       write(nb::bytes(bytes.data() + start, std::min(kPiece, bytes.size() - start)));
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -26,14 +27,14 @@ runtime::Sink sink_of(nb::handle write) {
 
 void save(const graph::Graph& graph, const driver::Options& options, std::string settings,
           bool is_portable, nb::handle write) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   driver::save(graph, options, std::move(settings), is_portable, sink_of(write));
 }
 
 }  // namespace
 
 void define_saving(nb::module_& module) {
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using WithoutGil = nb::call_guard<Unlocked>;
   nb::class_<Container>(module, "SavedModel")
       .def_static("open", [](const nb::bytes& path) { return Container::open(from_bytes(path)); })
       .def_static("from_bytes",
@@ -41,9 +42,9 @@ void define_saving(nb::module_& module) {
                     return Container::from_bytes({bytes.c_str(), bytes.size()});
                   })
       .def("settings", [](const Container& self) { return to_text(driver::settings_of(self)); })
-      .def("graph", driver::graph_of, Unlocked())
-      .def("model", driver::model_of, Unlocked())
-      .def("write", [](const Container& self, nb::handle write) { sink_of(write)(self.bytes()); });
+      .def("graph", driver::graph_of, WithoutGil())
+      .def("model", driver::model_of, WithoutGil())
+      .def("write", [](const Container& self, nb::handle write) { self.write(sink_of(write)); });
   module.def("save", save);
 }
 

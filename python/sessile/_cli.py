@@ -20,7 +20,7 @@ from sessile._devices import list_devices
 from sessile._error import Error
 from sessile._explain import measurement, page, terminal
 from sessile._explain.tables import counted
-from sessile._files import write_file
+from sessile._files import check_spared, write_text
 from sessile._model import check_threads, make_options
 from sessile._recipe import Recipe
 from sessile._saving import is_saved_model, load
@@ -51,13 +51,17 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
+def path_of_inputs(arguments: argparse.Namespace) -> Path | None:
+    given: Path | None = arguments.input
+    beside: Path = arguments.model.with_suffix(".npz")
+    return given or (beside if not arguments.size and beside.is_file() else None)
+
+
 def inputs_for_timing(signature: Signature, arguments: argparse.Namespace) -> dict[str, Array]:
     check_threads(arguments.threads)
     signature.positions(arguments.donate)
-    path, beside = arguments.input, arguments.model.with_suffix(".npz")
-    if path is None and not arguments.size and beside.is_file():
-        print(f"No --input given: using {beside}.", file=sys.stderr)
-        path = beside
+    if (path := path_of_inputs(arguments)) != arguments.input:
+        print(f"No --input given: using {path}.", file=sys.stderr)
     return gather_inputs(signature, path, dict(arguments.size))
 
 
@@ -66,6 +70,8 @@ def run(arguments: argparse.Namespace) -> None:
         if {stage, "all"} & set(arguments.print_ir):
             print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
 
+    check_spared(arguments.model, arguments.output)
+    check_spared(arguments.input, arguments.output, "the inputs")
     start = time.perf_counter()
     if is_saved := is_saved_model(arguments.model):
         switches = arguments.virtual_tensors and arguments.fuse_contractions and not arguments.tf32
@@ -142,9 +148,11 @@ def compile(arguments: argparse.Namespace) -> None:
             raise Error("--architecture needs --target cuda")
         else:
             files = _native.opencl_sources(graph, options)
+        for name in files:
+            source.check_spared(arguments.emit / name)
         arguments.emit.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (arguments.emit / name).write_text(text)
+            write_text(arguments.emit / name, text)
         summary = {"files": list(files)}
         message = f"Wrote {counted(len(files), 'file')} to {arguments.emit}."
     print(json.dumps(summary, indent=2) if arguments.json else message)
@@ -154,11 +162,12 @@ def explain(arguments: argparse.Namespace) -> None:
     graph, source = read_model(arguments.model)
     if arguments.html:
         source.check_spared(arguments.html)
+        check_spared(path_of_inputs(arguments), arguments.html, "the inputs")
     inputs = inputs_for_timing(Signature(graph), arguments)
     model = compile_recipe(Recipe(source), graph, options_of(arguments))
     explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
     if arguments.html:
-        write_file(arguments.html, lambda file: file.write(page.render(explanation).encode()))
+        write_text(arguments.html, page.render(explanation))
         print(f"Wrote {arguments.html}.", file=sys.stderr)
     if arguments.json:
         print(json.dumps(explanation, indent=2))

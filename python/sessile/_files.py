@@ -8,6 +8,8 @@ from typing import IO
 
 from sessile._error import Error
 
+AnyPath = str | bytes | os.PathLike[str]
+
 
 def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     """Replace the file whole, or leave it as it was."""
@@ -28,6 +30,24 @@ def write_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    write_file(path, lambda file: file.write(text.encode()))
+
+
+def check_spared(
+    path: AnyPath | None, output: AnyPath | None, role: str = "the model itself"
+) -> None:
+    """Refuse an output that would replace this input, under any of its names."""
+    if (
+        path
+        and output
+        and os.path.isfile(path)
+        and os.path.exists(target := os.path.realpath(output))
+        and os.path.samefile(path, target)
+    ):
+        raise Error(f"the output would replace {role}, {os.fsdecode(path)}")
 
 
 def cache_directory() -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from sessile import _native
 from sessile._error import Error
+from sessile._files import check_spared
 
 
 @runtime_checkable
@@ -61,8 +62,7 @@ class ModelSource(NamedTuple):
     def check_spared(self, output: str | os.PathLike[str]) -> None:
         """Refuse an output that would replace one of the model's own files."""
         for path, _, _ in self.stamps:
-            if os.path.realpath(path) == os.path.realpath(os.fsencode(output)):
-                raise Error(f"the output would replace the model itself, {os.fsdecode(path)}")
+            check_spared(path, output)
 
     def read(self, lifted: list[str]) -> tuple[_native.Graph, _native.Weights]:
         """The graph, with parameters in the place of the `lifted` weights, and those weights."""

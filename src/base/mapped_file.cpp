@@ -5,15 +5,85 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
+
 #include "base/error.h"
 
 namespace sessile {
 namespace {
 
-struct Unmapper {
-  size_t bytes = 0;
+/// An entry of a list that only grows, so that a signal handler can walk it. It is reused.
+struct Mapping {
+  std::atomic<bool> is_taken = true;
+  std::atomic<std::byte*> start = nullptr;
+  std::atomic<size_t> bytes = 0;
+  std::atomic<bool> was_cut = false;
+  Mapping* next = nullptr;
+};
 
-  void operator()(std::byte* start) const { munmap(start, bytes); }
+std::atomic<Mapping*> mappings = nullptr;
+struct sigaction earlier_handler = {};
+
+/// Reading past the end of a file that has been cut raises this signal. Zeros then take its place.
+void on_bus_error(int number, siginfo_t* info, void* context) {
+  const auto address = reinterpret_cast<uintptr_t>(info->si_addr);
+  for (Mapping* each = mappings; each != nullptr && info->si_code > 0; each = each->next) {
+    std::byte* start = each->start;
+    if (start == nullptr || address - reinterpret_cast<uintptr_t>(start) >= each->bytes) continue;
+    each->was_cut = true;
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    if (mmap(start, each->bytes, PROT_READ, flags, -1, 0) != MAP_FAILED) return;
+  }
+  if ((earlier_handler.sa_flags & SA_SIGINFO) != 0) {
+    earlier_handler.sa_sigaction(number, info, context);
+    return;
+  }
+  sigaction(number, &earlier_handler, nullptr);
+  raise(number);
+}
+
+Mapping* enter(std::byte* start, size_t bytes) {
+  [[maybe_unused]] static const int kInstalled = [] {
+    struct sigaction handler = {};
+    handler.sa_sigaction = on_bus_error;
+    handler.sa_flags = SA_SIGINFO | SA_ONSTACK;
+    return sigaction(SIGBUS, &handler, &earlier_handler);
+  }();
+  Mapping* mapping = mappings;
+  while (mapping != nullptr && mapping->is_taken.exchange(true)) mapping = mapping->next;
+  if (mapping == nullptr) {
+    mapping = new Mapping{.next = mappings};
+    while (!mappings.compare_exchange_weak(mapping->next, mapping)) {
+    }
+  }
+  mapping->was_cut = false;
+  mapping->bytes = bytes;
+  mapping->start = start;
+  return mapping;
+}
+
+/// It keeps no descriptor, because a model may have more files than a process may open.
+struct Unmapper {
+  Mapping* mapping = nullptr;
+  std::filesystem::path path;
+  struct stat status = {};
+
+  void operator()(std::byte* start) const {
+    mapping->start = nullptr;
+    munmap(start, mapping->bytes);
+    mapping->is_taken = false;
+  }
+
+  /// A file that has been deleted, or replaced by another, is still as it was.
+  bool has_changed() const {
+    struct stat now = {};
+    return mapping->was_cut ||
+           (stat(path.c_str(), &now) == 0 && now.st_dev == status.st_dev &&
+            now.st_ino == status.st_ino &&
+            (now.st_size != status.st_size || now.st_mtim.tv_sec != status.st_mtim.tv_sec ||
+             now.st_mtim.tv_nsec != status.st_mtim.tv_nsec));
+  }
 };
 
 }  // namespace
@@ -32,7 +102,31 @@ MappedFile map_file(const std::filesystem::path& path) {
   if (!is_open || start == MAP_FAILED) fail("cannot read {}: {}", path.string(), error.message());
   if (!is_regular) fail("cannot read {}: it is not a file", path.string());
   if (size == 0) return {};
-  return {{static_cast<std::byte*>(start), Unmapper{size}}, status.st_size};
+  auto* bytes = static_cast<std::byte*>(start);
+  return {{bytes, Unmapper{enter(bytes, size), std::filesystem::absolute(path), status}},
+          status.st_size};
+}
+
+void FileWatch::add(const std::shared_ptr<void>& data) {
+  if (std::get_deleter<Unmapper>(data) != nullptr) files_.insert(data);
+}
+
+void FileWatch::check() const {
+  for (const std::shared_ptr<void>& file : files_) {
+    if (const auto* mapped = std::get_deleter<Unmapper>(file); mapped->has_changed())
+      fail("{} has changed since it was opened", mapped->path.string());
+  }
+}
+
+void FileWatch::guard(const std::function<void()>& work) const {
+  check();
+  try {
+    work();
+  } catch (const std::exception&) {
+    check();
+    throw;
+  }
+  check();
 }
 
 void release_file_pages(const std::shared_ptr<std::byte>& data, int64_t offset, int64_t bytes) {

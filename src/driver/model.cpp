@@ -4,6 +4,7 @@
 #include "driver/offloaded_model.h"
 #include "driver/pipeline.h"
 #include "driver/report.h"
+#include "graph/files.h"
 
 namespace sessile::driver {
 
@@ -17,11 +18,13 @@ struct Model::State {
 
 Model::Model(const graph::Graph& graph, const Options& options)
     : state_(std::make_shared<State>()) {
-  if (options.accelerator) {
-    state_->offloaded = std::make_unique<OffloadedModel>(graph, options);
-  } else {
-    state_->compiled = compile(graph, options);
-  }
+  graph::files_of(graph).guard([&] {
+    if (options.accelerator) {
+      state_->offloaded = std::make_unique<OffloadedModel>(graph, options);
+    } else {
+      state_->compiled = compile(graph, options);
+    }
+  });
   for (graph::NodeId node : graph.parameters()) {
     state_->inputs.push_back({graph[node].as<graph::Parameter>()->name, graph[node].type});
   }
@@ -72,6 +75,8 @@ const plan::Knobs& Model::knobs() const { return state_->compiled.statistics.cho
 std::string Model::report() const {
   return state_->offloaded ? state_->offloaded->report() : make_report(state_->compiled);
 }
+
+bool Model::is_offloaded() const { return state_->offloaded != nullptr; }
 
 const OffloadedModel& Model::offloaded() const {
   if (!state_->offloaded) fail("expected a model that was compiled for an accelerator");

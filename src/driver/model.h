@@ -71,6 +71,7 @@ class Model {
   std::string report() const;
   /// What `Options::schedules` can set.
   const plan::Knobs& knobs() const;
+  bool is_offloaded() const;
   /// Raises `Error` unless it was compiled for an accelerator.
   const OffloadedModel& offloaded() const;
 

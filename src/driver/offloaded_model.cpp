@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "graph/copy.h"
+#include "graph/files.h"
 #include "ops/value.h"
 #include "runtime/symbols.h"
 
@@ -65,6 +66,8 @@ std::shared_ptr<OffloadedModel::Instance> OffloadedModel::instance_for(const Siz
     return found->second;
   }
   const auto start = std::chrono::steady_clock::now();
+  const FileWatch files = graph::files_of(graph_);
+  files.check();
   auto instance = std::make_shared<Instance>(Instance{accelerator_->offload(
       sizes.empty() ? graph_ : with_sizes(graph_, {sizes.begin(), sizes.end()}))});
   instance->machine = std::make_unique<isa::Machine>(description(), instance->offload.memory_bytes);
@@ -74,6 +77,7 @@ std::shared_ptr<OffloadedModel::Instance> OffloadedModel::instance_for(const Siz
     if (auto* graph = std::get_if<graph::Graph>(&stage.work))
       model.emplace(std::exchange(*graph, {}), host_options_);
   }
+  files.check();
   instance->compile_seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (instances_.size() == kMostInstances) instances_.pop_back();

@@ -2,6 +2,7 @@
 
 #include "base/cpu_target.h"
 #include "driver/pipeline.h"
+#include "graph/files.h"
 #include "graph/serialization.h"
 #include "runtime/linker.h"
 #include "runtime/saved/code.h"
@@ -37,6 +38,8 @@ runtime::Code code_for(const graph::Graph& graph, const Options& options) {
 
 void save(const graph::Graph& graph, const Options& options, std::string settings, bool is_portable,
           const runtime::Sink& sink) {
+  const FileWatch files = graph::files_of(graph);
+  files.check();
   runtime::Blobs blobs;
   runtime::Archive archive(blobs);
   archive(const_cast<graph::Graph&>(graph));
@@ -52,7 +55,7 @@ void save(const graph::Graph& graph, const Options& options, std::string setting
     if (!is_portable) break;
     each.schedules = {};  // They were tuned for the first.
   }
-  write_container(sections, blobs, sink);
+  files.guard([&] { write_container(sections, blobs, sink); });
 }
 
 std::string_view settings_of(const runtime::Container& container) {

@@ -39,6 +39,8 @@ const Compiler* installed_compiler = nullptr;
 void execute(Execute& call) {
   const Executable& executable = *call.executable;
   const std::span<Buffer* const> arguments(call.arguments[0], call.argument_count);
+  if (const size_t count = executable.compiled.model.inputs().size(); arguments.size() != count)
+    fail("expected {} arguments, found {}", count, arguments.size());
   std::vector<Tensor> inputs;
   inputs.reserve(arguments.size());
   for (Buffer* argument : arguments) inputs.push_back(argument->get());
@@ -93,6 +95,9 @@ void define_executables(Api& api, Compiler compiler) {
                      [](Executable& own) { return text_of(own.compiled.name); });
   for (const char* name : {"Executable_NumPartitions", "Executable_NumReplicas"})
     answer<Executable>(api, name, [](Executable&) { return size_t{1}; });
+  // JAX ends the process if this one fails. No code lies in the memory that it counts.
+  answer<Executable>(api, "Executable_SizeOfGeneratedCodeInBytes",
+                     [](Executable&) { return int64_t{0}; });
   for (const char* name : {"Executable_Fingerprint", "LoadedExecutable_Fingerprint"})
     answer<Executable>(api, name, [](Executable&) { return Text(); });
   answer<Executable>(api, "Executable_NumOutputs",

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <fstream>
 #include <limits>
+#include <sstream>
 #include <string>
+#include <vector>
 
 namespace sessile::runtime {
 namespace {
@@ -27,6 +29,45 @@ std::optional<int> quota_of_group(const std::filesystem::path& group) {
   return static_cast<int>(std::clamp<int64_t>(quota / period, 1, std::numeric_limits<int>::max()));
 }
 
+bool lists_cpu(const std::string& names) {
+  return ("," + names + ",").find(",cpu,") != std::string::npos;
+}
+
+/// The kernel writes spaces and backslashes in octal.
+std::filesystem::path unescaped(std::string text) {
+  for (size_t at = 0; (at = text.find('\\', at)) != std::string::npos; ++at) {
+    const auto letter = static_cast<char>(std::strtol(text.substr(at + 1, 3).c_str(), nullptr, 8));
+    text.replace(at, 4, 1, letter);
+  }
+  return text;
+}
+
+struct Mount {
+  /// The group that appears at `point`. In a container that is often its own.
+  std::filesystem::path group;
+  std::filesystem::path point;
+};
+
+std::vector<Mount> mounts_of(const std::filesystem::path& root, bool is_version2) {
+  std::vector<Mount> mounts;
+  std::ifstream table(root / "proc/self/mountinfo");
+  for (std::string line; std::getline(table, line);) {
+    std::istringstream fields(line);
+    std::string skipped;
+    std::string group;
+    std::string point;
+    std::string type;
+    std::string options;
+    fields >> skipped >> skipped >> skipped >> group >> point;
+    while (fields >> skipped && skipped != "-") {
+    }
+    fields >> type >> skipped >> options;
+    if (is_version2 ? type == "cgroup2" : type == "cgroup" && lists_cpu(options))
+      mounts.push_back({unescaped(group), root / unescaped(point).relative_path()});
+  }
+  return mounts;
+}
+
 }  // namespace
 
 std::optional<int> quota_in_cores(const std::filesystem::path& root) {
@@ -37,14 +78,15 @@ std::optional<int> quota_in_cores(const std::filesystem::path& root) {
   std::string path;
   while (std::getline(memberships, number, ':') && std::getline(memberships, controllers, ':') &&
          std::getline(memberships, path)) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
-      continue;
-    }
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      const std::optional<int> quota = quota_of_group(mount / group);
-      if (quota && (!smallest || *quota < *smallest)) smallest = quota;
-      if (group.empty()) break;
+    if (!controllers.empty() && !lists_cpu(controllers)) continue;
+    for (const Mount& mount : mounts_of(root, controllers.empty())) {
+      auto group = std::filesystem::path(path).lexically_relative(mount.group);
+      if (!group.empty() && *group.begin() == "..") continue;
+      for (;; group = group.parent_path()) {
+        const std::optional<int> quota = quota_of_group(mount.point / group);
+        if (quota && (!smallest || *quota < *smallest)) smallest = quota;
+        if (group.empty()) break;
+      }
     }
   }
   return smallest;

@@ -4,32 +4,45 @@
 #include <utility>
 
 #include "base/error.h"
+#include "runtime/forks.h"
 #include "runtime/frame.h"
 
 namespace sessile::runtime {
 
+namespace {
+
+void collect_constants(Program& program, std::vector<std::pair<Slot*, Tensor>>& constants) {
+  for (Slot& slot : program.slots) constants.emplace_back(&slot, slot.constant);
+  for (const Step& step : program.steps) {
+    for (Program* nested : nested_programs(step)) collect_constants(*nested, constants);
+  }
+}
+
+}  // namespace
+
 struct Executor::State {
-  State(Program given, std::shared_ptr<Device> target, std::function<void()> hook)
-      : program(std::move(given)), device(std::move(target)), before_first_run(std::move(hook)) {
-    if (!before_first_run) loaded = load(program, *device);
+  State(Program given, std::shared_ptr<Device> target, Deferral deferral)
+      : program(std::move(given)), device(std::move(target)), defer(std::move(deferral)) {
+    if (!defer) loaded = load(program, *device);
   }
 
-  /// Loading takes the program's constants, so it cannot be tried twice.
+  /// Loading takes the program's constants, so a failure has to put them back.
   void finish_loading() {
-    if (failure) std::rethrow_exception(failure);
+    std::vector<std::pair<Slot*, Tensor>> constants;
+    collect_constants(program, constants);
     try {
-      std::exchange(before_first_run, [] {})();
-      loaded = load(program, *device);
-      before_first_run = nullptr;
+      defer([&] { loaded = load(program, *device); });
+      defer = nullptr;
     } catch (...) {
-      failure = std::current_exception();
+      loaded = {};
+      for (auto& [slot, constant] : constants) slot->constant = std::move(constant);
       throw;
     }
   }
 
   std::unique_ptr<Frame> take_frame() {
     const std::scoped_lock lock(mutex);
-    if (before_first_run) finish_loading();
+    if (defer) finish_loading();
     if (idle.empty()) return std::make_unique<Frame>(loaded, *device);
     std::unique_ptr<Frame> frame = std::move(idle.back());
     idle.pop_back();
@@ -52,18 +65,15 @@ struct Executor::State {
 
   Program program;
   std::shared_ptr<Device> device;
-  std::function<void()> before_first_run;
-  std::exception_ptr failure;
+  Deferral defer;
   LoadedProgram loaded;
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::vector<std::unique_ptr<Frame>> idle;
   std::vector<int64_t> latest_symbols;
 };
 
-Executor::Executor(Program program, std::shared_ptr<Device> device,
-                   std::function<void()> before_first_run)
-    : state_(std::make_unique<State>(std::move(program), std::move(device),
-                                     std::move(before_first_run))) {}
+Executor::Executor(Program program, std::shared_ptr<Device> device, Deferral defer)
+    : state_(std::make_unique<State>(std::move(program), std::move(device), std::move(defer))) {}
 
 Executor::~Executor() = default;
 

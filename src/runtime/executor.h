@@ -16,10 +16,12 @@ enum class Residence : uint8_t { host, device };
 /// the caller releases its outputs, each run launches the same sequences at the same addresses.
 class Executor {
  public:
+  using Deferral = std::function<void(const std::function<void()>& load)>;
+
   /// Runs the preparation, and keeps on the device only the weights that runs read.
-  /// With `before_first_run`, which may throw, that waits until it has been called.
-  Executor(Program program, std::shared_ptr<Device> device,
-           std::function<void()> before_first_run = {});
+  /// With `defer`, that waits for the first run, which calls `defer` to have it done. If that
+  /// throws, the next run tries again.
+  Executor(Program program, std::shared_ptr<Device> device, Deferral defer = {});
   ~Executor();
 
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.

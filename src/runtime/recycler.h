@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/forks.h"
 
 namespace sessile::runtime {
 
@@ -36,7 +36,7 @@ class Recycler : public std::enable_shared_from_this<Recycler> {
   Device& device_;
   size_t idle_limit_;
   std::atomic<int64_t> block_count_ = 0;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Block> idle_;  ///< The oldest first.
 };
 

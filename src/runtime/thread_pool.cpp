@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/forks.h"
 
 namespace sessile::runtime {
 namespace {
@@ -22,10 +23,6 @@ namespace {
 constexpr size_t kCacheLine = 128;  // Processors fetch lines in pairs.
 constexpr std::chrono::microseconds kSpinTime(400);
 constexpr int64_t kLargestRound = INT32_MAX;
-
-/// How many forks lie between this process and the one that loaded Sessile.
-std::atomic<int> fork_count = 0;
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++fork_count; });
 
 /// Waits some microseconds for the condition, and then lets a thread that shares the core run.
 template <typename Condition>
@@ -104,7 +101,7 @@ class ThreadPool::Crew {
   }
   ~Crew() { stop(); }
 
-  bool is_inherited() const { return birth_ != fork_count.load(std::memory_order_relaxed); }
+  bool is_inherited() const { return birth_ != fork_count(); }
 
   bool try_run(Job job, int64_t tasks) {
     if (is_busy_.exchange(true, std::memory_order_acquire)) return false;
@@ -163,7 +160,7 @@ class ThreadPool::Crew {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  const int birth_ = fork_count;
+  const int birth_ = fork_count();
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
   std::atomic<bool> is_stopping_ = false;
@@ -192,8 +189,9 @@ ThreadPool::Crew& ThreadPool::crew() {
 }
 
 std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
-  static std::mutex mutex;
-  static std::map<int, std::weak_ptr<ThreadPool>> pools;
+  static ForkSafeMutex mutex;
+  // Never destroyed, since other threads may still load models while the process exits.
+  static auto& pools = *new std::map<int, std::weak_ptr<ThreadPool>>;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<ThreadPool> pool = pools[threads].lock();
   if (!pool) pools[threads] = pool = std::make_shared<ThreadPool>(threads);

@@ -109,15 +109,27 @@ TEST(Cores, FollowTheSmallestQuota) {
   };
   EXPECT_EQ(runtime::quota_in_cores(root.path()), std::nullopt);
   write("proc/self/cgroup", "0::/outer/inner\n");
+  write("proc/self/mountinfo", "3 1 0:5 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n");
   write("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
   EXPECT_EQ(runtime::quota_in_cores(root.path()), std::nullopt);
   write("sys/fs/cgroup/cpu.max", "800000 100000\n");
   write("sys/fs/cgroup/outer/cpu.max", "350000 100000\n");
   EXPECT_EQ(runtime::quota_in_cores(root.path()), 3);
 
-  write("proc/self/cgroup", "5:cpuset:/outer\n4:cpu,cpuacct:/unmounted\n");
-  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
-  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  // Version 1, as Docker mounts it: the container's own group lies at the mount point.
+  write("proc/self/cgroup", "5:cpuset:/outer\n4:cpuacct,cpu:/pods/a b/inner\n");
+  write("proc/self/mountinfo",
+        "7 1 0:9 / /sys/fs/cgroup/cpuset ro - cgroup cgroup rw,cpuset\n"
+        "8 1 0:8 /pods/a\\040b /sys/fs/cgroup/cpu ro master:3 - cgroup cgroup rw,cpuacct,cpu\n"
+        "9 1 0:8 /another /elsewhere ro - cgroup cgroup rw,cpuacct,cpu\n");
+  for (const auto& [group, quota] :
+       {std::pair("sys/fs/cgroup/cpu/", "450000\n"), std::pair("sys/fs/cgroup/cpu/inner/", "-1\n"),
+        std::pair("elsewhere/", "100000\n")}) {
+    write(std::string(group) + "cpu.cfs_quota_us", quota);
+    write(std::string(group) + "cpu.cfs_period_us", "100000\n");
+  }
+  EXPECT_EQ(runtime::quota_in_cores(root.path()), 4);
+  write("sys/fs/cgroup/cpu/inner/cpu.cfs_quota_us", "50000\n");
   EXPECT_EQ(runtime::quota_in_cores(root.path()), 1);
 }
 

@@ -246,7 +246,6 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
       imported.encodings[std::string(input.name)] = small->name;
     }
   }
-  imported.is_random = import.draws > 0;
   imported.graph = std::move(builder.graph());
   return imported;
 }
@@ -257,13 +256,17 @@ Imported import_file(const std::filesystem::path& path, const Request& request) 
   Storage storage = Storage::from_file(path);
   if (runtime::Container::has_magic(storage.model_bytes()))
     fail("{} is a saved model, which only `sessile.load` and `sessile run` open", path.string());
-  Model model;
-  try {
-    model = parse_model(storage.model_bytes());
-  } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
-  return translate(model, storage, request);
+  Imported imported;
+  storage.files().guard([&] {
+    Model model;
+    try {
+      model = parse_model(storage.model_bytes());
+    } catch (const Error& error) {
+      fail("{}: {}", path.string(), error.what());
+    }
+    imported = translate(model, storage, request);
+  });
+  return imported;
 }
 
 Imported import_bytes(std::string bytes, const Request& request) {

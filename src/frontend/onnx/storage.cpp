@@ -6,7 +6,6 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "base/mapped_file.h"
 #include "ops/value.h"
 
 namespace sessile::onnx {
@@ -69,12 +68,13 @@ const ops::SmallType* small_type(int64_t code) {
 
 Storage::Block Storage::map_file(const filesystem::path& path) {
   const auto [start, size] = sessile::map_file(path);
+  files_.add(start);
   return {start, {reinterpret_cast<const char*>(start.get()), static_cast<size_t>(size)}};
 }
 
 Storage Storage::from_file(const filesystem::path& path) {
   Storage storage;
-  storage.model_ = map_file(path);
+  storage.model_ = storage.map_file(path);
   storage.path_ = filesystem::absolute(path);
   return storage;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/mapped_file.h"
 #include "base/tensor.h"
 #include "frontend/onnx/model.h"
 #include "ops/small_types.h"
@@ -29,6 +30,8 @@ class Storage {
   Tensor read(const TensorMessage& message);
   /// Those read so far, from the model's folder.
   std::vector<std::string> external_files() const;
+  /// These too are those read so far, with the model's own.
+  const FileWatch& files() const { return files_; }
 
  private:
   struct Block {
@@ -36,13 +39,14 @@ class Storage {
     std::string_view bytes;
   };
 
-  static Block map_file(const std::filesystem::path& path);
+  Block map_file(const std::filesystem::path& path);
   Tensor decode(const TensorMessage& message);
   Tensor unpack(const TensorMessage& message, int bits);
   Block external_block(const TensorMessage& message, int64_t length);
   std::filesystem::path locate(std::string_view location) const;
 
   Block model_;
+  FileWatch files_;
   std::filesystem::path path_;
   std::map<std::string_view, Block> external_files_;
 };

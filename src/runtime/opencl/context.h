@@ -1,8 +1,7 @@
 #pragma once
 
-#include <mutex>
-
 #include "runtime/device.h"
+#include "runtime/forks.h"
 #include "runtime/opencl/devices.h"
 
 namespace sessile::runtime::opencl {
@@ -31,7 +30,7 @@ class Context {
 
   DeviceDescription device_;
   Handle handle_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   std::vector<Handle> buffers_{nullptr};
   std::vector<size_t> unused_numbers_;
   int64_t allocated_bytes_ = 0;

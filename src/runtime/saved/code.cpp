@@ -88,10 +88,17 @@ std::unique_ptr<Executor> load_code(Code code, const Container& container, int& 
   if (threads < 1 || threads > kLargestThreadCount)
     fail("threads: expected a count from 1 to {}, found {}", kLargestThreadCount, threads);
   auto device = make_host_device(link_objects(code.objects), ThreadPool::shared(threads));
-  std::function<void()> before_first_run;
+  const auto guard = [container](const std::function<void()>& load) {
+    container.file().guard([&] {
+      container.check_weights();
+      load();
+    });
+  };
   if (!container.are_weights_checked())
-    before_first_run = [container] { container.check_weights(); };
-  return std::make_unique<Executor>(std::move(code.program), device, before_first_run);
+    return std::make_unique<Executor>(std::move(code.program), device, guard);
+  std::unique_ptr<Executor> executor;
+  guard([&] { executor = std::make_unique<Executor>(std::move(code.program), device); });
+  return executor;
 }
 
 }  // namespace sessile::runtime

@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "base/mapped_file.h"
 #include "runtime/host_device.h"
 #include "runtime/program.h"
 
@@ -119,6 +118,21 @@ std::string_view Container::bytes() const {
   return {reinterpret_cast<const char*>(bytes_.data.get()), static_cast<size_t>(bytes_.bytes())};
 }
 
+void Container::write(const Sink& sink) const {
+  file().guard([&] {
+    sink(bytes());
+    // The file's time alone would miss a change that keeps it, or one under another name.
+    for (const Entry& entry : entries_) check(entry);
+  });
+  release_file_pages(bytes_.data, 0, bytes_.bytes());
+}
+
+FileWatch Container::file() const {
+  FileWatch watch;
+  watch.add(bytes_.data);
+  return watch;
+}
+
 std::string_view Container::part(const Entry& entry) const {
   return bytes().substr(body_ + entry.offset, entry.size);
 }
@@ -151,13 +165,15 @@ void Container::decode(std::string_view section, const std::function<void(Archiv
   Archive archive(section, {ElementType::uint8,
                             {weights.size},
                             {bytes_.data, bytes_.data.get() + body_ + weights.offset}});
-  try {
-    read(archive);
-  } catch (const Error& error) {
-    fail("{}: {}", name_, error.what());
-  } catch (const InternalError& error) {
-    fail("{}: its contents are damaged ({})", name_, error.what());
-  }
+  file().guard([&] {
+    try {
+      read(archive);
+    } catch (const Error& error) {
+      fail("{}: {}", name_, error.what());
+    } catch (const InternalError& error) {
+      fail("{}: its contents are damaged ({})", name_, error.what());
+    }
+  });
 }
 
 }  // namespace sessile::runtime

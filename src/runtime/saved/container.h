@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/mapped_file.h"
 #include "runtime/saved/archive.h"
 
 namespace sessile::runtime {
@@ -25,7 +26,10 @@ class Container {
   static bool has_magic(std::string_view bytes);
 
   const std::string& name() const { return name_; }
-  std::string_view bytes() const;
+  /// Writes it again as it was opened. The sink must discard what it got if this raises `Error`.
+  void write(const Sink& sink) const;
+  /// For all work that reads its tensors.
+  FileWatch file() const;
   /// In the order in which they were written.
   std::vector<std::string_view> sections(std::string_view name) const;
   /// Calls `read` on a section, whose tensors lie in this file.
@@ -50,6 +54,7 @@ class Container {
   friend void write_container(const Sections& sections, const Blobs& blobs, const Sink& sink);
 
   Container(std::string name, Tensor bytes);
+  std::string_view bytes() const;
   std::string_view part(const Entry& entry) const;
   void check(const Entry& entry) const;
 
