@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from sessile._dynamo import backend
 
@@ -30,6 +30,15 @@ def evaluate(function: Any, sample: Any, has_gradients: bool) -> list[Any]:
         cotangents = [torch.arange(x.numel()).reshape(x.shape).cos().to(x.dtype) for x in outputs]
         results += torch.autograd.grad(outputs, inputs, cotangents, materialize_grads=True)
     return results
+
+
+def spread_out(tensor: Any) -> Any:
+    """The same elements, transposed in memory and with gaps between them."""
+    if not torch.is_tensor(tensor) or tensor.layout != torch.strided or not tensor.dim():
+        return tensor
+    axes = [*reversed(range(tensor.dim()))]
+    doubled = torch.stack([tensor.detach().permute(axes)] * 2, -1)
+    return doubled[..., 1].permute(axes).requires_grad_(tensor.requires_grad)
 
 
 def judge(operator: Any, sample: Any, arguments: argparse.Namespace) -> tuple[str, str] | None:
@@ -72,6 +81,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=6, help="for each operator, evenly spaced")
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--dynamic", action="store_true")
+    parser.add_argument("--strided", action="store_true", help="no input is contiguous")
     parser.add_argument("--output", type=Path, help="a JSON file for each operator's verdict")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -90,6 +100,9 @@ def main() -> None:
             )
         )
         chosen = samples[:: -max(1, -(-len(samples) // arguments.samples))]
+        if arguments.strided and not operator.name.startswith("as_strided"):
+            for sample in chosen:
+                sample.input, sample.args = tree_map(spread_out, (sample.input, sample.args))
         found = [each for sample in chosen if (each := judge(operator, sample, arguments))]
         if found:
             verdict, detail = max(found, key=lambda each: RANKS.index(each[0]))

@@ -1,9 +1,7 @@
 """The back end of torch.compile, against eager mode."""
 
 import copy
-import gc
 import warnings
-import weakref
 
 import pytest
 import torch
@@ -11,36 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 import sessile
-from sessile._dynamo import backend, segment, weights
+from torch_support import assert_close, compiled, programs  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error:Sessile leaves")
-
-
-@pytest.fixture(autouse=True)
-def programs(monkeypatch):
-    """The reports of what is compiled, in order."""
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-    backend._reported.clear()
-    reports, compile_graph = [], segment.compile_graph
-
-    def record(*arguments, **options):
-        model = compile_graph(*arguments, **options)
-        reports.append({**model.report(), "names": model.input_names})
-        return model
-
-    monkeypatch.setattr(segment, "compile_graph", record)
-    return reports
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="sessile", fullgraph=True, **options)
-
-
-def assert_close(actual, expected, **options):
-    torch.testing.assert_close(
-        actual, expected, **{"rtol": 1e-4, "atol": 1e-4, "equal_nan": True, **options}
-    )
 
 
 def results_and_gradients(function, inputs, leaves):
@@ -151,8 +122,7 @@ def test_fused_layers_for_inference(norm_first):
 def test_dropout_draws_what_eager_mode_draws(programs):
     model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.3), nn.Linear(8, 8), nn.Dropout(0.5))
     inputs, leaves = [torch.randn(6, 8)], list(model.parameters())
-    with pytest.warns(UserWarning, match="aten.bernoulli"):
-        actual = results_and_gradients(compiled(model), inputs, leaves)
+    actual = results_and_gradients(compiled(model), inputs, leaves)
     assert_close(actual, results_and_gradients(model, inputs, leaves))
     assert len(programs) == 2
 
@@ -277,61 +247,84 @@ def test_an_index_out_of_range_is_an_error(index):
         compiled(nn.Embedding(5, 3))(torch.tensor([1, index]))
 
 
-CHANGES = {
-    "in place": lambda model: model.weight.mul_(2),
-    "one element through data": lambda model: model.weight.data[37, 11].add_(9),
-    "new data": lambda model: setattr(model.weight, "data", torch.randn(64, 64)),
-    "new parameter": lambda model: setattr(model, "bias", nn.Parameter(torch.randn(64))),
-    "state": lambda model: model.load_state_dict(nn.Linear(64, 64).state_dict()),
-    "numpy": lambda model: model.weight.detach().numpy()[37, 11:12].fill(9),
-    "compiled": lambda model: compiled(lambda w: w[37].zero_().sum())(model.weight),
-}
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.floor_divide,
+        torch.remainder,
+        torch.fmod,
+        lambda a, b: a.div(b, rounding_mode="trunc"),
+    ],
+)
+def test_integer_division_by_zero_is_an_error(function):
+    a, b, fast = torch.tensor([7, -7]), torch.tensor([2, 3]), compiled(function)
+    with pytest.raises(sessile.Error, match="integer division by zero"):
+        fast(a, b - 2)
+    assert_close(fast(a, b), function(a, b))
 
 
-@pytest.mark.parametrize("change", CHANGES)
-@torch.no_grad()
-def test_frozen_weights_follow_changes(change, programs):
-    model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    first, second = compiled(model), compiled(lambda x: model(x) + 0)
-    first(x), second(x)
-    assert [len(report["names"]) for report in programs] == [1, 1]
-    CHANGES[change](model)
-    for _ in range(weights.QUIET_CALLS + 2):
-        assert_close([first(x), second(x)], [model(x)] * 2)
-    assert len(programs[-1]["names"]) == 1
+@pytest.mark.filterwarnings("ignore:Sessile leaves")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.byte().clamp(300, 400),
+        lambda x: x.half().masked_fill(x > 0, -1e9),
+        lambda x: torch.full_like(x.char(), 300),
+        lambda x: x.long() // 0,
+        lambda x: functional.one_hot(x.long(), 2),
+        lambda x: functional.binary_cross_entropy(x, x),
+        lambda x: functional.nll_loss(x[None], -x[:1].long()),
+    ],
+)
+def test_what_eager_mode_refuses_is_refused(function):
+    for each in function, compiled(function):
+        with pytest.raises((RuntimeError, IndexError, sessile.Error)):
+            each(torch.tensor([1.0, 2.0]))
 
 
-@torch.no_grad()
-def test_weights_that_numpy_owns():
-    model, x = nn.Linear(64, 64), torch.randn(2, 64)
-    array = model.weight.numpy().copy()
-    model.weight = nn.Parameter(torch.from_numpy(array))
-    function = compiled(model)
-    for change in (lambda: None, lambda: array.__imul__(2), lambda: model.weight[37, 11].add_(1)):
-        change()
-        for _ in range(weights.QUIET_CALLS + 2):
-            assert_close(function(x), model(x))
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_bounds_beyond_a_type_clamp_nothing(dynamic):
+    def function(a, b, high):
+        return a.clamp(-1, high), a.clamp_min(-300), functional.hardtanh(b, -200.0, 50.0)
+
+    inputs = torch.tensor([0, 200], dtype=torch.uint8), torch.tensor([-5, 100], dtype=torch.int8)
+    expected = inputs[0], inputs[0], torch.tensor([-5, 50], dtype=torch.int8)
+    assert_close(compiled(function, dynamic=dynamic)(*inputs, 256), expected)
 
 
-@torch.no_grad()
-def test_weights_that_keep_changing_are_compiled_twice(programs):
-    model, x = nn.Linear(8, 8), torch.randn(2, 8)
-    function = compiled(model)
-    for _ in range(30):
-        assert_close(function(x), model(x))
-        model.weight.add_(0.1)
-    assert len(programs) == 2
+def test_statistics_are_finite_and_accurate_where_eager_modes_are():
+    def function(x):
+        norms = [torch.linalg.vector_norm(x, order, 0) for order in (1, 2, torch.inf)]
+        return *torch.std_mean(x, 0), x.var(0), x.cumsum(0), x.logsumexp(0), *norms
+
+    fast, x = compiled(function, dynamic=True), torch.randn(3000, 4)
+    for values in x * 1e-25, x * 1e17, x * 1e20, x + 1000:
+        for actual, expected in zip(fast(values), function(values), strict=True):
+            kept = expected.isfinite()
+            assert_close(actual[kept], expected[kept], atol=1e-5 * float(values.abs().max()))
 
 
-@torch.inference_mode()
-def test_modules_share_a_graph_and_are_not_kept_alive():
-    models, x = [nn.Linear(8, 8) for _ in range(3)], torch.randn(2, 8)
-    function = compiled(lambda model, x: model(x))
-    for _ in range(2):
-        assert_close([function(model, x) for model in models], [model(x) for model in models])
-    reference = weakref.ref(models.pop().weight)
-    gc.collect()
-    assert reference() is None
+@pytest.mark.parametrize(
+    "function",
+    [nn.Dropout(0.3), nn.AlphaDropout(), lambda x: x * torch.empty_like(x).bernoulli_(0.4)],
+)
+def test_a_seed_gives_eager_modes_mask_for_any_strides(function):
+    x = torch.randn(2, 4, 3, 6)
+    for each in x, x.to(memory_format=torch.channels_last), x.mT, x[..., ::2]:
+        results = []
+        for dropout in function, compiled(function):
+            torch.manual_seed(0)
+            results.append(dropout(each))
+        assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    "cotangent", [torch._efficientzerotensor(4), torch._neg_view(torch.arange(4.0))]
+)
+def test_cotangents_that_differ_from_their_memory(cotangent):
+    x = torch.ones(4, requires_grad=True)
+    (gradient,) = torch.autograd.grad(compiled(lambda x: x * x)(x), x, cotangent)
+    assert gradient.tolist() == [2 * each for each in cotangent.clone().tolist()]
 
 
 @torch.no_grad()
@@ -357,7 +350,7 @@ def test_pretrained_resnet():
 
 
 @torch.no_grad()
-def test_pretrained_distilbert():
+def test_pretrained_distilbert(programs):
     import transformers
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -371,3 +364,5 @@ def test_pretrained_distilbert():
         logits = function(**inputs).logits
         assert_close(logits, model(**inputs).logits)
         assert logits.argmax(1).tolist() == labels
+    # Its weights lie in a mapped file, and are constants all the same.
+    assert min(report["weight_bytes"] for report in programs) > 250e6

@@ -34,6 +34,15 @@ def _moves_nothing(node: Node) -> bool:
     return is_view(node) or name_of(node.target) in ("empty.memory_format", "empty_strided.default")
 
 
+def _fills_a_blank_with_draws(node: Node) -> bool:
+    return node.target is aten.bernoulli.p and "empty" in name_of(node.args[0].target)
+
+
+def _draw_in_place(blank: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
+    """Tracing turns `bernoulli_` into an operator that draws in another order for other strides."""
+    return torch.empty_like(blank).bernoulli_(*arguments, **options).contiguous()
+
+
 class Partition:
     def __init__(self, module: GraphModule) -> None:
         self.module = module
@@ -84,7 +93,8 @@ class Partition:
             except Error as error:
                 trial.values.pop(node, None)
                 self._note_sources(node)
-                if node.target is not aten.copy_.default and not _moves_nothing(node):
+                is_meant = node.target is aten.copy_.default or _fills_a_blank_with_draws(node)
+                if not is_meant and not _moves_nothing(node):
                     self.refusals.setdefault(str(node.target), str(error))
 
     def _check(self, node: Node, storages: set[Node]) -> None:
@@ -187,6 +197,8 @@ class Partition:
         for stage in sorted({*by_stage, *segments}):
             for node in by_stage[stage]:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
+                if _fills_a_blank_with_draws(node):
+                    copies[node].target = _draw_in_place
             if stage not in segments:
                 continue
             members = segments[stage]

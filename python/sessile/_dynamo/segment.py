@@ -1,6 +1,8 @@
 """A part of an FX graph that runs as one compiled model, on PyTorch's own memory."""
 
 import functools
+import itertools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,6 +21,16 @@ from sessile._model import compile_graph
 from sessile._torch import to_tensor
 
 Layouts = tuple[Layout | None, ...]
+
+
+_is_zero = torch.Tensor._is_zerotensor
+
+
+def _spelled_out(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch can note that a tensor is negated, or is all zeros, and leave its memory as it is."""
+    if _is_zero(tensor):
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_neg()
 
 
 class Members(NamedTuple):
@@ -66,9 +78,12 @@ class Segment:
         self, tensors: list[torch.Tensor], weights: list[torch.Tensor], symbols: list[Any]
     ) -> list[torch.Tensor]:
         with self._lock:
-            programs = self._freezer.find(weights) if weights else None
-            if programs is None:
-                programs, tensors, weights = self._unfrozen, tensors + weights, []
+            found = self._freezer.find(weights) if weights else None
+            programs, are_frozen = found or (self._unfrozen, [False] * len(weights))
+            if not all(are_frozen):
+                tensors = [*tensors, *itertools.compress(weights, map(operator.not_, are_frozen))]
+            if any(map(torch.Tensor.is_neg, tensors)) or any(map(_is_zero, tensors)):
+                tensors = list(map(_spelled_out, tensors))
             layouts = tuple(
                 [
                     None if each.is_contiguous() else layout_of(each, bool(symbols))
@@ -77,7 +92,9 @@ class Segment:
             )
             program = programs.get(layouts)
             if program is None:
-                program = programs[layouts] = Program(self, tensors, layouts, weights)
+                pairs = zip(self.weights, weights, strict=True)
+                constants = dict(itertools.compress(pairs, are_frozen))
+                program = programs[layouts] = Program(self, tensors, layouts, constants)
         return program.run(tensors, symbols)
 
 
@@ -87,21 +104,19 @@ class Program:
         segment: Segment,
         tensors: list[torch.Tensor],
         layouts: Layouts,
-        constants: list[torch.Tensor],
+        constants: dict[Node, torch.Tensor],
     ) -> None:
         members = segment.members
-        inputs = (segment.variables + segment.weights)[: len(tensors)]
+        inputs = [node for node in segment.variables + segment.weights if node not in constants]
         translation = Translation()
-        for node, tensor in zip(
-            segment.variables + segment.weights, tensors + constants, strict=True
-        ):
+        for node, tensor in [*zip(inputs, tensors, strict=True), *constants.items()]:
             if tensor.dtype != example_of(node).dtype:
                 raise Error(
                     f"{node.name} was traced as {example_of(node).dtype}, but is {tensor.dtype}"
                 )
         for node, layout in zip(inputs, layouts, strict=True):
             translation.add_input(node, layout)
-        for node, constant in zip(segment.weights, constants, strict=False):
+        for node, constant in constants.items():
             translation.add_input(
                 node, layout_of(constant, False) if constant.dim() else None, constant
             )
