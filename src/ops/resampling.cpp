@@ -14,6 +14,8 @@ namespace {
 struct Tap {
   Value position;
   Value weight;
+  /// Nothing if it always is. A weight of zero would not hide an infinity or a NaN.
+  Value is_inside;
 };
 
 Value reflect(const Value& position, const Value& lowest, const Value& highest) {
@@ -44,9 +46,9 @@ std::vector<Tap> grid_taps(const Value& coordinate, const Expr& extent, Interpol
     const int64_t offset = tap + 1 - count / 2;
     const Value position = is_nearest ? round(centre) : floor(centre) + static_cast<double>(offset);
     const Value inside = confine(position);
-    Value weight = is_nearest ? scalar_like(centre, 1) : filter.weight(position - centre);
-    if (border == Border::zeros) weight = select(equal(inside, position), weight, 0.0);
-    taps.push_back({cast(inside, ElementType::int64), weight});
+    const Value weight = is_nearest ? scalar_like(centre, 1) : filter.weight(position - centre);
+    taps.push_back({cast(inside, ElementType::int64), weight,
+                    border == Border::zeros ? equal(inside, position) : Value()});
   }
   return taps;
 }
@@ -66,7 +68,8 @@ Value Filter::weight(const Value& distance) const {
   return select(less(x, 1.0), near, select(less(x, 2.0), far, 0.0));
 }
 
-Value interpolate(const Value& input, int axis, const Value& positions, const Filter& filter) {
+Value interpolate(const Value& input, int axis, const Value& positions, const Filter& filter,
+                  const Value& is_kept) {
   Builder& builder = input.builder();
   const int64_t count = filter.taps();
   const Value offsets = index_tensor(builder, {count}, Expr::variable(0, count) + 1 - count / 2);
@@ -87,8 +90,9 @@ Value interpolate(const Value& input, int axis, const Value& positions, const Fi
   }
   Value result;
   for (int64_t tap = 0; tap < count; ++tap) {
-    const Value term =
-        take(samples, axis + 1, tap) * along_axis(take(weights, 1, tap), axis, input.rank());
+    const Value weight = along_axis(take(weights, 1, tap), axis, input.rank());
+    Value term = take(samples, axis + 1, tap) * weight;
+    if (is_kept) term = select(~(is_kept & equal(weight, 0.0)), term, 0.0);
     result = tap == 0 ? term : result + term;
   }
   return result;
@@ -112,7 +116,8 @@ Value sample_grid(const Value& input, const Value& grid, Interpolation interpola
                                     interpolation, border, align_corners)) {
       for (const Tap& corner : corners) {
         next.push_back({corner.position * index_scalar(builder, extent) + tap.position,
-                        corner.weight * cast(tap.weight, wide.element())});
+                        corner.weight * cast(tap.weight, wide.element()),
+                        corner.is_inside ? corner.is_inside & tap.is_inside : tap.is_inside});
       }
     }
     corners = std::move(next);
@@ -121,8 +126,9 @@ Value sample_grid(const Value& input, const Value& grid, Interpolation interpola
   const Value pixels = move_axis(reshape(wide, flat), 1, 2);
   Value result;
   for (const Tap& corner : corners) {
-    const Value term = gather_points(pixels, unsqueeze(corner.position, {rank + 1}), 1) *
-                       unsqueeze(corner.weight, {corner.weight.rank()});
+    Value term = gather_points(pixels, unsqueeze(corner.position, {rank + 1}), 1) *
+                 unsqueeze(corner.weight, {corner.weight.rank()});
+    if (corner.is_inside) term = select(unsqueeze(corner.is_inside, {rank + 1}), term, 0.0);
     result = result ? result + term : term;
   }
   return cast(move_axis(result, -1, 1), input.element());

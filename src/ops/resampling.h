@@ -20,7 +20,10 @@ struct Filter {
 };
 
 /// Samples floats along `axis` with a linear or cubic filter, at a list of float positions.
-Value interpolate(const Value& input, int axis, const Value& positions, const Filter& filter);
+/// Where the optional scalar `is_kept` is true, taps of weight zero pass on no infinity or NaN, as
+/// suits an axis that is not resized.
+Value interpolate(const Value& input, int axis, const Value& positions, const Filter& filter,
+                  const Value& is_kept);
 
 enum class Border : uint8_t { zeros, edge, reflect };
 

@@ -96,6 +96,72 @@ struct ChannelAxes {
   int rank() const { return static_cast<int>(shape.size()); }
 };
 
+/// Neighbouring phases of one axis of a transposed convolution, which meet equally many taps.
+struct Phases {
+  int64_t first = 0;
+  int64_t count = 1;
+  Expr taps;
+};
+
+std::vector<Phases> phases_of(const WindowAxis& axis) {
+  if (axis.stride == 1) return {{0, 1, axis.size}};
+  const Expr most = ceiling_divide(axis.span(), axis.stride);
+  const int64_t longer = (axis.span() % axis.stride).constant().value_or(0);
+  if (longer == 0 || axis.dilation != 1) return {{0, axis.stride, most}};
+  return {{0, longer, most}, {longer, axis.stride - longer, most - 1}};
+}
+
+/// The sums for the chosen phases of the first axes and all phases of the others, as [channel
+/// axes..., phases..., steps...].
+Value sum_phases(const Value& input, const Value& weights, const Window& window,
+                 const ChannelAxes& channels, const Expr& inputs, const Shape& steps,
+                 const std::vector<Phases>& chosen) {
+  const int rank = rank_of(window);
+  if (std::ssize(chosen) < rank) {
+    std::vector<Value> parts;
+    for (const Phases& phases : phases_of(window[chosen.size()])) {
+      std::vector<Phases> more = chosen;
+      more.push_back(phases);
+      parts.push_back(sum_phases(input, weights, window, channels, inputs, steps, more));
+    }
+    return parts.size() == 1
+               ? parts[0]
+               : concatenate(parts, channels.rank() + static_cast<int>(chosen.size()));
+  }
+  Shape result = channels.shape;
+  Shape reduced = {inputs};
+  for (const Phases& phases : chosen) {
+    result.emplace_back(phases.count);
+    reduced.push_back(phases.taps);
+  }
+  result = join(result, steps);
+  const Value zero = scalar_like(input, 0);
+  if (element_count(reduced) == 0) return broadcast_to(zero, result);
+
+  const Shape shape = join(result, reduced);
+  const Coordinates point = axis_variables(shape);
+  const Expr channel = channels.group * inputs + point[result.size()];
+  Coordinates in_input = {channels.batch, channel};
+  Coordinates in_weights = {channel, channels.output};
+  Guard input_guard;
+  Guard weights_guard;
+  for (int spatial = 0; spatial < rank; ++spatial) {
+    const WindowAxis& axis = window[spatial];
+    const Expr phase = point[channels.rank() + spatial] + chosen[spatial].first;
+    const Expr step = point[channels.rank() + rank + spatial] + axis.before / axis.stride;
+    const Expr& tap = point[result.size() + 1 + spatial];
+    const Expr place = step - (axis.stride == 1 ? tap * axis.dilation : tap);
+    in_input.push_back(place);
+    input_guard = join(input_guard, {place, input.size(2 + spatial) - 1 - place});
+    const Expr offset = axis.stride == 1 ? tap * axis.dilation : phase + tap * axis.stride;
+    in_weights.push_back(offset / axis.dilation);
+    weights_guard = join(weights_guard, {axis.span() - 1 - offset, -(offset % axis.dilation)});
+  }
+  // Where a tap is still missing, its zero must not meet an infinity or a NaN.
+  return contract(guarded_view(input, shape, join(input_guard, weights_guard), in_input, zero),
+                  guarded_view(weights, shape, weights_guard, in_weights, zero), rank + 1);
+}
+
 }  // namespace
 
 Value windows(const Value& input, const Window& window, const Value& fill) {
@@ -144,45 +210,17 @@ Value convolve_transposed(const Value& input, const Value& weights, const Window
   const ChannelAxes channels(input.size(0), groups, weights.size(1));
   const int rank = rank_of(window);
   Shape sizes;
-  Shape phases;
   Shape steps;
-  Shape taps;
   for (int spatial = 0; spatial < rank; ++spatial) {
     const WindowAxis& axis = window[spatial];
     const Expr size =
         (input.size(2 + spatial) - 1) * axis.stride + axis.span() - axis.before - axis.after;
     builder.require(size, fmt::format("the pads of axis {} exceed its output", 2 + spatial));
     sizes.push_back(maximum(size, 0));
-    phases.emplace_back(axis.stride);
     steps.push_back(ceiling_divide(sizes.back() + axis.before % axis.stride, axis.stride));
-    taps.push_back(axis.stride == 1 ? axis.size : ceiling_divide(axis.span(), axis.stride));
   }
-  const Shape shape = join(join(join(channels.shape, phases), steps), join({inputs}, taps));
-
-  const Coordinates point = axis_variables(shape);
-  const int first_reduced = channels.rank() + 2 * rank;
-  const Expr channel = channels.group * inputs + point[first_reduced];
-  Coordinates in_input = {channels.batch, channel};
-  Coordinates in_weights = {channel, channels.output};
-  Guard input_guard;
-  Guard weights_guard;
-  for (int spatial = 0; spatial < rank; ++spatial) {
-    const WindowAxis& axis = window[spatial];
-    const Expr step = point[channels.rank() + rank + spatial] + axis.before / axis.stride;
-    const Expr& tap = point[first_reduced + 1 + spatial];
-    const Expr place = step - (axis.stride == 1 ? tap * axis.dilation : tap);
-    in_input.push_back(place);
-    input_guard = join(input_guard, {place, input.size(2 + spatial) - 1 - place});
-    const Expr offset = axis.stride == 1 ? tap * axis.dilation
-                                         : point[channels.rank() + spatial] + tap * axis.stride;
-    in_weights.push_back(offset / axis.dilation);
-    weights_guard = join(weights_guard, {axis.span() - 1 - offset, -(offset % axis.dilation)});
-  }
-  const Value wide = to_accumulator(input);
-  const Value zero = scalar_like(wide, 0);
-  const Value patches = guarded_view(wide, shape, input_guard, in_input, zero);
-  const Value filters =
-      guarded_view(to_accumulator(weights), shape, weights_guard, in_weights, zero);
+  const Value sums = sum_phases(to_accumulator(input), to_accumulator(weights), window, channels,
+                                inputs, steps, {});
 
   const Shape result_shape = join(channels.shape, sizes);
   const Coordinates result_point = axis_variables(result_shape);
@@ -194,9 +232,8 @@ Value convolve_transposed(const Value& input, const Value& weights, const Window
     in_phases.push_back(place % axis.stride);
     in_steps.push_back(place / axis.stride);
   }
-  return reshape(
-      view(contract(patches, filters, rank + 1), result_shape, join(in_phases, in_steps)),
-      join({input.size(0), weights.size(1) * groups}, sizes));
+  return reshape(view(sums, result_shape, join(in_phases, in_steps)),
+                 join({input.size(0), weights.size(1) * groups}, sizes));
 }
 
 Value max_pool(const Value& input, const Window& window) {

@@ -78,3 +78,23 @@ def test_attention_does_not_skip_a_nan(operand):
     for hidden in -np.inf, -1e4:
         inputs["mask"] = np.tile(np.where(np.arange(1024) < 100, 0, hidden), (32, 1)).astype("f")
         assert_same(model.run(inputs), run_onnxruntime(source, inputs))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ConvTranspose<strides = [2, 2]>(x, w)",
+        "y = ConvTranspose<strides = [4, 2], pads = [1, 0, 0, 1], output_padding = [1, 1]>(x, w)",
+        "y = ConvTranspose<strides = [2, 3], dilations = [3, 2]>(x, w)",
+        "y = GridSample(x, grid)",
+        'y = GridSample<mode = "nearest">(x, grid)',
+        's = Shape(x); u = Cast<to = 7>(ones); v = Mul(s, u);y = Resize<mode = "linear">(x, , , v)',
+    ],
+)
+@pytest.mark.parametrize("place", [(0, 0, 0, 0), (1, 1, 2, 3), (1, 0, 4, 5)])
+def test_a_tap_that_does_not_exist_passes_no_nan_on(body, place):
+    ports = "float[2, 2, 5, 6] x, float[2, 4, 4, 2] grid, float[4] ones"
+    source = parse_model(ports, "y", body, w=(2, 3, 3, 3))
+    inputs = {"x": normal(2, 2, 5, 6), "grid": 2 * normal(2, 4, 4, 2), "ones": np.ones(4, "f")}
+    inputs["x"][place] = np.nan
+    assert_same(sessile.compile(source).run(inputs), run_onnxruntime(source, inputs))

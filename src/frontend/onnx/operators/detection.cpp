@@ -147,16 +147,17 @@ std::vector<Value> neighbours(const Value& images, const Value& image, const Val
   for (const int corner : {0, 1, 2, 3}) {
     Value position = map(Operation::checked_index, {image, size(0)}) * size(1) + channel;
     Value weight;
+    Value is_inside = boolean_scalar(builder, true);
     for (const int axis : {2, 3}) {
       const Value& real = axis == 2 ? y : x;
       const Value near = floor(real) + (corner >> (3 - axis) & 1);
       const Value index = cast(near, ElementType::int64);
-      const Value share =
-          select(~less(index, 0.0) & less(index, size(axis)), 1.0 - absolute(real - near), 0.0);
+      const Value share = 1.0 - absolute(real - near);
+      is_inside = is_inside & ~less(index, 0.0) & less(index, size(axis));
       position = position * size(axis) + maximum(minimum(index, size(axis) - 1.0), 0.0);
       weight = weight ? weight * share : share;
     }
-    terms.push_back(gather(flat, position, 0) * weight);
+    terms.push_back(select(is_inside, gather(flat, position, 0) * weight, 0.0));
   }
   return terms;
 }

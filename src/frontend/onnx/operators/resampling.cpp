@@ -184,7 +184,9 @@ struct Resizer {
       if (!shrinking) fail("antialias is not supported with a scale that only a run knows");
       if (resized.size != 0) stretched.stretch = std::max(*shrinking, 1.0);
     }
-    return interpolate(input, resized.axis, positions, stretched);
+    const Value is_kept = equal(resized.numerator, resized.denominator);
+    return interpolate(input, resized.axis, positions, stretched,
+                       constant_of(is_kept) == 0 ? Value() : is_kept);
   }
 };
 
