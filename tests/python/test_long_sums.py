@@ -74,3 +74,12 @@ def test_an_infinite_sum_stays_infinite(target):
     x = np.ones((5000, 40), np.float32)
     x[0] = np.inf
     assert all(np.isposinf(each).all() for each in model.run([x]))
+
+
+@pytest.mark.parametrize("body", ["y = ReduceProd(x, [0])", "y = ReduceProd(x)"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_many_factors_near_one(body, is_open, target):
+    x = torch.full((LONG, 3), 1 + 1e-6)
+    exact = x.double().prod(0) if "[0]" in body else x.double().prod()
+    model = compile_for(x.shape, body, target, is_open)
+    assert largest_error(model.run([x.numpy()])[0], exact) < 2e-5

@@ -335,19 +335,11 @@ void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget
       });
       return;
     }
-    // Each step waits for the one before, so float64 costs a running sum or product nothing.
-    const ElementType type = reduction.term->type;
-    const bool rounds = is_float(type) && (reduction.operation == Operation::add ||
-                                           reduction.operation == Operation::multiply);
-    const ElementType wide = rounds ? ElementType::float64 : type;
     innermost([&](const Lanes& where) {
-      const Value sum =
-          builder.variable(builder.literal(identity_of(reduction.operation, wide), where.count));
+      const Value sum = builder.variable(identity(builder, reduction, where.count));
       builder.loops(reduction.variables, [&] {
-        const Value term = builder.cast(builder.evaluate({reduction.term}, where)[0], wide);
-        const Value next = builder.apply(reduction.operation, {builder.read(sum), term});
-        builder.write(sum, next);
-        builder.run_stores(stage.stores, where, builder.cast(next, type));
+        builder.write(sum, accumulate(builder, reduction, builder.read(sum), where));
+        builder.run_stores(stage.stores, where, builder.read(sum));
       });
     });
   });

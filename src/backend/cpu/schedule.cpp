@@ -6,6 +6,7 @@
 #include "backend/cpu/reduction.h"
 #include "backend/cpu/tiling.h"
 #include "plan/access.h"
+#include "plan/widening.h"
 
 namespace sessile::cpu {
 namespace {
@@ -112,7 +113,9 @@ class TaskEmitter {
     return builder_.read(any);
   }
 
-  void emit_stage(const Stage& stage, const std::optional<Product>& product) {
+  void emit_stage(Stage stage, const std::optional<Product>& product) {
+    // Each step of a scan waits for the one before, so float64 costs it little.
+    widen_accumulator(stage, true);
     if (!stage.reduction) {
       emit_elementwise(builder_, stage, lane_variable(stage), target_);
     } else if (stage.is_sequential) {

@@ -9,6 +9,7 @@
 #include "backend/gpu/teams.h"
 #include "backend/gpu/tiles.h"
 #include "plan/access.h"
+#include "plan/widening.h"
 
 namespace sessile::gpu {
 namespace {
@@ -95,6 +96,9 @@ std::vector<plan::Kernel> separate(plan::Kernel kernel, plan::Plan& plan) {
 
 void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
          std::vector<plan::Step>& steps) {
+  for (plan::Stage& stage : kernel.stages) {
+    if (target.has_float64) widen_accumulator(stage, false);
+  }
   if (kernel.stages.size() == 1) {
     plan::Stage stage = with_shared(kernel.stages[0], kernel);
     pack_weights(stage, plan);
