@@ -13,7 +13,9 @@ target_include_directories(sessile PUBLIC
 target_link_libraries(sessile PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,sessile_runtime>")
 set(library_exports "${PROJECT_SOURCE_DIR}/cmake/library_exports.map")
 target_link_options(sessile PRIVATE "LINKER:--version-script=${library_exports}"
-  "LINKER:--gc-sections" "LINKER:--no-undefined")
+  "LINKER:--gc-sections" "LINKER:--no-undefined"
+  # It installs a signal handler, which must outlast dlclose.
+  "LINKER:-z,nodelete")
 set_target_properties(sessile PROPERTIES SOVERSION 1 LINK_DEPENDS "${library_exports}")
 
 write_basic_package_version_file(SessileConfigVersion.cmake VERSION ${sessile_version}

@@ -2,7 +2,6 @@
 
 import operator
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from sessile._arguments import (
 )
 from sessile._compile import compile_recipe, tuning_seconds
 from sessile._error import Error
+from sessile._locks import make_lock
 from sessile._model import Model, Target, check_target, check_threads
 from sessile._recipe import Gradient, NotationSource, Recipe
 from sessile._signature import Array, Signature, quoted
@@ -51,7 +51,7 @@ class Kernel:
         self._direct: dict[object, Model] = {}
         self._gradients: dict[tuple[str, ...], Kernel] = {}
         self._latest: Model | None = None
-        self._compiling = threading.Lock()
+        self._compiling = make_lock()
 
     @property
     def input_names(self) -> list[str]:

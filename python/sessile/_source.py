@@ -148,7 +148,7 @@ def read_graph(source: Source, shapes: Shapes | None = None) -> _native.Graph:
 
 def _stamp(path: bytes) -> tuple[bytes, int, int]:
     status = os.stat(path)
-    return path, status.st_size, status.st_mtime_ns
+    return path, status.st_size, status.st_ctime_ns
 
 
 def _checked_shapes(shapes: Shapes) -> dict[str, list[int]]:

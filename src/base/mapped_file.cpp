@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <tuple>
 
 #include "base/error.h"
 
@@ -68,6 +69,7 @@ struct Unmapper {
   Mapping* mapping = nullptr;
   std::filesystem::path path;
   struct stat status = {};
+  bool has_checksums = false;
 
   void operator()(std::byte* start) const {
     mapping->start = nullptr;
@@ -78,17 +80,18 @@ struct Unmapper {
   /// A file that has been deleted, or replaced by another, is still as it was.
   bool has_changed() const {
     struct stat now = {};
-    return mapping->was_cut ||
-           (stat(path.c_str(), &now) == 0 && now.st_dev == status.st_dev &&
-            now.st_ino == status.st_ino &&
-            (now.st_size != status.st_size || now.st_mtim.tv_sec != status.st_mtim.tv_sec ||
-             now.st_mtim.tv_nsec != status.st_mtim.tv_nsec));
+    const auto stamp = [&](const struct stat& of) {
+      const timespec& time = has_checksums ? of.st_mtim : of.st_ctim;
+      return std::tuple(of.st_size, time.tv_sec, time.tv_nsec);
+    };
+    return mapping->was_cut || (stat(path.c_str(), &now) == 0 && now.st_dev == status.st_dev &&
+                                now.st_ino == status.st_ino && stamp(now) != stamp(status));
   }
 };
 
 }  // namespace
 
-MappedFile map_file(const std::filesystem::path& path) {
+MappedFile map_file(const std::filesystem::path& path, bool has_checksums) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   struct stat status = {};
@@ -103,8 +106,9 @@ MappedFile map_file(const std::filesystem::path& path) {
   if (!is_regular) fail("cannot read {}: it is not a file", path.string());
   if (size == 0) return {};
   auto* bytes = static_cast<std::byte*>(start);
-  return {{bytes, Unmapper{enter(bytes, size), std::filesystem::absolute(path), status}},
-          status.st_size};
+  return {
+      {bytes, Unmapper{enter(bytes, size), std::filesystem::absolute(path), status, has_checksums}},
+      status.st_size};
 }
 
 void FileWatch::add(const std::shared_ptr<void>& data) {

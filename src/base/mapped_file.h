@@ -17,7 +17,8 @@ struct MappedFile {
 
 /// For reading. Raises `Error` unless it is a regular file that can be read. If the file is
 /// overwritten, the bytes may become any others, but reading them never ends the process.
-MappedFile map_file(const std::filesystem::path& path);
+/// Without checksums, even a new owner counts as a change, since a copy may keep size and time.
+MappedFile map_file(const std::filesystem::path& path, bool has_checksums = false);
 
 /// The mapped files that some work reads.
 class FileWatch {

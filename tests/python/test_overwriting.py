@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import threading
+import time
 
 import numpy as np
 import onnx
@@ -53,6 +54,19 @@ def test_a_model_goes_on_or_raises(files, suffix, other, tmp_path):
     with pytest.raises(sessile.Error, match="has changed"):
         used.save(tmp_path / "copy.sessile")
     assert os.listdir(tmp_path) == [path.name]
+
+
+@pytest.mark.parametrize("suffix", OPENERS)
+def test_a_change_that_keeps_size_and_time(files, suffix, tmp_path):
+    path = shutil.copyfile(files[0] / f"own.{suffix}", tmp_path / f"model.{suffix}")
+    model, status = OPENERS[suffix](path), path.stat()
+    time.sleep(0.02)  # The clock of a file system may tick slowly.
+    with path.open("r+b") as file:
+        file.seek(-1000, os.SEEK_END)
+        file.write(bytes(8))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(sessile.Error, match=r"changed|damaged"):
+        pickle.dumps(model)
 
 
 @pytest.mark.parametrize("suffix", OPENERS)

@@ -60,6 +60,9 @@ WORK = {
     "compiling": "from sessile._model import compile_graph\n"
     "graph = sessile._source.read_graph(small)\n"
     "work = lambda: compile_graph(graph, lambda stage, text: None)",
+    "specialising": "sizes = iter(range(1, 10**6))\n"
+    "kernel = sessile.kernel('function (A) -> (B) { B = A + 1; }')\n"
+    "work = lambda: kernel(*ones(1, next(sizes)))",
     "loading": "work = lambda: sessile.load(saved).run(ones(1, 3000))",
     "saving": "model = sessile.compile(small); work = lambda: model.save(f'{folder}/copy')",
 }
@@ -71,7 +74,7 @@ def test_exit_while_a_daemon_thread_works(work, run):
         run(f"{WORK[work]}\nin_background(work)\nin_background(work)\ntime.sleep({seconds})")
 
 
-@pytest.mark.parametrize("work", ["running", "compiling"])
+@pytest.mark.parametrize("work", ["running", "compiling", "specialising"])
 def test_fork_while_another_thread_works(work, run):
     run(f"{WORK[work]}\nin_background(work)\nfor _ in range(20): in_child(work)")
 

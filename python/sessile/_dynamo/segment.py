@@ -3,7 +3,6 @@
 import functools
 import itertools
 import operator
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from sessile._dynamo.layout import Layout, address_of, layout_of, stored_shape, 
 from sessile._dynamo.translation import Feed, Translation, example_of
 from sessile._dynamo.weights import Freezer
 from sessile._error import Error
+from sessile._locks import make_lock
 from sessile._model import compile_graph
 from sessile._torch import to_tensor
 
@@ -72,7 +72,7 @@ class Segment:
         self.variables = [node for node in members.inputs if node not in set(self.weights)]
         self._freezer: Freezer[dict[Layouts, Program]] = Freezer(dict)
         self._unfrozen: dict[Layouts, Program] = {}
-        self._lock = threading.Lock()
+        self._lock = make_lock()
 
     def run(
         self, tensors: list[torch.Tensor], weights: list[torch.Tensor], symbols: list[Any]

@@ -72,7 +72,7 @@ void write_container(const Sections& sections, const Blobs& blobs, const Sink& s
 }
 
 Container Container::open(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
+  const MappedFile file = map_file(path, true);
   return {path.string(), {ElementType::uint8, {file.size}, file.start}};
 }
 
