@@ -151,8 +151,13 @@ def _as_graph(call: timing.Call) -> timing.Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         outputs = call()
+
     # The graph holds only the addresses of the inputs that `call` owns.
-    return lambda _=call: (graph.replay(), outputs)[1]
+    def replay(owner: timing.Call = call) -> Any:
+        graph.replay()
+        return outputs
+
+    return replay
 
 
 def run(task: Task, settings: Settings) -> None:
@@ -165,7 +170,8 @@ def run(task: Task, settings: Settings) -> None:
         bind = (
             trial.through_dynamo() if task.engine == "dynamo" else trial.through_onnx(task.engine)
         )
-    calls, errors = {}, {}
+    calls: dict[str, timing.Call] = {}
+    errors: dict[str, dict[str, float]] = {}
     for label, (expected, tolerance) in references.items():
         calls[label] = bind(_copied(trial.inputs[label]))
         # The first run launches its kernels one by one, and the last replays a graph.

@@ -27,7 +27,8 @@ MODELS = {
     "expansion": "(float[1] x, int64[1] shape) => (float[?] y) { y = Expand(x, shape) }",
     "cache_update": """(float[rows, 8] cache, int64[1, 1] row, float[1, 8] entry)
         => (float[rows, 8] sums, float[rows, 8] updated) {
-        negated = Neg(entry) updated = ScatterND(cache, row, negated) sums = Add(updated, entry) }""",
+        negated = Neg(entry) updated = ScatterND(cache, row, negated)
+        sums = Add(updated, entry) }""",
 }
 """In ONNX's text syntax."""
 

@@ -40,7 +40,7 @@ class WeightsAsInputs(nn.Module):
 
     def __init__(self, module: nn.Module, names: list[str]) -> None:
         super().__init__()
-        self.call = lambda inputs, weights: torch.func.functional_call(
+        self.call: Any = lambda inputs, weights: torch.func.functional_call(
             module, dict(zip(names, weights, strict=True)), tuple(inputs)
         )
 

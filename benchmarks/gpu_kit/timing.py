@@ -20,7 +20,8 @@ Call = Callable[[], object]
 
 
 def _median(sample: Callable[[], float]) -> float:
-    start, samples = time.perf_counter(), []
+    start = time.perf_counter()
+    samples: list[float] = []
     while len(samples) < FEWEST_RUNS or time.perf_counter() - start < TIMED_SECONDS:
         samples.append(sample())
     return statistics.median(samples)

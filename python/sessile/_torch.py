@@ -69,7 +69,13 @@ def to_array(tensor: torch.Tensor, name: str) -> Any:
             return tensor.numpy(force=True)
         import ml_dtypes
 
-        return tensor.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return (
+            tensor.detach()
+            .resolve_neg()
+            .view(torch.int16)
+            .numpy(force=True)
+            .view(ml_dtypes.bfloat16)
+        )
     except (TypeError, RuntimeError) as error:
         raise Error(f"input {name!r} is not a dense array of a supported type: {error}") from None
 

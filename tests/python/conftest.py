@@ -42,3 +42,24 @@ def target(request):
     if not any(device["target"].startswith(request.param) for device in list_devices()):
         pytest.skip("needs an OpenCL device")
     return request.param
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The reports of what torch.compile has Sessile compile, in order, after a fresh start."""
+    import torch
+
+    from sessile._dynamo import backend, segment
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    backend._reported.clear()
+    reports, compile_graph = [], segment.compile_graph
+
+    def record(*arguments, **options):
+        model = compile_graph(*arguments, **options)
+        reports.append({**model.report(), "names": model.input_names})
+        return model
+
+    monkeypatch.setattr(segment, "compile_graph", record)
+    return reports

@@ -1,4 +1,4 @@
-"""The host shim in the place of a GPU. Its tensors are NumPy's, whose DLPack capsules name a GPU."""
+"""The host shim as a GPU. Its tensors are NumPy's, with DLPack capsules that name a GPU."""
 
 import ctypes
 import os

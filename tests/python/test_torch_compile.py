@@ -9,9 +9,12 @@ from torch import nn
 from torch.nn import functional
 
 import sessile
-from torch_support import assert_close, compiled, programs  # noqa: F401
+from torch_support import assert_close, compiled
 
-pytestmark = pytest.mark.filterwarnings("error:Sessile leaves")
+pytestmark = [
+    pytest.mark.filterwarnings("error:Sessile leaves"),
+    pytest.mark.usefixtures("programs"),
+]
 
 
 def results_and_gradients(function, inputs, leaves):
@@ -271,6 +274,10 @@ def test_integer_division_by_zero_is_an_error(function):
         lambda x: x.half().masked_fill(x > 0, -1e9),
         lambda x: torch.full_like(x.char(), 300),
         lambda x: x.long() // 0,
+        lambda x: x.long() ** -1,
+        lambda x: x.index_add(0, -x.long(), x),
+        lambda x: x.index_copy(0, -x.long(), x),
+        lambda x: functional.max_unpool1d(x[None], -x.long()[None], 2),
         lambda x: functional.one_hot(x.long(), 2),
         lambda x: functional.binary_cross_entropy(x, x),
         lambda x: functional.nll_loss(x[None], -x[:1].long()),
@@ -280,6 +287,16 @@ def test_what_eager_mode_refuses_is_refused(function):
     for each in function, compiled(function):
         with pytest.raises((RuntimeError, IndexError, sessile.Error)):
             each(torch.tensor([1.0, 2.0]))
+
+
+def test_slices_by_index():
+    def function(x, rows):
+        return x.index_fill(0, -1 - rows, 3), x.index_add(1, rows, x[:, :2], alpha=2).index_copy(
+            0, rows, x[:2]
+        )
+
+    inputs = torch.randn(4, 3), torch.tensor([2, 0])
+    assert_close(compiled(function)(*inputs), function(*inputs))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

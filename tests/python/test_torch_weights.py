@@ -10,9 +10,12 @@ import torch
 from torch import nn
 
 from sessile._dynamo import weights
-from torch_support import assert_close, compiled, programs  # noqa: F401
+from torch_support import assert_close, compiled
 
-pytestmark = pytest.mark.filterwarnings("error:Sessile leaves")
+pytestmark = [
+    pytest.mark.filterwarnings("error:Sessile leaves"),
+    pytest.mark.usefixtures("programs"),
+]
 
 CHANGES = {
     "in place": lambda model: model.weight.mul_(2),

@@ -1,26 +1,6 @@
 """What the tests of torch.compile share."""
 
-import pytest
 import torch
-
-from sessile._dynamo import backend, segment
-
-
-@pytest.fixture(autouse=True)
-def programs(monkeypatch):
-    """The reports of what is compiled, in order."""
-    torch._dynamo.reset()
-    torch.manual_seed(0)
-    backend._reported.clear()
-    reports, compile_graph = [], segment.compile_graph
-
-    def record(*arguments, **options):
-        model = compile_graph(*arguments, **options)
-        reports.append({**model.report(), "names": model.input_names})
-        return model
-
-    monkeypatch.setattr(segment, "compile_graph", record)
-    return reports
 
 
 def compiled(function, **options):

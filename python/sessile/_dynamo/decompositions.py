@@ -37,6 +37,11 @@ def _dropout(values: Tensor, probability: float, train: bool | None) -> Any:
     return values * mask * (1 / (1 - probability)), mask
 
 
+def _unpool(usual: Any, values: Tensor, indices: Tensor, *sizes: Any) -> Any:
+    """A negative index must be out of range, and not count from the end."""
+    return usual(values, indices.masked_fill(indices < 0, 2**61), *sizes)
+
+
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -97,6 +102,8 @@ def decompositions() -> dict[Any, Any]:
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
+    for unpool in aten.max_unpool2d.default, aten.max_unpool3d.default:
+        table[unpool] = functools.partial(_unpool, table[unpool])
     return {
         operator: decomposition
         for operator, decomposition in table.items()

@@ -123,7 +123,7 @@ class MappedFile:
 
 def _mapped_files(ranges: dict[int, tuple[int, int]]) -> dict[int, MappedFile]:
     """For those of the ranges that lie in files and have not been written."""
-    files = {}
+    files: dict[int, MappedFile] = {}
     for line in Path("/proc/self/maps").read_bytes().splitlines() if ranges else ():
         place, rights, _, _, inode, *path = line.split(maxsplit=5)
         low, high = (int(each, 16) for each in place.split(b"-"))

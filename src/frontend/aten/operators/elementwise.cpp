@@ -208,6 +208,8 @@ void add_binary(Registry& registry) {
                [](Call& call) { return call.operand("other") - scaled(call, "self"); });
   registry.add(overloads("div") + " true_divide.Tensor div.Tensor_mode div.Scalar_mode", divide);
   registry.add("pow.Tensor_Scalar pow.Scalar", [](Call& call) {
+    if (!is_float(call.element()) && call.known_number("exponent").value_or(0) < 0)
+      fail("integers have no negative powers");
     return power(counted(call.operand("self")), counted(call.operand("exponent")));
   });
   registry.add("pow.Tensor_Tensor", [](Call& call) {

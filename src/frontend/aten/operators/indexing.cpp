@@ -81,6 +81,22 @@ Value index_put(Call& call) {
                         accumulates ? std::optional(Operation::add) : std::nullopt);
 }
 
+/// Only filling takes indices that count from the end.
+Value put_slices(Call& call, const Value& source, std::optional<Operation> combiner,
+                 bool fills = false) {
+  const Value data = call.ranked();
+  const int axis = call.axis(data.rank());
+  const Value indices =
+      fills ? call.ranked("index") : strict(call.ranked("index"), data.size(axis));
+  Shape shape = data.shape();
+  shape[axis] = indices.size(0);
+  std::vector<Place> places;
+  for (const Expr& variable : axis_variables(shape)) places.push_back({variable});
+  places[axis] = {0, along_axis(indices, axis, data.rank()), data.size(axis) - 1, true};
+  const Value updates = fills ? broadcast_to(source, shape) : reshape(source, shape);
+  return scatter_window(data, cast(updates, data.element()), places, combiner);
+}
+
 Value scatter(Call& call, std::string_view reduction) {
   const Value data = call.ranked();
   const int axis = call.axis(data.rank());
@@ -157,6 +173,16 @@ void add_indexing(Registry& registry) {
     return gather_window(call.tensor(), selection.shape, selection.places);
   });
   add("index_put _unsafe_index_put", index_put);
+  add("index_copy", [](Call& call) { return put_slices(call, call.tensor("source"), {}); });
+  add("index_fill.int_Scalar index_fill.int_Tensor",
+      [](Call& call) { return put_slices(call, call.filling("value"), {}, true); });
+  add("index_add", [](Call& call) {
+    Value source = call.operand("source");
+    const bool is_boolean = source.element() == ElementType::boolean;
+    if (call.known_number("alpha") != 1)
+      source = is_boolean ? source & call.operand("alpha") : source * call.operand("alpha");
+    return put_slices(call, source, is_boolean ? Operation::bitwise_or : Operation::add);
+  });
   add("scatter.src scatter.value", [](Call& call) { return scatter(call, ""); });
   add("masked_scatter", masked_scatter);
   add("scatter_add", [](Call& call) { return scatter(call, "add"); });
