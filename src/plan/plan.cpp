@@ -106,7 +106,7 @@ class Printer {
       next_value_ = 0;
       const auto position = static_cast<size_t>(&stage - kernel.stages.data());
       if (kernel.stream.end != 0 && position == kernel.stream.begin)
-        text_ += "  stream" + declare({kernel.stream.block}) + "\n";
+        text_ += "  stream" + declare(without_constants({kernel.stream.block})) + "\n";
       if (kernel.stream.end != 0 && position == kernel.stream.end) text_ += "  after the stream\n";
       text_ += "  for" + declare(stage.variables);
       if (stage.reduction)

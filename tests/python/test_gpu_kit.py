@@ -86,14 +86,24 @@ def test_a_wrong_kernel_is_reported_with_its_smallest_case(kit, tmp_path):
     assert relative_error(smallest.run([x])[0], y) < 1e-6
 
 
+PLANT = """
+import ctypes, sys
+if "gpu_kit.worker" in sys.orig_argv:
+    import sessile
+    usual = sessile.Model.run
+    def run(self, inputs):
+        return {} if "Tanh" in str(self.report()) else usual(self, inputs)
+    sessile.Model.run = run
+"""
+
+
 @needs_pocl
 @pytest.mark.parametrize(
-    ("plant", "status"),
-    [("({for(volatile/**/int/**/i=0;!i;);x;})", "hung"), ("(*(volatile/**/float*)8)", "crashed")],
+    ("plant", "status"), [("ctypes.CDLL(None).pause()", "hung"), ("ctypes.string_at(8)", "crashed")]
 )
 def test_a_hang_or_a_crash_costs_one_case(kit, tmp_path, plant, status):
-    (tmp_path / "plant.h").write_text(f"#undef tanh\n#define tanh(x) {plant}\n")
-    fault = {**ON_POCL, "POCL_EXTRA_BUILD_FLAGS": f"-include {tmp_path / 'plant.h'}"}
+    (tmp_path / "sitecustomize.py").write_text(PLANT.format(plant))
+    fault = {**ON_POCL, "PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])}
     chosen = ["operators/test_tanh", "operators/test_top_k", "operators/test_tan"]
     words = ["--device=opencl", "--case-seconds=15", "--seconds=30", *chosen]
     process, results = rehearse(kit, tmp_path, *words, **fault)
@@ -156,7 +166,10 @@ def test_excerpts_give_what_the_whole_does():
         (vision.resnet50, torchvision.models.resnet50),
         (vision.shufflenet_v2, torchvision.models.shufflenet_v2_x1_0),
         (vision.efficientvit_b0, lambda: timm.create_model("efficientvit_b0")),
-        (vision.swin_tiny, lambda: timm.create_model("swin_tiny_patch4_window7_224")),
+        (
+            vision.swin_tiny,
+            lambda: timm.create_model("swin_tiny_patch4_window7_224", drop_path_rate=0),
+        ),
     ],
 )
 def test_the_networks_are_the_published_ones(own, published):
