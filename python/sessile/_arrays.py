@@ -56,6 +56,19 @@ def open_sizes(ports: Sequence[Port], given: Mapping[str, int]) -> dict[str, int
     return {**sizes, **given}
 
 
+def fixed_shapes(ports: Sequence[Port], given: Mapping[str, int]) -> dict[str, list[int]]:
+    """The `shapes=` that fix the given dimensions."""
+    sizes = open_sizes(ports, given)
+    shapes = {}
+    for port in ports:
+        names = [size for size in port.shape if isinstance(size, str)]
+        if any(name in given for name in names):
+            if missing := [name for name in names if name not in given]:
+                raise Error(f"input {port.name!r} also needs a size for {quoted(missing)}")
+            shapes[port.name] = [sizes[at] if isinstance(at, str) else at for at in port.shape]
+    return shapes
+
+
 def seeded_arrays(ports: Sequence[Port], sizes: Mapping[str, int]) -> dict[str, Array]:
     random = np.random.default_rng(0)
     arrays = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sessile import __version__, _native
-from sessile._arrays import open_sizes, read_arrays, seeded_arrays, write_arrays
+from sessile._arrays import fixed_shapes, open_sizes, read_arrays, seeded_arrays, write_arrays
 from sessile._bench import race
 from sessile._compile import DEFAULT_SECONDS, compile_model, compile_recipe
 from sessile._devices import list_devices
@@ -122,6 +122,9 @@ def run(arguments: argparse.Namespace) -> None:
 def compile(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
     graph, source = read_model(arguments.model)
+    if arguments.size:
+        shapes = fixed_shapes(Signature(graph).inputs, dict(arguments.size))
+        graph, source = read_model(arguments.model, shapes)
     if arguments.output:
         source.check_spared(arguments.output)
     if arguments.emit is None:
@@ -247,18 +250,22 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help=MODEL_HELP)
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("--input", type=Path, metavar="FILE", help="a .npz file of inputs by name")
-    source.add_argument(
+def add_size_argument(parser: "argparse._ActionsContainer", meaning: str) -> None:
+    parser.add_argument(
         "--size",
         type=named_size,
         action="append",
         default=[],
         metavar="NAME=SIZE",
-        help="the size of an open dimension in seeded inputs (default: 1); may be repeated",
+        help=f"{meaning}; may be repeated",
     )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=MODEL_HELP)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--input", type=Path, metavar="FILE", help="a .npz file of inputs by name")
+    add_size_argument(source, "the size of an open dimension in seeded inputs (default: 1)")
     add_compiler_arguments(parser)
 
 
@@ -328,6 +335,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     command.add_argument("model", type=Path, help=MODEL_HELP)
     command.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the model")
+    add_size_argument(command, "fix an open dimension")
     add_compiler_arguments(command)
     command.add_argument(
         "--emit", type=Path, metavar="DIR", help="write the kernels' source; needs no GPU"

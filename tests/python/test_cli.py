@@ -14,6 +14,7 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
+import sessile
 from sessile._cli import main
 from support import SMALL_NETWORK, make_model, relative_error, run_onnxruntime
 
@@ -41,6 +42,21 @@ def test_run_with_files(save, capsys):
     assert relative_error(np.load("outputs.npz")["probabilities"], expected) < 1e-5
     assert sorted(os.listdir()) == ["inputs.npz", "outputs.npz"]
     assert "probabilities: float32[2, 10]" in capsys.readouterr().out
+
+
+def test_compile_fixes_sizes(capsys):
+    assert main(["compile", MODEL, "--size", "batch=2", "-o", "fixed.sessile"]) == 0
+    model = sessile.load("fixed.sessile")
+    (expected,) = run_onnxruntime(MODEL, {"image": IMAGE})
+    assert relative_error(model.run([IMAGE])[0], expected) < 1e-5
+    with pytest.raises(sessile.Error, match="image"):
+        model.run([IMAGE[:1]])
+
+    ports = {"x": ("f", ["a", "b"])}, {"y": ("f", None)}
+    onnx.save(make_model([make_node("Relu", ["x"], ["y"])], *ports), "two.onnx")
+    for size, cause in (("a=2", "also needs a size for 'b'"), ("c=2", "unknown dimension 'c'")):
+        assert main(["compile", "two.onnx", "--size", size]) == 1
+        assert cause in capsys.readouterr().err
 
 
 def test_seeded_inputs_are_announced_and_repeat(capsys):
