@@ -96,11 +96,16 @@ Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes) {
 
 Graph with_fixed_draws(const Graph& source) {
   std::map<int, Expr> draws;
-  for (NodeId id = 0; id < source.size(); ++id) {
-    const auto* extent = source[id].as<Extent>();
-    if (extent != nullptr && is_draw(*extent->symbol.atom()))
-      draws[extent->symbol.atom()->number] = 0;
-  }
+  const std::function<void(const Graph&)> find = [&](const Graph& graph) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (const auto* branch = graph[id].as<If>())
+        find(*branch->then_graph), find(*branch->else_graph);
+      const auto* extent = graph[id].as<Extent>();
+      if (extent != nullptr && is_draw(*extent->symbol.atom()))
+        draws[extent->symbol.atom()->number] = 0;
+    }
+  };
+  find(source);
   return draws.empty() ? source : with_sizes(source, draws);
 }
 

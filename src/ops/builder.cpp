@@ -76,6 +76,22 @@ Expr Builder::extent(graph::NodeId scalar, Interval range) {
   return entry->second;
 }
 
+Expr Builder::shortened(const Expr& size) {
+  constexpr int64_t kLongestSize = 64;
+  if (size.complexity() <= kLongestSize) return size;
+  for (auto [entry, end] = names_.equal_range(size.hash()); entry != end; ++entry) {
+    if (entry->second.first == size) return entry->second.second;
+  }
+  const auto [lower, upper] = size.interval();
+  const Interval range = {std::max<int64_t>(lower, 0), std::min(upper, Expr::kLargestSymbol)};
+  AtomNode symbol = *new_symbol(fmt::format("size{}", symbol_count()), range).atom();
+  symbol.typical = std::max<int64_t>(estimate(size), 1);
+  const Expr name = Expr::from_atom(std::make_shared<const AtomNode>(std::move(symbol)));
+  graph_.extent(name, graph_.index({}, size));
+  names_.emplace(size.hash(), std::pair(size, name));
+  return name;
+}
+
 void Builder::require(const Expr& nonnegative, std::string_view message) {
   if (is_nonnegative(nonnegative)) return;
   if (is_nonnegative(-nonnegative - 1)) fail("{}", message);

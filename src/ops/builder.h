@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,10 @@ class Builder {
   /// The symbol for the run-time value of an int64 scalar.
   Expr extent(graph::NodeId scalar, Interval range);
 
+  /// The size, or a symbol for it if it has grown so long that copying it from layer to layer would
+  /// take exponential time.
+  Expr shortened(const Expr& size);
+
   /// Raises `Error` now if the condition never holds, and otherwise in each run that breaks it.
   void require(const Expr& nonnegative, std::string_view message);
   /// Requires two dimensions to be equal, and gives the simpler. `what` names them, in the plural.
@@ -53,6 +58,7 @@ class Builder {
   std::string origin_;
   std::shared_ptr<int> symbol_count_ = std::make_shared<int>(0);
   std::map<graph::NodeId, Expr> extents_;
+  std::unordered_multimap<uint64_t, std::pair<Expr, Expr>> names_;
   /// Dimensions that were required equal, each with the one that stands for it.
   std::vector<std::pair<Expr, Expr>> equalities_;
   /// Remembered so that a dimension does not grow with each residual connection.

@@ -240,6 +240,12 @@ std::optional<Fraction> recover(const graph::Graph& graph, graph::NodeId id, int
   return result;
 }
 
+bool has_only_small_factors(const Expr& step) {
+  constexpr int64_t kLargestFactor = 16;
+  return std::ranges::all_of(
+      step.terms(), [](const Term& term) { return std::abs(term.coefficient) <= kLargestFactor; });
+}
+
 }  // namespace
 
 Value fold_map(Operation operation, const graph::TensorType& result,
@@ -355,7 +361,9 @@ Value fold_truncation(const Value& input, ElementType type) {
     if (!fraction) return {};
     contents.push_back(truncating_quotient(fraction->numerator, fraction->denominator));
   }
-  // Beyond 2^24 the model's own arithmetic rounds, and its sizes are off.
+  // Beyond 2^24 the model's own arithmetic rounds, and its sizes are off. With a factor such as a
+  // sampling rate that happens at ordinary lengths, so a run has to do that arithmetic.
+  if (!std::ranges::all_of(steps, has_only_small_factors)) return {};
   for (const Expr& step : steps) {
     builder.require((1 << 24) - magnitude(step),
                     fmt::format("the size {} is too large to compute in floats", to_string(step)));

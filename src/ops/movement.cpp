@@ -332,7 +332,7 @@ Value concatenate(const std::vector<Value>& inputs, int axis) {
       if (size.constant() && shape[other].constant()) mismatch();
       shape[other] = first.builder().unify(shape[other], size, "dimensions off the joined axis");
     }
-    shape[axis] = shape[axis] + input.size(axis);
+    shape[axis] = first.builder().shortened(shape[axis] + input.size(axis));
     if (input.size(axis) != 0) parts.push_back(input);
   }
   if (parts.empty()) return empty_like(first, shape);
@@ -343,7 +343,7 @@ Value concatenate(const std::vector<Value>& inputs, int axis) {
   for (const Value& input : parts) {
     Coordinates coordinates = point;
     coordinates[axis] = point[axis] - end;
-    end = end + input.size(axis);
+    end = first.builder().shortened(end + input.size(axis));
     map.push_back({{end - 1 - point[axis]}, static_cast<int>(map.size()), std::move(coordinates)});
   }
   map.back().guard.clear();

@@ -40,7 +40,7 @@ std::vector<Tap> grid_taps(const Value& coordinate, const Expr& extent, Interpol
   if (border != Border::zeros && interpolation != Interpolation::cubic) centre = confine(centre);
   const Filter filter{interpolation};
   const bool is_nearest = interpolation == Interpolation::nearest;
-  const int64_t count = is_nearest ? 1 : filter.taps();
+  const int64_t count = is_nearest ? 1 : filter.taps().offset();
   std::vector<Tap> taps;
   for (int64_t tap = 0; tap < count; ++tap) {
     const int64_t offset = tap + 1 - count / 2;
@@ -55,12 +55,14 @@ std::vector<Tap> grid_taps(const Value& coordinate, const Expr& extent, Interpol
 
 }  // namespace
 
-int64_t Filter::taps() const {
-  return 2 * std::llround(std::ceil((interpolation == Interpolation::cubic ? 2 : 1) * stretch));
+Expr Filter::taps() const {
+  const int reach = interpolation == Interpolation::cubic ? 2 : 1;
+  if (!stretch) return 2 * reach;
+  return 2 * sizes_of(cast(map(Operation::ceiling, {stretch * reach}), ElementType::int64))[0];
 }
 
 Value Filter::weight(const Value& distance) const {
-  const Value x = absolute(distance) / stretch;
+  const Value x = stretch ? absolute(distance) / stretch : absolute(distance);
   if (interpolation == Interpolation::linear) return maximum(1.0 - x, 0.0);
   const double a = cubic_coefficient;
   const Value near = (x * (a + 2) - (a + 3)) * x * x + 1.0;
@@ -71,7 +73,7 @@ Value Filter::weight(const Value& distance) const {
 Value interpolate(const Value& input, int axis, const Value& positions, const Filter& filter,
                   const Value& is_kept) {
   Builder& builder = input.builder();
-  const int64_t count = filter.taps();
+  const Expr count = filter.taps();
   const Value offsets = index_tensor(builder, {count}, Expr::variable(0, count) + 1 - count / 2);
   const Value centres = unsqueeze(positions, {1});
   const Value places = floor(centres) + cast(offsets, positions.element());
@@ -79,17 +81,17 @@ Value interpolate(const Value& input, int axis, const Value& positions, const Fi
   const Value inside = minimum(maximum(places, 0.0), last);
   Value weights = filter.weight(places - centres);
   if (filter.drops_outside) weights = select(equal(inside, places), weights, 0.0);
-  if (filter.drops_outside || filter.stretch != 1) weights = weights / sum(weights, {1}, true);
+  if (filter.drops_outside || filter.stretch) weights = weights / sum(weights, {1}, true);
   weights = cast(weights, input.element());
 
   const Value samples = gather(input, cast(inside, ElementType::int64), axis);
   constexpr int64_t kMostUnrolled = 4;
-  if (count > kMostUnrolled) {
+  if (count.constant().value_or(INT64_MAX) > kMostUnrolled) {
     const Shape spread = join(weights.shape(), Shape(input.rank() - axis - 1, 1));
     return sum(samples * reshape(weights, spread), {axis + 1}, false);
   }
   Value result;
-  for (int64_t tap = 0; tap < count; ++tap) {
+  for (int64_t tap = 0; tap < count.offset(); ++tap) {
     const Value weight = along_axis(take(weights, 1, tap), axis, input.rank());
     Value term = take(samples, axis + 1, tap) * weight;
     if (is_kept) term = select(~(is_kept & equal(weight, 0.0)), term, 0.0);

@@ -9,12 +9,13 @@ enum class Interpolation : uint8_t { nearest, linear, cubic };
 struct Filter {
   Interpolation interpolation = Interpolation::linear;
   double cubic_coefficient = -0.75;
-  /// How many times wider than usual it is, which filters out what a smaller result cannot hold.
-  double stretch = 1;
+  /// If given, a scalar that says how many times wider than usual it is, which filters out what a
+  /// smaller result cannot hold.
+  Value stretch;
   /// Whether taps outside the input are dropped, rather than repeating the edge.
   bool drops_outside = false;
 
-  int64_t taps() const;
+  Expr taps() const;
   /// The weight of a tap at this distance from the sampled point.
   Value weight(const Value& distance) const;
 };

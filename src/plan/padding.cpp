@@ -43,7 +43,9 @@ Scalar from_padded_copy(const Scalar& operand, const Stage& reader, Plan& plan,
     };
     const auto [lower, upper] = index.interval();
     const bool is_padded = std::erase_if(remaining, is_bound) != 0;
-    if (is_padded && !last.constant()) return operand;
+    // An open kernel reaches arbitrarily far.
+    if (is_padded && (!last.constant() || upper - lower >= Expr::kLargestSymbol / 4))
+      return operand;
     if (is_padded) padded.shape[axis] = upper - lower + 1;
     axes.push_back(fresh_variable(padded.shape[axis]));
     source.push_back(axes.back() + (is_padded ? lower : 0));

@@ -1,9 +1,11 @@
 #include "frontend/onnx/call.h"
 
 #include <array>
+#include <cmath>
 
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 
 namespace sessile::onnx {
@@ -12,6 +14,18 @@ Operand Operand::of_sequence(std::vector<Value> elements) {
   Operand operand;
   operand.sequence = std::make_shared<std::vector<Value>>(std::move(elements));
   return operand;
+}
+
+std::vector<Value> tensors_of(const Operands& operands) {
+  std::vector<Value> values;
+  for (const Operand& operand : operands) {
+    if (!operand.tensor)
+      fail("a sequence or an optional value that only a run knows is not supported");
+    if (operand.small != nullptr)
+      fail("the element type {} is not supported here", operand.small->name);
+    values.push_back(operand.tensor);
+  }
+  return values;
 }
 
 Call::Call(const NodeMessage& node, Scope& scope)
@@ -108,6 +122,26 @@ std::optional<std::vector<int64_t>> Call::attribute_or_input(std::string_view na
   if (has(name)) return integers(name);
   if (optional_input(position)) return constant_integers(position, name);
   return std::nullopt;
+}
+
+std::vector<int> Call::axes(std::string_view name, int position, int rank) {
+  try {
+    return ops::normalize_axes(attribute_or_input(name, position).value_or(std::vector<int64_t>()),
+                               rank);
+  } catch (const Error& error) {
+    if (has(name) || ops::evaluate(input(position))) throw;
+    const auto count = element_count(input(position).shape()).constant();
+    if (!count || std::pow(rank, *count) > kMostVariants / 2) throw;
+    std::vector<int64_t> axes;
+    for (const Expr& given : ops::expressions_of(input(position))) {
+      builder().require(minimum(given + rank, rank - 1 - given),
+                        fmt::format("expected an axis in [{}, {}]", -rank, rank - 1));
+      int64_t& axis = axes.emplace_back(0);
+      while (axis + 1 < rank && !scope_.ask({ops::is_equal(given % rank, axis), {}, error.what()}))
+        ++axis;
+    }
+    return ops::normalize_axes(axes, rank);
+  }
 }
 
 bool Call::wants_output(int position) const {

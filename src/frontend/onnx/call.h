@@ -33,6 +33,9 @@ struct Operand {
 };
 
 using Operands = std::vector<Operand>;
+/// Refuses any but plain tensors.
+std::vector<Value> tensors_of(const Operands& operands);
+
 using Attributes = std::map<std::string_view, const Attribute*>;
 
 /// One node, as its operator's translation sees it. It notes what is read, so that an input or an
@@ -61,6 +64,9 @@ class Call {
   int64_t constant_integer(int position, std::string_view name);
   /// The attribute in older opsets, and the constant input in newer ones.
   std::optional<std::vector<int64_t>> attribute_or_input(std::string_view name, int position);
+
+  /// The same for axes of a tensor of this rank, which may also be a few that only a run knows.
+  std::vector<int> axes(std::string_view name, int position, int rank);
 
   int output_count() const { return static_cast<int>(node_.outputs.size()); }
   bool wants_output(int position) const;

@@ -224,7 +224,7 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
   Scope scope(import, builder);
   define_inputs(model.graph, request.shapes, scope);
   std::map<std::string, Tensor> lifted = lift_weights(model.graph, request.lifted, scope);
-  const Operands outputs = scope.translate(model.graph);
+  const Operands outputs = scope.translate_model(model.graph);
   Imported imported{{}, std::move(lifted), storage.external_files(), structure_of(model.graph)};
   for (size_t position = 0; position < outputs.size(); ++position) {
     const std::string name(model.graph.outputs[position].name);

@@ -1,6 +1,7 @@
 #include "frontend/onnx/scope.h"
 
 #include "frontend/onnx/registry.h"
+#include "ops/movement.h"
 
 namespace sessile::onnx {
 namespace {
@@ -8,6 +9,12 @@ namespace {
 std::string origin_of(const NodeMessage& node) {
   const bool is_unnamed = node.name.empty() && !node.outputs.empty();
   return fmt::format("{} \"{}\"", node.type, is_unnamed ? node.outputs[0] : node.name);
+}
+
+Value with_short_sizes(const Value& value) {
+  Shape shape = value.shape();
+  for (Expr& size : shape) size = value.builder().shortened(size);
+  return shape == value.shape() ? value : ops::view(value, shape, axis_variables(shape));
 }
 
 Operand copy_known(const Operand& operand, ops::Builder& builder) {
@@ -87,21 +94,27 @@ const Attribute* Scope::resolve(const Attribute& attribute) const {
 Operands Scope::translate(const GraphMessage& graph) {
   for (const TensorMessage& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
   const std::string outer_origin = builder_.origin();
-  for (const NodeMessage& node : graph.nodes) {
-    if (++import_.translated_nodes > kMostNodes) {
-      fail("the model has more than the limit of {} nodes", kMostNodes);
-    }
-    try {
-      builder_.set_origin(origin_of(node));
-      translate(node);
-    } catch (const Error& error) {
-      fail("{}: {}", origin_of(node), error.what());
-    }
-  }
+  for (const NodeMessage& node : graph.nodes) translate_named(node);
   builder_.set_origin(outer_origin);
+  return outputs_of(graph);
+}
+
+Operands Scope::outputs_of(const GraphMessage& graph) {
   Operands outputs;
   for (const ValueInfo& output : graph.outputs) outputs.push_back(find(output.name));
   return outputs;
+}
+
+void Scope::translate_named(const NodeMessage& node) {
+  if (++import_.translated_nodes > kMostNodes) {
+    fail("the model has more than the limit of {} nodes", kMostNodes);
+  }
+  try {
+    builder_.set_origin(origin_of(node));
+    translate(node);
+  } catch (const Error& error) {
+    fail("{}: {}", origin_of(node), error.what());
+  }
 }
 
 void Scope::translate(const NodeMessage& node) {
@@ -123,6 +136,7 @@ void Scope::translate(const NodeMessage& node) {
     if (!results[position].tensor && !results[position].sequence && !results[position].is_absent) {
       fail("output {} (\"{}\") is not supported", position, node.outputs[position]);
     }
+    if (Value& value = results[position].tensor; value) value = with_short_sizes(value);
     if (const Value& value = results[position].tensor;
         value && !value.is_known() && moves_data(node.type)) {
       // An operator that changes nothing returns its input, which is not its doing.

@@ -13,6 +13,18 @@ namespace sessile::onnx {
 /// Counts nodes after functions are inlined and loops over sequences unrolled.
 inline constexpr int64_t kMostNodes = 1'000'000;
 
+inline constexpr int kMostVariants = 64;
+
+/// What a translation must know, though only a run does.
+struct Question {
+  /// One or zero.
+  Expr flag;
+  /// What to assume where there cannot be variants for both answers.
+  std::optional<bool> usual;
+  /// The error of a run that breaks that assumption, or of the import if there is none.
+  std::string refusal;
+};
+
 /// What all scopes of one import share.
 struct Import {
   Import(const Model& parsed, Storage& bytes);
@@ -26,6 +38,12 @@ struct Import {
   int64_t translated_nodes = 0;
   /// The nodes that have drawn random numbers.
   int64_t draws = 0;
+  /// The answers to the current node's questions, in order, and how many it has asked.
+  std::vector<bool> answers;
+  size_t asked = 0;
+  /// The flags that the current variant has answers for.
+  std::vector<std::pair<Expr, bool>> settled;
+  int variants = 1;
 };
 
 /// The names of one graph or function body, and the translation of its nodes.
@@ -52,8 +70,19 @@ class Scope {
 
   /// The outputs of a graph whose inputs have been defined.
   Operands translate(const GraphMessage& graph);
+  /// The same for the model's own graph. Where a node asks a question, the rest of the graph is
+  /// translated once for each answer, and the run chooses.
+  Operands translate_model(const GraphMessage& graph);
+  /// The answer in the current variant.
+  bool ask(Question question);
 
  private:
+  Operands translate_rest(const GraphMessage& graph, size_t first, std::vector<bool> answers);
+  std::optional<Operands> try_both_answers(const GraphMessage& graph, size_t first,
+                                           Question& question, const std::vector<bool>& answers);
+  void assume(const Question& question);
+  Operands outputs_of(const GraphMessage& graph);
+  void translate_named(const NodeMessage& node);
   void translate(const NodeMessage& node);
   Operands call_function(const Function& function, Call& call);
 

@@ -5,6 +5,7 @@
 #include "frontend/onnx/operators/control_flow.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
+#include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -12,18 +13,6 @@ namespace sessile::onnx {
 namespace {
 
 using namespace ops;
-
-std::vector<Value> tensors_of(const Operands& operands) {
-  std::vector<Value> values;
-  for (const Operand& operand : operands) {
-    if (!operand.tensor)
-      fail("a sequence or an optional value that only a run knows is not supported");
-    if (operand.small != nullptr)
-      fail("the element type {} is not supported here", operand.small->name);
-    values.push_back(operand.tensor);
-  }
-  return values;
-}
 
 Operands operands_of(const std::vector<Value>& values) { return {values.begin(), values.end()}; }
 
@@ -83,8 +72,15 @@ Operands if_operator(Call& call) {
       return nest_graph(call, builder, graph, {}, arguments);
     };
   };
-  return operands_of(
-      branch(call.input(0), captured_values(call), body_of(then_graph), body_of(else_graph)));
+  try {
+    return operands_of(
+        branch(call.input(0), captured_values(call), body_of(then_graph), body_of(else_graph)));
+  } catch (const Error& error) {
+    // The branches may differ in rank, or one may not fit the shapes.
+    const Expr flag = is_less(0, expressions_of(cast(call.input(0), ElementType::int64))[0]);
+    return inline_graph(call, call.scope().ask({flag, {}, error.what()}) ? then_graph : else_graph,
+                        {});
+  }
 }
 
 /// The trip number and the condition, with the ranks that the body declares for them.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/onnx/registry.h"
+#include "frontend/onnx/scope.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 
@@ -63,6 +64,17 @@ Shape run_time_shape(const Value& input, Shape entries, bool copies_zeros) {
   return entries;
 }
 
+/// Whether an open size has nothing to do with the input's own. One that follows from those is zero
+/// only if the input is empty, and is best kept as simple as it is.
+bool is_foreign(const Expr& size, const Value& input) {
+  bool is_own = false;
+  visit_atoms(size, [&](const Atom& atom) {
+    for (const Expr& extent : input.shape())
+      visit_atoms(extent, [&](const Atom& other) { is_own = is_own || same_atom(atom, other); });
+  });
+  return !is_own && !size.constant();
+}
+
 Value reshape_operator(Call& call) {
   const Value input = call.input(0);
   Shape shape = list_of(call, "shape", 1);
@@ -85,6 +97,8 @@ Value reshape_operator(Call& call) {
     } else {
       call.builder().require(shape[axis], fmt::format("{} is not a valid shape", to_string(shape)));
       shape[axis] = maximum(shape[axis], 0);
+      if (copies_zeros && axis < input.rank() && is_foreign(shape[axis], input))
+        shape[axis] = shape[axis] + is_less(shape[axis], 1) * input.size(axis);
     }
   }
   if (inferred) {
@@ -105,28 +119,23 @@ Value flatten_operator(Call& call) {
 
 Value squeeze_operator(Call& call) {
   const Value input = call.input(0);
-  const auto given = call.attribute_or_input("axes", 1);
-  if (given && !given->empty()) return squeeze(input, normalize_axes(*given, input.rank()));
-  std::vector<int> axes;
+  std::vector<int> axes = call.axes("axes", 1, input.rank());
+  if (!axes.empty()) return squeeze(input, axes);
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input.size(axis) == 1) {
-      axes.push_back(axis);
-    } else {
-      call.builder().require(
-          magnitude(input.size(axis) - 1) - 1,
-          fmt::format("without axes, the rank depends on whether {} is 1: fix that dimension",
-                      to_string(input.size(axis))));
-    }
+    const std::string refusal =
+        fmt::format("without axes, the rank depends on whether {} is 1: fix that dimension",
+                    to_string(input.size(axis)));
+    if (call.scope().ask({is_equal(input.size(axis), 1), false, refusal})) axes.push_back(axis);
   }
   return squeeze(input, axes);
 }
 
 Value unsqueeze_operator(Call& call) {
   const Value input = call.input(0);
-  const auto axes = call.attribute_or_input("axes", 1);
-  if (!axes) fail("the axes are missing");
-  if (std::ssize(*axes) > kLargestRank) check_limits(Shape(axes->size(), 1));
-  return unsqueeze(input, normalize_axes(*axes, input.rank() + static_cast<int>(axes->size())));
+  const Expr count =
+      call.has("axes") ? std::ssize(call.integers("axes")) : element_count(call.input(1).shape());
+  if (count.offset() > kLargestRank) check_limits(Shape(kLargestRank + 1, 1));
+  return unsqueeze(input, call.axes("axes", 1, input.rank() + static_cast<int>(count.offset())));
 }
 
 Value transpose_operator(Call& call) {

@@ -19,8 +19,7 @@ void add_reduce(Registry& registry, std::string_view name,
                 Value (*reduction)(const Value&, const Axes&, bool)) {
   registry.add(name, [reduction](Call& call) {
     const Value input = call.input(0);
-    Axes axes = normalize_axes(call.attribute_or_input("axes", 1).value_or(std::vector<int64_t>{}),
-                               input.rank());
+    Axes axes = call.axes("axes", 1, input.rank());
     if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, input.rank());
     return cast(reduction(widen(input), axes, call.flag("keepdims", true)), input.element());
   });
@@ -39,7 +38,9 @@ Value arg_extreme(Call& call, Operation extreme) {
 
 Value cumulate(Call& call, Operation operation) {
   Value input = call.input(0);
-  const int axis = normalize_axis(call.constant_integer(1, "axis"), input.rank());
+  const Axes axes = call.axes("axis", 1, input.rank());
+  if (axes.size() != 1) fail("expected one number for axis, found {}", axes.size());
+  const int axis = axes[0];
   const bool is_reversed = call.flag("reverse");
   if (is_reversed) input = reverse(input, axis);
   if (call.flag("exclusive")) {

@@ -180,9 +180,9 @@ struct Resizer {
     if (filter.interpolation == Interpolation::nearest) return nearest(input, resized, positions);
     Filter stretched = filter;
     if (antialias) {
-      const auto shrinking = constant_of(resized.denominator / resized.numerator);
-      if (!shrinking) fail("antialias is not supported with a scale that only a run knows");
-      if (resized.size != 0) stretched.stretch = std::max(*shrinking, 1.0);
+      const Value shrinking =
+          select(less(0.0, resized.numerator), resized.denominator / resized.numerator, 1.0);
+      if (constant_of(shrinking).value_or(2) > 1) stretched.stretch = maximum(shrinking, 1.0);
     }
     const Value is_kept = equal(resized.numerator, resized.denominator);
     return interpolate(input, resized.axis, positions, stretched,

@@ -1,0 +1,141 @@
+"""Ranks, axes, branches and long sizes that depend on open dimensions or on inputs."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import sessile
+from sessile._model import compile_graph
+from sessile._source import read_graph
+from support import assert_same, interpret, parse_model, run_onnxruntime
+
+
+def seeded(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def check(source, runs):
+    model = sessile.compile(source)
+    restored = pickle.loads(pickle.dumps(model))
+    for inputs in runs:
+        expected = run_onnxruntime(source, inputs)
+        for outputs in (model.run(inputs), restored.run(inputs), interpret(source, inputs)):
+            assert_same(outputs, expected)
+
+
+def test_squeeze_drops_the_open_dimensions_that_are_one():
+    source = parse_model(
+        "float[a, 1, b, 3] x", "y", "s = Squeeze(x); t = Transpose(s); y = Reshape(t, [-1])"
+    )
+    check(source, [{"x": seeded(a, 1, b, 3)} for a, b in itertools.product([1, 2], [1, 4])])
+
+
+def test_an_output_has_one_rank():
+    model = sessile.compile(parse_model("float[n, 3] x", "y", "y = Squeeze(x)"))
+    assert_same(model.run([seeded(2, 3)]), [seeded(2, 3)])
+    with pytest.raises(sessile.Error, match="whether n is 1"):
+        model.run([seeded(1, 3)])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ReduceSum(x, axes)",
+        "y = ReduceMax<keepdims = 0>(x, axes)",
+        "y = Unsqueeze(x, axes)",
+        "axis = Squeeze(axes); y = CumSum(x, axis)",
+    ],
+)
+def test_axes_from_an_input(body):
+    source = parse_model("float[2, n, 4] x, int64[1] axes", "y", body)
+    check(source, [{"x": seeded(2, 3, 4), "axes": np.int64([axis])} for axis in range(-3, 3)])
+    with pytest.raises(sessile.Error, match="expected an axis in"):
+        sessile.compile(source).run([seeded(2, 3, 4), np.int64([4])])
+
+
+def test_two_axes_from_an_input():
+    source = parse_model("float[2, 3, 4] x, int64[2] axes", "y", "y = ReduceSum(x, axes)")
+    pairs = itertools.permutations(range(3), 2)
+    check(source, [{"x": seeded(2, 3, 4), "axes": np.int64(pair)} for pair in pairs])
+
+
+def test_too_many_variants_are_refused():
+    inputs = ", ".join(f"int64[1] axes{step}" for step in range(12))
+    body = "\n".join(f"x{step + 1} = ReduceMax(x{step}, axes{step})" for step in range(12))
+    with pytest.raises(sessile.Error, match="ReduceMax"):
+        sessile.compile(parse_model(f"float[2, 2, 2] x0, {inputs}", "x12", body))
+
+
+def branches(then, otherwise):
+    return (
+        f"If<then_branch = a () => (float[] p) {{ {then} }}, "
+        f"else_branch = b () => (float[] q) {{ {otherwise} }}>(flag)"
+    )
+
+
+def test_branches_of_different_ranks():
+    choice = branches("p = Flatten(x)", "q = Neg(x)")
+    body = f"z = {choice}; t = Transpose(z); y = Reshape(t, [-1])"
+    source = parse_model("bool flag, float[n, 2, 3] x", "y", body)
+    check(source, [{"flag": np.array(flag), "x": seeded(4, 2, 3)} for flag in (True, False)])
+
+
+def test_a_branch_that_does_not_fit_fails_only_when_taken():
+    body = "y = " + branches("p = MatMul(x, x)", "q = Neg(x)")
+    model = sessile.compile(parse_model("bool flag, float[2, 3] x", "y", body))
+    assert_same(model.run([np.array(False), seeded(2, 3)]), [-seeded(2, 3)])
+    with pytest.raises(sessile.Error, match="MatMul"):
+        model.run([np.array(True), seeded(2, 3)])
+
+
+def test_an_unknown_operator_in_a_branch_is_refused_at_once():
+    body = "y = " + branches("p = Unheard(x)", "q = Neg(x)")
+    with pytest.raises(sessile.Error, match="Unheard"):
+        sessile.compile(parse_model("bool flag, float[2, 3] x", "y", body))
+
+
+def circular_padding(depth):
+    layer = """
+        head{0} = Slice(x{0}, [0], [2], [2]); tail{0} = Slice(x{0}, [-2], [9999], [2])
+        padded{0} = Concat<axis = 2>(tail{0}, x{0}, head{0}); x{1} = Conv(padded{0}, w)"""
+    lines = [layer.format(step, step + 1).strip() for step in range(depth)]
+    return parse_model("float[1, 2, n] x0", f"x{depth}", "\n".join(lines), w=(2, 2, 5))
+
+
+def test_sizes_grow_linearly_with_depth():
+    def printed_length(depth):
+        stages = {}
+        compile_graph(read_graph(circular_padding(depth)), stages.__setitem__)
+        return len(stages["graph"]) + len(stages["plan"])
+
+    assert printed_length(24) < 3 * printed_length(12)
+    check(circular_padding(12), [{"x0": seeded(1, 2, length)} for length in (2, 3, 50)])
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiased_resize_of_an_open_image(mode):
+    body = f'y = Resize<mode = "{mode}", antialias = 1>(x, "", "", [1, 2, 5, 6])'
+    source = parse_model("float[1, 2, h, w] x", "y", body)
+    check(source, [{"x": seeded(1, 2, *size)} for size in [(5, 6), (23, 40), (3, 13)]])
+
+
+def test_a_computed_zero_in_reshape_copies_the_size():
+    body = "size = Shape(z); shape = Concat<axis = 0>(size, [-1]); y = Reshape(x, shape)"
+    source = parse_model("float[2, 6] x, float[n] z", "y", body)
+    check(source, [{"x": seeded(2, 6), "z": seeded(size)} for size in (0, 3)])
+
+
+def test_sizes_computed_in_floats_round_as_the_model_does():
+    body = """
+        size = Shape(x); real = Cast<to = 1>(size); high = Constant<value_float = 22050.0>()
+        low = Constant<value_float = 16000.0>(); product = Mul(real, high)
+        ratio = Div(product, low); length = Cast<to = 7>(ratio); y = ConstantOfShape(length)
+    """
+    check(parse_model("float[n] x", "y", body), [{"x": seeded(n)} for n in (7, 16000, 480320)])
+
+
+def test_a_convolution_with_an_open_kernel():
+    source = parse_model("float[1, 2, h, w] x, float[3, 2, p, q] k", "y", "y = Conv(x, k)")
+    check(source, [{"x": seeded(1, 2, 9, 8), "k": seeded(3, 2, p, 2)} for p in (1, 4)])
