@@ -4,7 +4,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
-#include <set>
+
+#include "runtime/twins.h"
 
 namespace sessile::driver {
 namespace {
@@ -50,18 +51,16 @@ class Reporter {
     return bytes;
   }
 
-  int64_t weight_bytes(const runtime::Program& program) const {
-    std::set<runtime::SlotId> seen;
+  int64_t weight_bytes(const runtime::Program& program, const runtime::Executor& executor) const {
+    const std::vector<bool> is_kept = runtime::kept_weights(program);
     int64_t bytes = 0;
+    for (size_t slot = 0; slot < is_kept.size(); ++slot) {
+      if (is_kept[slot] && !executor.has_twin(program.slots[slot]))
+        bytes += bytes_of(program.slots[slot]);
+    }
     for (const runtime::Step& step : program.steps) {
-      for (runtime::SlotId id : runtime::slots_of(step)) {
-        const runtime::Slot& slot = program.slots[id];
-        const bool is_weight = slot.storage == runtime::Storage::constant ||
-                               slot.storage == runtime::Storage::prepared;
-        if (is_weight && seen.insert(id).second) bytes += bytes_of(slot);
-      }
       for (const runtime::Program* nested : runtime::nested_programs(step)) {
-        bytes += weight_bytes(*nested);
+        bytes += weight_bytes(*nested, executor);
       }
     }
     return bytes;
@@ -165,7 +164,7 @@ std::string make_report(const Compiled& compiled) {
                        {"virtual_tensors", std::move(reporter.virtual_tensors)},
                        {"donations", describe_donations(program)},
                        {"workspace_bytes", reporter.workspace_bytes(program)},
-                       {"weight_bytes", reporter.weight_bytes(program)},
+                       {"weight_bytes", reporter.weight_bytes(program, *compiled.executor)},
                        {"least_flops", value_of(statistics.least.flops, symbols)},
                        {"least_bytes", value_of(statistics.least.bytes, symbols)},
                        {"host_ops", Json::array()},

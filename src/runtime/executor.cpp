@@ -22,8 +22,11 @@ void collect_constants(Program& program, std::vector<std::pair<Slot*, Tensor>>& 
 
 struct Executor::State {
   State(Program given, std::shared_ptr<Device> target, Deferral deferral)
-      : program(std::move(given)), device(std::move(target)), defer(std::move(deferral)) {
-    if (!defer) loaded = load(program, *device);
+      : program(std::move(given)),
+        device(std::move(target)),
+        defer(std::move(deferral)),
+        twins(find_twins(program)) {
+    if (!defer) loaded = load(program, *device, twins);
   }
 
   /// Loading takes the program's constants, so a failure has to put them back.
@@ -31,7 +34,7 @@ struct Executor::State {
     std::vector<std::pair<Slot*, Tensor>> constants;
     collect_constants(program, constants);
     try {
-      defer([&] { loaded = load(program, *device); });
+      defer([&] { loaded = load(program, *device, twins); });
       defer = nullptr;
     } catch (...) {
       loaded = {};
@@ -66,6 +69,7 @@ struct Executor::State {
   Program program;
   std::shared_ptr<Device> device;
   Deferral defer;
+  Twins twins;
   LoadedProgram loaded;
   ForkSafeMutex mutex;
   std::vector<std::unique_ptr<Frame>> idle;
@@ -76,6 +80,8 @@ Executor::Executor(Program program, std::shared_ptr<Device> device, Deferral def
     : state_(std::make_unique<State>(std::move(program), std::move(device), std::move(defer))) {}
 
 Executor::~Executor() = default;
+
+bool Executor::has_twin(const Slot& slot) const { return state_->twins.contains(&slot); }
 
 std::vector<Tensor> Executor::run(const std::vector<Tensor>& inputs, Residence residence) const {
   return state_->run(inputs, residence, nullptr);

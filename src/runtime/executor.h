@@ -32,6 +32,8 @@ class Executor {
 
   /// The program, without the elements of its constants.
   const Program& program() const;
+  /// Whether a weight of that program lies in the memory of an equal one.
+  bool has_twin(const Slot& slot) const;
   /// The value of each symbol that the latest successful run defined, by number.
   std::vector<std::optional<int64_t>> latest_symbols() const;
 

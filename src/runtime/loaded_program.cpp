@@ -18,8 +18,9 @@ void count_symbols(const Program& program, int& count) {
   }
 }
 
-Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgram& loaded) {
-  Routine routine{&program, load_weights(program, device, queue), {}, {}};
+Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sharing,
+                     LoadedProgram& loaded) {
+  Routine routine{&program, load_weights(program, device, queue, sharing), {}, {}};
   count_symbols(program, loaded.symbol_count);
   loaded.port_count += program.inputs.size() + program.outputs.size();
 
@@ -42,7 +43,7 @@ Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgr
     }
     segment.last = &step;
     for (Program* nested : nested_programs(step)) {
-      segment.nested.push_back(load_routine(*nested, device, queue, loaded));
+      segment.nested.push_back(load_routine(*nested, device, queue, sharing, loaded));
     }
     start_segment();
   }
@@ -65,9 +66,10 @@ Routine load_routine(Program& program, Device& device, Queue& queue, LoadedProgr
 
 }  // namespace
 
-LoadedProgram load(Program& program, Device& device) {
+LoadedProgram load(Program& program, Device& device, const Twins& twins) {
   LoadedProgram loaded;
-  loaded.root = load_routine(program, device, *device.make_queue(), loaded);
+  Sharing sharing{twins, {}};
+  loaded.root = load_routine(program, device, *device.make_queue(), sharing, loaded);
   loaded.draws = std::vector<std::atomic<int64_t>>(loaded.symbol_count);
   return loaded;
 }

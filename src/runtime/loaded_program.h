@@ -43,6 +43,6 @@ struct LoadedProgram {
   mutable std::vector<std::atomic<int64_t>> draws;
 };
 
-LoadedProgram load(Program& program, Device& device);
+LoadedProgram load(Program& program, Device& device, const Twins& twins);
 
 }  // namespace sessile::runtime

@@ -14,7 +14,7 @@ constexpr int64_t kPopulatedBytes = 16 << 20;
 
 /// A weight is in memory twice while it is prepared. The largest go first, when little else is
 /// there. Launches that share a slot keep their order.
-std::vector<const Launch*> preparation_order(const Program& program) {
+std::vector<const Launch*> preparation_order(const Program& program, const Twins& twins) {
   std::vector<int64_t> urgency(program.slots.size());
   std::vector<std::pair<int64_t, const Launch*>> ranked(program.preparation.size());
   for (size_t number = ranked.size(); number-- > 0;) {
@@ -27,19 +27,28 @@ std::vector<const Launch*> preparation_order(const Program& program) {
   }
   std::ranges::sort(ranked);
   std::vector<const Launch*> order;
-  for (const auto& [rank, launch] : ranked) order.push_back(launch);
+  const std::vector<bool> is_needed = slots_to_prepare(program, twins);
+  for (const auto& [rank, launch] : ranked) {
+    if (std::ranges::any_of(launch->slots, [&](SlotId slot) { return is_needed[slot]; }))
+      order.push_back(launch);
+  }
   return order;
 }
 
 class Loader {
  public:
-  Loader(Program& program, Device& device, Queue& queue)
-      : program_(program), device_(device), queue_(queue), order_(preparation_order(program)) {}
+  Loader(Program& program, Device& device, Queue& queue, Sharing& sharing)
+      : program_(program),
+        device_(device),
+        queue_(queue),
+        sharing_(sharing),
+        order_(preparation_order(program, sharing.twins)) {}
 
   Weights load() && {
     allocate();
     for (size_t slot = 0; slot < program_.slots.size(); ++slot) {
-      if (weights_.addresses[slot] && program_.slots[slot].storage == Storage::constant) {
+      if (weights_.addresses[slot] && program_.slots[slot].storage == Storage::constant &&
+          !has_twin(slot)) {
         upload(program_.slots[slot], claim(static_cast<SlotId>(slot)));
       }
     }
@@ -51,16 +60,16 @@ class Loader {
 
  private:
   int64_t size_of_slot(SlotId slot) const { return bytes_of(program_.slots[slot], {}); }
+  bool has_twin(size_t slot) const { return sharing_.twins.contains(&program_.slots[slot]); }
 
   /// One block holds them all, so that small weights get huge pages too. It fills from the start.
   void allocate() {
-    std::vector<bool> is_read(program_.slots.size());
-    for (const Step& step : program_.steps) {
-      for (SlotId slot : slots_of(step)) is_read[slot] = true;
-    }
+    const std::vector<bool> is_kept = kept_weights(program_);
     std::vector<int64_t> offsets(program_.slots.size(), -1);
     const auto place = [&](SlotId slot, Storage storage) {
-      if (!is_read[slot] || program_.slots[slot].storage != storage || offsets[slot] >= 0) return;
+      if (!is_kept[slot] || has_twin(slot) || program_.slots[slot].storage != storage ||
+          offsets[slot] >= 0)
+        return;
       offsets[slot] = bytes_;
       bytes_ += aligned_size(size_of_slot(slot));
     };
@@ -70,14 +79,22 @@ class Loader {
     }
     for (SlotId slot = 0; slot < std::ssize(offsets); ++slot) place(slot, Storage::prepared);
     weights_.memory = device_.allocate(bytes_);
-    for (int64_t offset : offsets) {
-      weights_.addresses.push_back(offset < 0 ? nullptr : weights_.memory.get() + offset);
+    weights_.addresses.resize(offsets.size());
+    for (size_t slot = 0; slot < offsets.size(); ++slot) {
+      const Slot* weight = &program_.slots[slot];
+      if (has_twin(slot)) {
+        weights_.addresses[slot] = sharing_.addresses.at(sharing_.twins.at(weight));
+      } else if (offsets[slot] >= 0) {
+        weights_.addresses[slot] = sharing_.addresses[weight] =
+            weights_.memory.get() + offsets[slot];
+      }
     }
   }
 
   /// The address of a kept slot, with its pages and a few more in memory.
   std::byte* claim(SlotId slot) {
     std::byte* address = weights_.addresses[slot];
+    if (has_twin(slot)) return address;
     const int64_t end = address - weights_.memory.get() + size_of_slot(slot);
     if (end > populated_) {
       const int64_t rounded =
@@ -134,6 +151,7 @@ class Loader {
   Program& program_;
   Device& device_;
   Queue& queue_;
+  Sharing& sharing_;
   std::vector<const Launch*> order_;
   Weights weights_;
   int64_t bytes_ = 0;
@@ -142,8 +160,8 @@ class Loader {
 
 }  // namespace
 
-Weights load_weights(Program& program, Device& device, Queue& queue) {
-  return Loader(program, device, queue).load();
+Weights load_weights(Program& program, Device& device, Queue& queue, Sharing& sharing) {
+  return Loader(program, device, queue, sharing).load();
 }
 
 }  // namespace sessile::runtime

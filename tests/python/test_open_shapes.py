@@ -90,6 +90,25 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken():
         model.run([np.array(True), seeded(2, 3)])
 
 
+@pytest.mark.parametrize(
+    ("otherwise", "copies"),
+    [
+        ("t = Neg(x); q = MatMul(t, w)", 1),
+        ("q = MatMul(x, v)", 2),
+        ("q = Gemm<transB = 1>(x, w)", 2),
+    ],
+)
+def test_branches_share_equal_packed_weights(otherwise, copies, target):
+    body = "y = " + branches("p = MatMul(x, w)", otherwise)
+    source = parse_model("bool flag, float[n, 256] x", "y", body, w=(256, 256), v=(256, 256))
+    model = sessile.compile(source, target)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        for flag in (False, True):
+            inputs = {"flag": np.array(flag), "x": seeded(5, 256)}
+            assert_same(each.run(inputs), run_onnxruntime(source, inputs))
+        assert each.report()["weight_bytes"] <= copies * 256 * 256 * 4
+
+
 def test_an_unknown_operator_in_a_branch_is_refused_at_once():
     body = "y = " + branches("p = Unheard(x)", "q = Neg(x)")
     with pytest.raises(sessile.Error, match="Unheard"):
