@@ -46,8 +46,9 @@ nb::list graph_outputs(const graph::Graph& graph) {
   return ports;
 }
 
-nb::tuple import_onnx(const nb::bytes& source, bool is_path, const nb::dict& shapes, Names lifted) {
-  onnx::Request request{{}, std::move(lifted)};
+nb::tuple import_onnx(const nb::bytes& source, bool is_path, const nb::dict& shapes, Names lifted,
+                      const std::vector<std::string>& unshared) {
+  onnx::Request request{{}, std::move(lifted), {unshared.begin(), unshared.end()}};
   for (const auto [name, shape] : shapes)
     request.shapes[nb::cast<std::string>(name)] = nb::cast<std::vector<int64_t>>(shape);
   std::string bytes = from_bytes(source);
@@ -148,7 +149,8 @@ void define_graphs(nb::module_& module) {
       .def("inputs", notation_inputs)
       .def("outputs", &tile::Program::outputs)
       .def("lower", lower, "arguments"_a, "may_pad"_a);
-  module.def("import_onnx", import_onnx, "source"_a, "is_path"_a, "shapes"_a, "lifted"_a);
+  module.def("import_onnx", import_onnx, "source"_a, "is_path"_a, "shapes"_a, "lifted"_a,
+             "unshared"_a = std::vector<std::string>());
   module.def("import_hlo", import_hlo, "text"_a, "shapes"_a, "is_for_xla"_a);
   module.def("supported_hlo_operations", hlo::supported_operations);
   module.def("supported_operators", onnx::supported_operators);

@@ -82,6 +82,7 @@ def compile_model(
         return kept
 
     model._encode(source.encodings)
+    model._source = source
     model._defaults = frozenset(source.defaults)
     model._contents = Original(graph_again, model._choices, source.encodings)
     return model

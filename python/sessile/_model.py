@@ -1,5 +1,6 @@
 """A compiled graph, and the options of the compiler."""
 
+import contextlib
 import io
 import json
 import numbers
@@ -44,8 +45,10 @@ class Model:
         self._choices: dict[str, Any] = {}
         """The arguments of `make_options`, with what tuning chose."""
         self._contents: Contents | None = None
+        self._source: ModelSource | None = None
+        """Set if the model is that source as it is, and not, say, its gradient."""
         self._defaults: frozenset[str] = frozenset()
-        self._overridden: dict[tuple[str, ...], Model] = {}
+        self._variants: dict[tuple[tuple[str, ...], tuple[str, ...]], Model] = {}
 
     @property
     def input_names(self) -> list[str]:
@@ -64,12 +67,21 @@ class Model:
         inputs that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
         """
         if self._defaults and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
-            return self._overriding(tuple(sorted(self._defaults.intersection(inputs)))).run(inputs)
+            return self._variant(tuple(sorted(self._defaults.intersection(inputs))), ()).run(inputs)
         if self._is_on_gpu:
             values = self._signature.order(inputs)
             if any(gpu_of(value) is not None for value in values):
                 return self._run_on_gpu(values)
-        outputs = self._compiled.run(self._signature.arrange(inputs, self._overwritten))
+        arrays = self._signature.arrange(inputs, self._overwritten)
+        try:
+            outputs = self._compiled.run(arrays)
+        except Error:
+            # Exporters give one name to unrelated sizes. If these are related, the error stands.
+            names = self._signature.conflicting_names(arrays)
+            if names and self._source and not self._source.is_text:
+                with contextlib.suppress(Error):
+                    return self._variant((), names).run(inputs)
+            raise
         if self._signature.is_encoded:
             return [
                 each if each.dtype == port.dtype else each.view(port.dtype)
@@ -113,18 +125,16 @@ class Model:
             raise Error("only a model from `sessile.compile` or `sessile.load` can be saved")
         self._contents.write(file.write, is_portable)
 
-    def _overriding(self, names: tuple[str, ...]) -> "Model":
-        """The model with inputs in the place of these weights."""
-        if names not in self._overridden:
-            assert self._origin is not None
-            source = self._origin[0].source
-            assert isinstance(source, ModelSource)
-            model = compile_graph(
-                source.read(list(names))[0], **{**self._choices, "schedules": None}
-            )
+    def _variant(self, lifted: tuple[str, ...], unshared: tuple[str, ...]) -> "Model":
+        """The model as `ModelSource.read` gives it for these arguments."""
+        if (lifted, unshared) not in self._variants:
+            source = self._source
+            assert source is not None
+            graph = source.read(list(lifted), unshared)[0]
+            model = compile_graph(graph, **{**self._choices, "schedules": None})
             model._encode(source.encodings)
-            self._overridden[names] = model
-        return self._overridden[names]
+            self._variants[lifted, unshared] = model
+        return self._variants[lifted, unshared]
 
     def _encode(self, encodings: Mapping[str, str]) -> None:
         self._signature.encode(encodings)

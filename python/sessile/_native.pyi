@@ -151,7 +151,11 @@ class Model:
     def report(self) -> str: ...
 
 def import_onnx(
-    source: bytes, is_path: bool, shapes: dict[str, list[int]], lifted: list[str]
+    source: bytes,
+    is_path: bool,
+    shapes: dict[str, list[int]],
+    lifted: list[str],
+    unshared: Sequence[str] = (),
 ) -> tuple[Graph, Weights, list[bytes], int, dict[str, str], list[str]]: ...
 def import_hlo(
     text: bytes, shapes: dict[str, list[int]], is_for_xla: bool

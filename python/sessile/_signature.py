@@ -98,6 +98,17 @@ class Signature:
             ]
         return arrays
 
+    def conflicting_names(self, arrays: Sequence[Array]) -> tuple[str, ...]:
+        """The open dimensions to which the arrays give more than one size."""
+        sizes: dict[str, set[int]] = {}
+        for port, array in zip(self.inputs, arrays, strict=True):
+            if array.ndim != len(port.shape):
+                return ()
+            for name, size in zip(port.shape, array.shape, strict=True):
+                if isinstance(name, str):
+                    sizes.setdefault(name, set()).add(size)
+        return tuple(name for name, found in sizes.items() if len(found) > 1)
+
     def _describe_wrong_names(self, inputs: Mapping[str, Any]) -> str:
         names = [port.name for port in self.inputs]
         faults = []

@@ -64,8 +64,13 @@ class ModelSource(NamedTuple):
         for path, _, _ in self.stamps:
             check_spared(path, output)
 
-    def read(self, lifted: list[str]) -> tuple[_native.Graph, _native.Weights]:
-        """The graph, with parameters in the place of the `lifted` weights, and those weights."""
+    def read(
+        self, lifted: list[str], unshared: Sequence[str] = ()
+    ) -> tuple[_native.Graph, _native.Weights]:
+        """The graph, with parameters in the place of the `lifted` weights, and those weights.
+
+        Each use of an `unshared` name is a dimension of its own.
+        """
         self.check_unchanged()
         if self.is_text:
             if lifted:
@@ -73,7 +78,7 @@ class ModelSource(NamedTuple):
             text = self.serialised if self.path is None else _read_file(self.path)
             return read_text(text, self.shapes, self.is_for_xla)[0], _native.Weights([], [])
         source = self.path or self.serialised
-        return _native.import_onnx(source, self.path is not None, self.shapes, lifted)[:2]
+        return _native.import_onnx(source, self.path is not None, self.shapes, lifted, unshared)[:2]
 
 
 def read_model(source: Source, shapes: Shapes | None = None) -> tuple[_native.Graph, ModelSource]:

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -30,6 +31,47 @@ def test_squeeze_drops_the_open_dimensions_that_are_one():
         "float[a, 1, b, 3] x", "y", "s = Squeeze(x); t = Transpose(s); y = Reshape(t, [-1])"
     )
     check(source, [{"x": seeded(a, 1, b, 3)} for a, b in itertools.product([1, 2], [1, 4])])
+
+
+def test_unrelated_sizes_may_have_one_name():
+    source = parse_model("float[n, 2] q, float[n, 2] k", "y", "y = Gemm<transB = 1>(q, k)")
+    model = sessile.compile(source)
+    for rows in (3, 1, 5):
+        inputs = {"q": seeded(3, 2), "k": seeded(rows, 2)}
+        assert_same(model.run(inputs), run_onnxruntime(source, inputs))
+
+    model = sessile.compile(parse_model("float[n] a, float[n] b", "y", "y = Add(a, b)"))
+    with pytest.raises(sessile.Error, match="where n is 2"):
+        model.run([seeded(2), seeded(3)])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_seeded_chains_of_changing_ranks(seed):
+    draw = random.Random(seed)
+    steps = [
+        "Squeeze({x})",
+        "Transpose({x})",
+        "Unsqueeze({x}, [0])",
+        "Unsqueeze({x}, axes)",
+        "ReduceSum({x}, [-1])",
+        "ReduceMax<keepdims = 0>({x}, axes)",
+        "Concat<axis = -1>({x}, {x})",
+        "Slice({x}, [1], [99], [-1])",
+        "Softmax({x})",
+        "Add({x}, other)",
+    ]
+    chain = draw.sample(steps, 4)
+    lines = [f"x{at + 1} = {step.format(x=f'x{at}')}" for at, step in enumerate(chain)]
+    ports = "float[a, 1, b, 7, 2] x0, float[1] other, int64[1] axes"
+    source = parse_model(ports, "y", "\n".join([*lines, "y = Reshape(x4, [-1])"]))
+    model = sessile.compile(source)
+    for a, b, axis in itertools.product([1, 5], [1, 6], [0, -1]):
+        inputs = {"x0": seeded(a, 1, b, 7, 2), "other": seeded(1), "axes": np.int64([axis])}
+        try:
+            expected = run_onnxruntime(source, inputs)
+        except Exception:  # Such as an axis of a scalar.
+            continue
+        assert_same(model.run(inputs), expected)
 
 
 def test_an_output_has_one_rank():
@@ -64,7 +106,7 @@ def test_two_axes_from_an_input():
 def test_too_many_variants_are_refused():
     inputs = ", ".join(f"int64[1] axes{step}" for step in range(12))
     body = "\n".join(f"x{step + 1} = ReduceMax(x{step}, axes{step})" for step in range(12))
-    with pytest.raises(sessile.Error, match="ReduceMax"):
+    with pytest.raises(sessile.Error, match="limit of 64 variants"):
         sessile.compile(parse_model(f"float[2, 2, 2] x0, {inputs}", "x12", body))
 
 

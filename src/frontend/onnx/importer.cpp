@@ -105,8 +105,9 @@ void fix_dimensions(const ValueInfo& input, const std::vector<int64_t>& sizes, N
   }
 }
 
-graph::TensorType input_type(const ValueInfo& input, const FixedShapes& fixed, NamedSizes& named,
+graph::TensorType input_type(const ValueInfo& input, const Request& request, NamedSizes& named,
                              ops::Builder& builder) {
+  const FixedShapes& fixed = request.shapes;
   if (!input.is_tensor) fail("inputs other than tensors are not supported");
   graph::TensorType type{
       small_type(input.data_type) != nullptr ? ElementType::uint8 : element_type(input.data_type),
@@ -119,7 +120,7 @@ graph::TensorType input_type(const ValueInfo& input, const FixedShapes& fixed, N
   for (const Dimension& dimension : *input.shape) {
     if (dimension.size >= 0) {
       type.shape.emplace_back(dimension.size);
-    } else if (!is_named(dimension)) {
+    } else if (!is_named(dimension) || request.unshared.contains(dimension.name)) {
       type.shape.push_back(
           builder.new_symbol(fmt::format("{}[{}]", input.name, type.shape.size())));
     } else {
@@ -132,7 +133,8 @@ graph::TensorType input_type(const ValueInfo& input, const FixedShapes& fixed, N
   return type;
 }
 
-void define_inputs(const GraphMessage& graph, const FixedShapes& fixed, Scope& scope) {
+void define_inputs(const GraphMessage& graph, const Request& request, Scope& scope) {
+  const FixedShapes& fixed = request.shapes;
   std::set<std::string_view> constants;
   for (const TensorMessage& initializer : graph.initializers) constants.insert(initializer.name);
   std::vector<const ValueInfo*> inputs;
@@ -165,7 +167,7 @@ void define_inputs(const GraphMessage& graph, const FixedShapes& fixed, Scope& s
   });
   ops::Builder& builder = scope.builder();
   for_each_input([&](const ValueInfo& input) {
-    const graph::TensorType type = input_type(input, fixed, named, builder);
+    const graph::TensorType type = input_type(input, request, named, builder);
     Operand operand = Value(builder, builder.graph().parameter(std::string(input.name), type));
     operand.small = small_type(input.data_type);
     scope.define(input.name, operand);
@@ -222,7 +224,7 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
   Survey(import).refuse_unsupported();
   ops::Builder builder;
   Scope scope(import, builder);
-  define_inputs(model.graph, request.shapes, scope);
+  define_inputs(model.graph, request, scope);
   std::map<std::string, Tensor> lifted = lift_weights(model.graph, request.lifted, scope);
   const Operands outputs = scope.translate_model(model.graph);
   Imported imported{{}, std::move(lifted), storage.external_files(), structure_of(model.graph)};

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Request {
   FixedShapes shapes;
   /// The names of weights that become the graph's last parameters, to be differentiated by.
   std::vector<std::string> lifted;
+  /// Names of open dimensions whose uses are not one dimension after all.
+  std::set<std::string, std::less<>> unshared;
 };
 
 struct Imported {

@@ -93,7 +93,8 @@ std::optional<Operands> Scope::try_both_answers(const GraphMessage& graph, size_
   const std::string refusal = fmt::format("{}: {}", builder_.origin(), question.refusal);
   if (++import_.variants > kMostVariants) {
     if (question.usual) return std::nullopt;
-    throw TooManyVariants{refusal};
+    throw TooManyVariants{
+        fmt::format("{} in more than the limit of {} variants", refusal, kMostVariants)};
   }
   std::vector<std::pair<std::string_view, Operand>> live;
   std::vector<Value> arguments;
