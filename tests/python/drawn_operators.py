@@ -160,7 +160,7 @@ def angles(d, width):
 def group_query_attention(d):
     shared = d.set(kv_num_heads=(1, 2))
     heads = d.set(num_heads=(shared, 2 * shared))
-    d.set(scale=(None, 0.2), softcap=(None, 1.5), local_window_size=(None, -1, 1, 3))
+    d.set(scale=(None, 0.2), softcap=(None, 1.5), local_window_size=(None, -1, 0, 1, 3))
     d.set(smooth_softmax=(None, None, 0, 1), rotary_interleaved=(None, 1))
     is_prompt = d.pick(False, True)
     if not is_prompt and d.sizes["length"] > 1:

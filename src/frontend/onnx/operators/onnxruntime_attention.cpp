@@ -231,8 +231,8 @@ Operands grouped_query_attention(Call& call) {
     scores = scores + broadcast_to(widen(bias), scores.shape());
   const Value distances = unsqueeze(places, {1, 3}) - positions_along(builder, total);
   Value is_seen = ~less(distances, 0.0);
-  if (const int64_t window = call.integer("local_window_size", -1); window >= 0)
-    is_seen = is_seen & less(distances, index_scalar(builder, window));
+  const int64_t window = call.integer("local_window_size", -1);
+  if (window >= 0) is_seen = is_seen & less(distances, index_scalar(builder, window));
   scores = select(is_seen, scores, kHidden);
   // What was never written may be anything, and must not meet a weight of zero.
   Value values = select(less(positions_along(builder, total, 2, 4),
@@ -245,7 +245,10 @@ Operands grouped_query_attention(Call& call) {
     scores = concatenate({scores, broadcast_to(sink, {batch, heads, length, 1})}, 3);
     values = pad(values, Shape(4), {0, 0, 1, 0});
   }
-  return {weighted(scores, values), parts[1], parts[2]};
+  Value result = weighted(scores, values);
+  // An empty window sums no values.
+  if (window == 0) result = broadcast_to(scalar_like(result, 0), result.shape());
+  return {result, parts[1], parts[2]};
 }
 
 }  // namespace
