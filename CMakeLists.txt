@@ -40,7 +40,7 @@ if(SESSILE_PYTHON)
 endif()
 
 if(SESSILE_SANITIZE MATCHES "fuzzer")
-  add_executable(sessile_fuzzer tests/fuzz/main.cpp tests/cpp/parsers.cpp)
+  add_executable(sessile_fuzzer tests/fuzz/main.cpp tests/cpp/support/parsers.cpp)
   target_include_directories(sessile_fuzzer PRIVATE tests/cpp)
   target_link_options(sessile_fuzzer PRIVATE -fsanitize=fuzzer)
   target_link_libraries(sessile_fuzzer PRIVATE sessile_compiler)
@@ -49,7 +49,7 @@ endif()
 if(SESSILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   file(GLOB case_sources CONFIGURE_DEPENDS
-    tests/cpp/gpu_*cases.cpp tests/cpp/random_graph.cpp tests/cpp/random_movement.cpp)
+    tests/cpp/backend/gpu/gpu_*cases.cpp tests/cpp/support/random_*.cpp)
   list(REMOVE_ITEM test_sources ${case_sources})
   add_library(sessile_cases STATIC ${case_sources})
   target_include_directories(sessile_cases PUBLIC tests/cpp)
@@ -60,9 +60,9 @@ if(SESSILE_TESTS)
   target_link_libraries(sessile_gpu_cases PRIVATE sessile_cases)
 
   add_executable(sessile_tests ${test_sources})
-  set_source_files_properties(tests/cpp/cuda_shim.cpp PROPERTIES
-    COMPILE_DEFINITIONS SESSILE_SHIM_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp/cuda_shim")
-  set_source_files_properties(tests/cpp/parsers_test.cpp PROPERTIES
+  set_source_files_properties(tests/cpp/backend/gpu/cuda_shim.cpp PROPERTIES
+    COMPILE_DEFINITIONS SESSILE_SHIM_FOLDER="${PROJECT_SOURCE_DIR}/tests/cpp/backend/gpu/cuda_shim")
+  set_source_files_properties(tests/cpp/frontend/parsers_test.cpp PROPERTIES
     COMPILE_DEFINITIONS SESSILE_CORPUS_FOLDER="${PROJECT_SOURCE_DIR}/tests/fuzz/corpus")
   # GoogleTest's macros take twice as long to compile at higher levels.
   target_compile_options(sessile_tests PRIVATE -O1)
@@ -73,7 +73,8 @@ if(SESSILE_TESTS)
   target_include_directories(sessile_fuzzer_entry PRIVATE tests/cpp)
   target_link_libraries(sessile_fuzzer_entry PRIVATE sessile_compiler)
 
-  add_library(sessile_cuda_shim MODULE tests/link/cuda_libraries.cpp tests/cpp/cuda_shim.cpp)
+  add_library(sessile_cuda_shim MODULE
+    tests/link/cuda_libraries.cpp tests/cpp/backend/gpu/cuda_shim.cpp)
   target_include_directories(sessile_cuda_shim PRIVATE tests/cpp)
   target_compile_options(sessile_cuda_shim PRIVATE -O1)
   target_link_libraries(sessile_cuda_shim PRIVATE sessile_compiler)

@@ -1,7 +1,7 @@
 # Cached machine code is valid only for the sources that generated it.
 file(GLOB generator_sources CONFIGURE_DEPENDS
   src/backend/cpu/codegen/* src/base/literal.* src/base/operation.* src/loop/builder.*
-  src/loop/function.* src/runtime/host_device.h)
+  src/loop/function.* src/runtime/host/device.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_sources})
 set(generator_digest "")
 foreach(source IN LISTS generator_sources)

@@ -9,7 +9,7 @@
 
 #include "arrays.h"
 #include "backend/isa/recorder.h"
-#include "driver/offloaded_model.h"
+#include "driver/offload/model.h"
 #include "ops/value.h"
 #include "text.h"
 #include "threads.h"

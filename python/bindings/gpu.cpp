@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "backend/gpu/cuda_headers.h"
+#include "backend/gpu/cuda/headers.h"
 #include "base/error.h"
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"

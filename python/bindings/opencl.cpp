@@ -4,7 +4,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 
-#include "backend/gpu/opencl_prelude.h"
+#include "backend/gpu/opencl/prelude.h"
 #include "driver/pipeline.h"
 #include "runtime/opencl/devices.h"
 #include "threads.h"

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "plan/contraction.h"
+#include "plan/analysis/contraction.h"
 #include "plan/planner.h"
 #include "runtime/interruption.h"
 

@@ -1,9 +1,9 @@
 #include "driver/model.h"
 
 #include "base/error.h"
-#include "driver/offloaded_model.h"
+#include "driver/offload/model.h"
 #include "driver/pipeline.h"
-#include "driver/report.h"
+#include "driver/report/report.h"
 #include "graph/files.h"
 
 namespace sessile::driver {

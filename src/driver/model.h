@@ -10,7 +10,7 @@
 
 #include "backend/gpu/target.h"
 #include "graph/graph.h"
-#include "plan/schedule.h"
+#include "plan/ir/schedule.h"
 
 namespace sessile::driver {
 

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "backend/gpu/target.h"
-#include "driver/least_work.h"
 #include "driver/model.h"
+#include "driver/report/least_work.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 #include "runtime/opencl/devices.h"
 #include "runtime/opencl/kernel.h"
 

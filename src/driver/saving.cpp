@@ -4,7 +4,7 @@
 #include "driver/pipeline.h"
 #include "graph/files.h"
 #include "graph/serialization.h"
-#include "runtime/linker.h"
+#include "runtime/host/linker.h"
 #include "runtime/saved/code.h"
 
 namespace sessile::driver {

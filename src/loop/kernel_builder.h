@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "loop/builder.h"
-#include "plan/plan.h"
+#include "plan/ir/plan.h"
 
 namespace sessile::loop {
 

@@ -2,7 +2,7 @@
 #include <span>
 
 #include "pjrt/table.h"
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 
 namespace sessile::pjrt {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "graph/copy.h"
 #include "graph/typical_sizes.h"
-#include "plan/access.h"
-#include "plan/contraction.h"
+#include "plan/algorithms/winograd.h"
+#include "plan/analysis/access.h"
+#include "plan/analysis/contraction.h"
 #include "plan/passes.h"
-#include "plan/winograd.h"
 
 namespace sessile::plan {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "index/draws.h"
 #include "runtime/calls.h"
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 #include "runtime/interruption.h"
 
 namespace sessile::runtime {

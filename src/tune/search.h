@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "plan/schedule.h"
+#include "plan/ir/schedule.h"
 
 namespace sessile::tune {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "parsers.h"
+#include "support/parsers.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "cuda_shim.h"
+#include "backend/gpu/cuda_shim.h"
 
 namespace {
 

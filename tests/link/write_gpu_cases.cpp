@@ -11,7 +11,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "gpu_cases.h"
+#include "backend/gpu/gpu_cases.h"
 #include "graph/serialization.h"
 #include "runtime/saved/container.h"
 

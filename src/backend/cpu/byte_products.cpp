@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "backend/cpu/left_operand.h"
-#include "plan/access.h"
-#include "plan/contraction.h"
+#include "plan/analysis/access.h"
+#include "plan/analysis/contraction.h"
 #include "plan/passes.h"
 
 namespace sessile::cpu {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/access.h"
+#include "plan/analysis/access.h"
 
 namespace sessile::cpu {
 namespace {

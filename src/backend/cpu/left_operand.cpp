@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/tiling.h"
-#include "plan/regions.h"
+#include "plan/views/regions.h"
 
 namespace sessile::cpu {
 namespace {

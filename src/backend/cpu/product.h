@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cpu/vectors.h"
-#include "plan/contraction.h"
+#include "plan/analysis/contraction.h"
 
 // Contractions, as register tiles: the left operand is broadcast element by element, and the right
 // one is read in panels, a few vectors wide.

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "loop/long_sums.h"
-#include "plan/access.h"
-#include "plan/regions.h"
+#include "plan/analysis/access.h"
+#include "plan/views/regions.h"
 
 namespace sessile::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/tiling.h"
-#include "plan/access.h"
+#include "plan/analysis/access.h"
 
 namespace sessile::cpu {
 namespace {

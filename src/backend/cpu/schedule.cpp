@@ -5,8 +5,8 @@
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/reduction.h"
 #include "backend/cpu/tiling.h"
-#include "plan/access.h"
-#include "plan/widening.h"
+#include "plan/algorithms/widening.h"
+#include "plan/analysis/access.h"
 
 namespace sessile::cpu {
 namespace {

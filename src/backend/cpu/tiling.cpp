@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backend/cpu/elementwise.h"
-#include "plan/access.h"
+#include "plan/analysis/access.h"
 
 namespace sessile::cpu {
 namespace {

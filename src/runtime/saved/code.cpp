@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/cpu_target.h"
-#include "runtime/cores.h"
-#include "runtime/linker.h"
+#include "runtime/host/cores.h"
+#include "runtime/host/linker.h"
 
 namespace sessile::runtime {
 

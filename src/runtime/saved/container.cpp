@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 #include "runtime/program.h"
 
 namespace sessile::runtime {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "backend/cpu/codegen/ir_writer.h"
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 
 namespace sessile::cpu {
 namespace {

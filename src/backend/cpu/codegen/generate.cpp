@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "backend/cpu/codegen/compiler.h"
-#include "runtime/linker.h"
-#include "runtime/shared_work.h"
+#include "runtime/host/linker.h"
+#include "runtime/host/shared_work.h"
 
 namespace sessile::cpu {
 

@@ -6,7 +6,7 @@
 #include "base/cpu_target.h"
 #include "base/disk_cache.h"
 #include "loop/function.h"
-#include "runtime/host_device.h"
+#include "runtime/host/device.h"
 
 namespace sessile::cpu {
 

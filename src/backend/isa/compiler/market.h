@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "backend/isa/compiler/layouts.h"
-#include "backend/isa/compiler/repertoire.h"
+#include "backend/isa/compiler/select/layouts.h"
+#include "backend/isa/compiler/select/repertoire.h"
 
 namespace sessile::isa {
 

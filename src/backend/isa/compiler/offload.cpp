@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/isa/compiler/emission.h"
+#include "backend/isa/compiler/emit/emission.h"
 #include "backend/isa/compiler/partition.h"
-#include "backend/isa/compiler/products.h"
+#include "backend/isa/compiler/select/products.h"
 #include "base/error.h"
 
 namespace sessile::isa {

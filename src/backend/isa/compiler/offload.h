@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "backend/isa/compiler/repertoire.h"
+#include "backend/isa/compiler/select/repertoire.h"
 #include "backend/isa/simulator.h"
 
 namespace sessile::isa {

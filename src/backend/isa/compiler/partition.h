@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/isa/compiler/search.h"
+#include "backend/isa/compiler/schedule/search.h"
 
 namespace sessile::isa {
 

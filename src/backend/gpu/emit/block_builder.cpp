@@ -1,0 +1,132 @@
+#include "backend/gpu/emit/block_builder.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace sessile::gpu {
+
+using loop::Opcode;
+
+BlockBuilder::BlockBuilder(const plan::Plan& plan, const Target& target, int threads,
+                           const Expr& blocks)
+    : KernelBuilder(plan), target_(target), threads_(threads), blocks_(blocks) {
+  thread_ = variable_for(add_pure({.opcode = Opcode::thread}), threads);
+  const auto most =
+      static_cast<uint32_t>(std::clamp<int64_t>(blocks.interval().upper, 1, INT32_MAX));
+  block_ = variable_for(
+      add_pure({.opcode = Opcode::task, .number = static_cast<int>(std::bit_width(most - 1))}),
+      blocks);
+}
+
+Expr BlockBuilder::variable_for(Value value, const Expr& extent) {
+  Expr variable = plan::fresh_variable(extent);
+  bind(variable, value);
+  return variable;
+}
+
+void BlockBuilder::where(const Guard& guard, const std::function<void()>& body) {
+  if (const auto open = simplify(guard)) branch(holds(*open), body);
+}
+
+Value BlockBuilder::take_shared(ElementType element, int64_t count, int alignment) {
+  const int64_t start = (shared_top_ + alignment - 1) / alignment * alignment;
+  shared_top_ = start + count * size_of(element);
+  shared_bytes_ = std::max(shared_bytes_, shared_top_);
+  return add_pure(
+      {.opcode = Opcode::shared, .type = {element, 1, true}, .number = static_cast<int>(start)});
+}
+
+Value BlockBuilder::emit(Opcode opcode, std::vector<Value> operands, int number, loop::Type type,
+                         std::vector<int> selection) {
+  return append({.opcode = opcode,
+                 .type = type,
+                 .number = number,
+                 .operands = std::move(operands),
+                 .selection = std::move(selection)});
+}
+
+Value BlockBuilder::combine(Operation operation, Value value, int count, int stride) {
+  const int first_stride = stride;
+  for (; target_.has_shuffles() && count > 1 && stride < kWarpSize; count /= 2, stride *= 2) {
+    value = apply(operation, {value, emit(Opcode::exchange, {value}, stride, type_of(value))});
+  }
+  constexpr int kMostInTurn = 16;
+  for (; count > 1; count /= kMostInTurn, stride *= kMostInTurn) {
+    value = combine_in_memory(operation, value, std::min(count, kMostInTurn), stride, first_stride);
+  }
+  return value;
+}
+
+std::vector<Value> BlockBuilder::combine_for_all(Operation operation, std::vector<Value> values,
+                                                 int count) {
+  if (target_.has_shuffles() && count <= kWarpSize) {
+    for (Value& value : values) value = combine(operation, value, count, 1);
+    return values;
+  }
+  const int64_t top = shared_top();
+  const Value slots =
+      take_shared(type_of(values[0]).element, threads_ * std::ssize(values), kVectorBytes);
+  const auto slot = [&](int number, const Expr& thread) {
+    return offset(slots, index(number * threads_ + thread));
+  };
+  for (int number = 0; number < std::ssize(values); ++number)
+    store(slot(number, thread_), values[number]);
+  barrier();
+  for (int number = 0; number < std::ssize(values); ++number) {
+    for (int other = 0; other < count; ++other) {
+      const Value next = load(slot(number, thread_ / count * count + other), 1);
+      values[number] = other == 0 ? next : apply(operation, {values[number], next});
+    }
+  }
+  barrier();
+  release(top);
+  return values;
+}
+
+Value BlockBuilder::combine_in_memory(Operation operation, Value value, int count, int stride,
+                                      int first_stride) {
+  // Threads whose values are already combined share a slot.
+  const loop::Type type = type_of(value);
+  const int repeats = stride / first_stride;
+  const int64_t elements = int64_t{threads_} / repeats * type.lanes;
+  if (type.lanes > 1 && shared_top_ + elements * size_of(type.element) > target_.shared_bytes) {
+    const auto lanes = [](int begin, int end) {
+      std::vector<int> selection(end - begin);
+      std::iota(selection.begin(), selection.end(), begin);
+      return selection;
+    };
+    const auto half = [&](int begin) {
+      return combine_in_memory(operation,
+                               shuffle(value, value, lanes(begin, begin + type.lanes / 2)), count,
+                               stride, first_stride);
+    };
+    const Value low = half(0);
+    return shuffle(low, half(type.lanes / 2), lanes(0, type.lanes));
+  }
+  const Expr slot = thread_ / stride * first_stride + thread_ % first_stride;
+  const int64_t top = shared_top();
+  const Value slots = take_shared(type.element, elements, kVectorBytes);
+  const Value own = offset(slots, index(slot * type.lanes));
+  where({-(thread_ / first_stride % repeats)}, [&] { store(own, value); });
+  barrier();
+  const Value total = variable(value);
+  where({-(thread_ / first_stride % (count * repeats))}, [&] {
+    loop(integer(1), integer(count), [&](Value other) {
+      const Value distance = multiply(other, integer(int64_t{first_stride} * type.lanes));
+      write(total, apply(operation, {read(total), load(offset(own, distance), type.lanes)}));
+    });
+  });
+  barrier();
+  release(top);
+  return read(total);
+}
+
+loop::Launch BlockBuilder::finish() && {
+  loop::Launch launch = static_cast<KernelBuilder&&>(*this).finish(blocks_);
+  launch.function.threads = threads_;
+  launch.function.shared_bytes = shared_bytes_;
+  return launch;
+}
+
+}  // namespace sessile::gpu

@@ -1,0 +1,290 @@
+#include "backend/gpu/schedule/attention.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/staging.h"
+#include "plan/analysis/access.h"
+#include "plan/ir/arithmetic.h"
+
+namespace sessile::gpu {
+namespace {
+
+using plan::Scalar;
+using enum plan::Attention::Role;
+
+constexpr ElementType kType = ElementType::float32;
+/// Wider heads leave a thread too few registers.
+constexpr int64_t kWidestHead = 128;
+/// With fewer keys or a narrower head, tiles would be mostly empty.
+constexpr int64_t kLeastSize = 8;
+/// The threads of a row, without Tensor Cores.
+constexpr int kRowThreads = 8;
+
+/// The rows of a block and of its parts, and the keys of a step.
+struct Candidate {
+  Unit unit;
+  int rows;
+  int part_rows;
+  int keys;
+};
+
+// clang-format off
+constexpr Candidate kCandidates[] = {
+    {Unit::warp, 128, 32, 64}, {Unit::warp, 64, 16, 64}, {Unit::warp, 64, 16, 32},
+    {Unit::warp, 32, 16, 32}, {Unit::warp, 16, 16, 32},
+    {Unit::scalar, 64, 4, 32}, {Unit::scalar, 32, 2, 32}, {Unit::scalar, 32, 2, 16},
+    {Unit::scalar, 16, 1, 32}, {Unit::scalar, 16, 1, 16},
+    {Unit::scalar, 4, 1, 32}, {Unit::scalar, 4, 1, 16},
+};
+// clang-format on
+
+int64_t block_count(const FusedAttention& attention, int rows) {
+  return estimate(count_of(attention.scoring.batches) *
+                  ceiling_divide(count_of(attention.scoring.rows), rows));
+}
+
+/// An upper bound, whichever way the operands lie.
+int64_t shared_bytes(const FusedAttention& attention) {
+  const Tiling& first = attention.scoring_tiles;
+  const Tiling& second = attention.mixing_tiles;
+  const auto bytes = [&](const Product& product, int side, int depth) {
+    const ElementType type = product.left->type;
+    const TileLayout along{type, side, depth, true, first.unit == Unit::warp};
+    const TileLayout across{type, side, depth, false};
+    return std::max(along.elements(), across.elements()) * size_of(type) + along.alignment();
+  };
+  const int64_t weights =
+      first.unit == Unit::scalar
+          ? std::max<int64_t>(bytes(attention.mixing, first.rows, first.columns),
+                              int64_t{first.rows} * kRowThreads * size_of(kType) + kVectorBytes)
+          : 0;
+  return std::max(bytes(attention.scoring, first.rows, first.depth) + weights +
+                      first.stages * (bytes(attention.scoring, first.columns, first.depth) +
+                                      bytes(attention.mixing, second.columns, second.depth)),
+                  int64_t{first.rows} * (second.columns + kSumPadding) * size_of(kType));
+}
+
+/// Takes the largest tiles that the rows fill, that fit, and that leave no processor idle.
+bool choose_tilings(FusedAttention& attention, const Target& target) {
+  const bool uses_warps = suits_tensor_cores(attention.scoring, target);
+  const auto head = count_of(attention.scoring.depths).constant();
+  const auto outputs = count_of(attention.mixing.columns).constant();
+  if (!head || !outputs || std::max(*head, *outputs) > kWidestHead ||
+      std::min({*head, *outputs, estimate(count_of(attention.scoring.columns))}) < kLeastSize ||
+      uses_warps != suits_tensor_cores(attention.mixing, target)) {
+    return false;
+  }
+  const auto padded = [](int64_t size) {
+    return static_cast<int>(std::bit_ceil(std::max<uint64_t>(size, 16)));
+  };
+  const int depth = padded(*head);
+  const int columns = padded(*outputs);
+  const int64_t queries = estimate(count_of(attention.scoring.rows));
+  const int across = uses_warps ? 1 : kRowThreads;
+  const int fewest_rows = uses_warps ? 16 : 4;
+  for (const auto [unit, rows, part_rows, keys] : kCandidates) {
+    if ((unit == Unit::warp) != uses_warps) continue;
+    if (rows > fewest_rows && 2 * queries <= rows) continue;
+    const bool is_tall = rows > 64;
+    if (is_tall &&
+        (std::max(depth, columns) > 64 || !is_narrow_float(attention.mixing.left->type) ||
+         block_count(attention, rows) < int64_t{2} * target.processors))
+      continue;
+    attention.scoring_tiles = {unit, rows, keys, part_rows, keys / across, depth, 2};
+    attention.mixing_tiles = {unit, rows, columns, part_rows, columns / across, keys, 2};
+    // One block alone on a processor would leave it waiting at every barrier.
+    const int resident = target.has_asynchronous_copies() && rows > fewest_rows ? 2 : 1;
+    if (resident * shared_bytes(attention) <= target.shared_bytes) return true;
+  }
+  return false;
+}
+
+int64_t parts_for_keys(const FusedAttention& attention, const Target& target) {
+  constexpr int64_t kWarpsPerProcessor = 4;
+  constexpr int64_t kFewestSteps = 4;
+  constexpr int64_t kMostParts = 64;
+  // An open length is that of a cache that grows.
+  constexpr int64_t kOpenLength = 2048;
+  const Tiling& tiling = attention.scoring_tiles;
+  const bool has_extra_stores =
+      attention.stages[kMaximum].stores.size() > 1 || attention.stages[kSum].stores.size() > 1;
+  if (has_extra_stores || !count_of(attention.scoring.rows).constant()) return 1;
+  const int64_t warps = block_count(attention, tiling.rows) * tiling.threads() / kWarpSize;
+  const int64_t keys = count_of(attention.scoring.columns).constant().value_or(kOpenLength);
+  return std::min({kWarpsPerProcessor * target.processors / std::max<int64_t>(warps, 1),
+                   keys / (kFewestSteps * tiling.columns), kMostParts});
+}
+
+/// Each part is an attention of its own, with no normalisation, that also stores its maximum and
+/// its sum.
+class KeySplitter {
+ public:
+  KeySplitter(const plan::Kernel& kernel, const FusedAttention& attention, plan::Plan& plan,
+              int64_t parts)
+      : kernel_(kernel),
+        attention_(attention),
+        plan_(plan),
+        keys_(count_of(attention.scoring.columns)),
+        part_(plan::fresh_variable(parts)),
+        key_(plan::fresh_variable(ceiling_divide(keys_, parts * kPartMultiple) * kPartMultiple)),
+        maxima_(partial({})),
+        sums_(partial({})),
+        totals_(partial(attention.mixing.columns)) {}
+
+  plan::Kernel attend() {
+    std::vector<plan::Stage> stages = attention_.stages;
+    const Scalar reduced = plan::make_reduced(kType);
+    const auto hand_on = [&](int role, std::vector<Expr> variables, const Scalar& value) {
+      const Scalar load = local(value->type, variables);
+      stages[role].variables = std::move(variables);
+      stages[role].stores = {store_to(load, value)};
+      return load;
+    };
+    const auto reduce = [&](int role, const Scalar& term) {
+      stages[role].reduction->variables = {key_};
+      stages[role].reduction->term = term;
+    };
+    const Product& scoring = attention_.scoring;
+    stages[kScores].reduction->term =
+        product_of(scoring.left, in_part(scoring.right, scoring.columns, 0));
+    const Scalar scores =
+        hand_on(kScores, {key_},
+                in_part(as(kType, stages[kScores].stores[0].value), scoring.columns, -HUGE_VAL));
+    reduce(kMaximum, scores);
+    const Scalar base = hand_on(kMaximum, {}, plan::safe_base(reduced));
+    stages[kMaximum].stores.push_back(store_to(maxima_, reduced));
+    const Scalar exponentials =
+        hand_on(kExponentials, {key_}, exponential_of_difference(scores, base));
+    reduce(kSum, exponentials);
+    const Scalar one = hand_on(kSum, {}, plan::make_number(kType, 1));
+    stages[kSum].stores.push_back(store_to(sums_, reduced));
+    const Product& mixing = attention_.mixing;
+    const Scalar weights =
+        hand_on(kWeights, {key_}, as(mixing.left->type, product_of(exponentials, one)));
+    reduce(kContraction, product_of(weights, in_part(mixing.right, mixing.depths, 0)));
+    stages[kContraction].stores = {store_to(totals_, reduced)};
+    return {with_part(), std::move(stages),
+            fmt::format("{}; the keys are split into {} parts", kernel_.reason,
+                        to_string(extent_of(part_)))};
+  }
+
+  plan::Kernel join() {
+    const Scalar reduced = plan::make_reduced(kType);
+    const Scalar maximum = local(kType, {});
+    const Scalar sum = local(kType, {});
+    const Scalar share = exponential_of_difference(maxima_, plan::safe_base(maximum));
+    const auto over_parts = [&](int role, Operation operation, const Scalar& term) {
+      plan::Stage stage = attention_.stages[role];
+      stage.reduction = {operation, {part_}, term};
+      return stage;
+    };
+    std::vector<plan::Stage> stages{
+        over_parts(kMaximum, Operation::maximum, maxima_),
+        over_parts(kSum, Operation::add, product_of(share, sums_)),
+        over_parts(kContraction, Operation::add, product_of(share, totals_))};
+    stages[0].stores = {store_to(maximum, reduced)};
+    stages[1].stores = {store_to(sum, reduced)};
+    for (plan::Store& store : stages[2].stores)
+      store.value = with_reduced(store.value, attention_.stated_totals(maximum, sum, reduced));
+    return {kernel_.shared, std::move(stages), "it joins the parts of the keys"};
+  }
+
+ private:
+  static Scalar as(ElementType type, const Scalar& value) {
+    return value->type == type ? value : plan::make_operation(Operation::cast, type, {value});
+  }
+
+  static Scalar product_of(const Scalar& left, const Scalar& right) {
+    return plan::apply(Operation::multiply, {as(kType, left), as(kType, right)});
+  }
+
+  static plan::Store store_to(const Scalar& load, const Scalar& value) {
+    return {load->buffer, load->indices, value};
+  }
+
+  std::vector<Expr> with_part() const {
+    std::vector<Expr> variables = kernel_.shared;
+    variables.push_back(part_);
+    return variables;
+  }
+
+  /// These give a load from a new buffer, with an element for each value of the variables.
+  Scalar added(ElementType type, const std::vector<Expr>& variables, plan::Storage storage) {
+    const Shape shape = extents_of(variables);
+    return plan::make_load(type, plan_.add({type, shape, storage, "partial attention"}),
+                           {flatten(variables, shape)});
+  }
+
+  Scalar local(ElementType type, const std::vector<Expr>& variables) {
+    return added(type, variables, plan::Storage::local);
+  }
+
+  Scalar partial(const std::vector<Expr>& inner) {
+    std::vector<Expr> variables = with_part();
+    variables.insert(variables.end(), inner.begin(), inner.end());
+    return added(kType, variables, plan::Storage::workspace);
+  }
+
+  Scalar in_part(const Scalar& value, const std::vector<Expr>& keys, double outside) const {
+    const Expr position = part_ * extent_of(key_) + key_;
+    return plan::make_choice({keys_ - 1 - position}, substitute(value, digits_of(keys, position)),
+                             plan::make_number(value->type, outside));
+  }
+
+  const plan::Kernel& kernel_;
+  const FusedAttention& attention_;
+  plan::Plan& plan_;
+  Expr keys_;
+  Expr part_;
+  Expr key_;  ///< Within a part.
+  Scalar maxima_;
+  Scalar sums_;
+  Scalar totals_;
+};
+
+}  // namespace
+
+std::optional<FusedAttention> as_fused_attention(const plan::Kernel& kernel, const plan::Plan& plan,
+                                                 const Target& target) {
+  const auto found =
+      kernel.stages.size() == kRoles ? as_attention(kernel.stages, plan) : std::nullopt;
+  const auto factors = found ? factors_of(kernel.stages[kScores]) : std::nullopt;
+  if (!factors || (*factors)[0]->type != kType) return std::nullopt;
+  const plan::Stage& first = kernel.stages[kScores];
+  const plan::Stage& last = kernel.stages[kContraction];
+  const int side = variables_in((*factors)[0], first.variables).empty() ? 0 : 1;
+  const Scalar& queries = (*factors)[side];
+  const Scalar& keys = (*factors)[1 - side];
+  if (!variables_in(queries, first.variables).empty()) return std::nullopt;
+  std::vector<Expr> batches;
+  std::vector<Expr> rows;
+  for (const Expr& variable : kernel.shared) {
+    const bool is_batch = depends_on(keys, variable) || depends_on(found->values, variable);
+    (is_batch ? batches : rows).push_back(variable);
+  }
+  FusedAttention attention{
+      *found,
+      {{queries, keys, batches, rows, first.variables}, first.reduction->variables},
+      {{found->weights, found->values, batches, rows, last.variables}, last.reduction->variables}};
+  narrow_operands(attention.scoring);
+  narrow_operands(attention.mixing);
+  if (!choose_tilings(attention, target)) return std::nullopt;
+  return attention;
+}
+
+std::vector<plan::Kernel> split_keys(plan::Kernel kernel, const FusedAttention& attention,
+                                     plan::Plan& plan, const Target& target) {
+  kernel.reason = fmt::format("fused: the scores stay on chip, in tiles of {} by {}",
+                              attention.scoring_tiles.rows, attention.scoring_tiles.columns);
+  const int64_t parts = parts_for_keys(attention, target);
+  if (parts < 2) return {kernel};
+  KeySplitter splitter(kernel, attention, plan, parts);
+  return {splitter.attend(), splitter.join()};
+}
+
+}  // namespace sessile::gpu

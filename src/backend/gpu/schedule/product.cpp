@@ -1,0 +1,241 @@
+#include "backend/gpu/schedule/product.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backend/gpu/schedule/accesses.h"
+#include "base/error.h"
+
+namespace sessile::gpu {
+namespace {
+
+using plan::Scalar;
+using plan::ScalarKind;
+
+/// The same value as a narrow float, if it is only ever widened from one.
+Scalar narrowed(const Scalar& value, ElementType type) {
+  if (value->kind == ScalarKind::operation && value->operation == Operation::cast) {
+    return value->operands[0]->type == type ? value->operands[0] : nullptr;
+  }
+  if (value->kind == ScalarKind::literal) {
+    const Literal narrow = Literal::from_double(type, value->literal.as_double());
+    return narrow.as_double() == value->literal.as_double() ? plan::make_literal(narrow) : nullptr;
+  }
+  if (value->kind != ScalarKind::choice) return nullptr;
+  const Scalar inside = narrowed(value->operands[0], type);
+  const Scalar outside = narrowed(value->operands[1], type);
+  return inside && outside ? plan::make_choice(value->indices, inside, outside) : nullptr;
+}
+
+struct Candidate {
+  Tiling tiling;
+  /// Multiply-adds of one processor in a cycle, when operands arrive in time.
+  double rate = 0;
+};
+
+// clang-format off
+constexpr Candidate kCandidates[] = {
+    {{Unit::group, 128, 256, 64, 256, 64, 4}, 1900},
+    {{Unit::group, 128, 128, 64, 128, 64, 4}, 1750},
+    {{Unit::group, 128, 64, 64, 64, 64, 4}, 1400},
+    {{Unit::group, 64, 128, 64, 128, 64, 4}, 1400},
+    {{Unit::group, 64, 64, 64, 64, 64, 5}, 1100},
+    {{Unit::warp, 128, 128, 64, 32, 64, 3}, 1000},
+    {{Unit::warp, 128, 64, 32, 32, 64, 3}, 900},
+    {{Unit::warp, 64, 64, 32, 32, 64, 4}, 850},
+    {{Unit::warp, 128, 32, 32, 32, 64, 4}, 800},
+    {{Unit::warp, 128, 16, 32, 16, 64, 4}, 600},
+    {{Unit::warp, 32, 64, 32, 16, 64, 6}, 600},
+    {{Unit::warp, 16, 64, 16, 16, 64, 6}, 500},
+    {{Unit::scalar, 128, 64, 8, 8, 16, 3}, 96},
+    {{Unit::scalar, 64, 64, 8, 4, 16, 4}, 84},
+    {{Unit::scalar, 128, 32, 8, 4, 16, 4}, 82},
+    {{Unit::scalar, 32, 64, 4, 4, 32, 4}, 66},
+    {{Unit::scalar, 128, 16, 4, 4, 16, 4}, 64},
+    {{Unit::scalar, 32, 32, 2, 4, 32, 4}, 44},
+    {{Unit::scalar, 16, 64, 2, 4, 32, 4}, 44},
+    {{Unit::scalar, 4, 128, 1, 4, 32, 3}, 24},
+};
+// clang-format on
+
+// Rough costs, in cycles and in bytes per cycle of one processor.
+constexpr double kCacheBandwidth = 48;
+constexpr double kStepLatency = 250;
+constexpr double kBlockLatency = 2500;
+constexpr double kKernelLatency = 3500;
+constexpr int kMostResidentBlocks = 4;
+
+struct Sizes {
+  double batches = 1;
+  double rows = 1;
+  double columns = 1;
+  double depth = 1;
+};
+
+Sizes sizes_of(const Product& product) {
+  const auto size = [](const std::vector<Expr>& variables) {
+    return static_cast<double>(std::max<int64_t>(estimate(count_of(variables)), 1));
+  };
+  return {size(product.batches), size(product.rows), size(product.columns), size(product.depths)};
+}
+
+/// An upper bound, whichever way the operands lie.
+int64_t shared_bytes(const Tiling& tiling, const Product& product) {
+  const int64_t width = size_of(product.left->type);
+  const int64_t lines = tiling.rows + tiling.columns;
+  const int64_t vectors = is_narrow_float(product.left->type) ? 0
+                          : tiling.unit == Unit::warp         ? 2
+                                                              : 1;
+  const int64_t padding = vectors * (lines + 2 * int64_t{tiling.depth}) * kVectorBytes;
+  return std::max(
+      tiling.stages * (lines * tiling.depth * width + padding),
+      int64_t{tiling.rows} * (tiling.columns + kSumPadding) * size_of(product.sum_type));
+}
+
+/// Without the depth and the stages that do not fit, or that a shallow product would leave empty.
+Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
+  if (tiling.unit == Unit::warp && !is_narrow_float(product.left->type)) tiling.depth /= 2;
+  // Registers hold only one step ahead.
+  if (!target.has_asynchronous_copies()) tiling.stages = 2;
+  const int least = tiling.unit == Unit::group ? tiling.depth : tiling.unit == Unit::warp ? 16 : 8;
+  // Eight-byte elements have no other tiles to turn to.
+  while (size_of(product.left->type) > 4 && tiling.depth > least &&
+         shared_bytes(tiling, product) > target.shared_bytes) {
+    tiling.depth /= 2;
+  }
+  if (!count_of(product.depths).constant()) return tiling;
+  while (tiling.depth > least && tiling.depth >= 2 * depth) tiling.depth /= 2;
+  const double steps = std::ceil(depth / tiling.depth);
+  if (steps < tiling.stages - tiling.lag()) tiling.stages = static_cast<int>(steps);
+  return tiling;
+}
+
+/// The tilings that fit, with their cycles, from the fastest down.
+std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Sizes& sizes,
+                                              const Target& target) {
+  const int width = size_of(product.left->type);
+  std::vector<std::pair<Tiling, double>> tilings;
+  for (auto [tiling, rate] : kCandidates) {
+    if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
+    if (tiling.unit == Unit::group && (!target.has_group_products() || width != 2)) continue;
+    if (tiling.unit == Unit::warp) rate *= 2.0 / width;
+    if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
+    tiling = fitted(tiling, product, sizes.depth, target);
+    const double steps = std::ceil(sizes.depth / tiling.depth);
+    const int64_t fitting = target.shared_bytes / shared_bytes(tiling, product);
+    if (fitting == 0) continue;
+    const double blocks = sizes.batches * std::ceil(sizes.rows / tiling.rows) *
+                          std::ceil(sizes.columns / tiling.columns);
+    const double queued = std::ceil(blocks / target.processors);
+    const double resident =
+        std::min(queued, static_cast<double>(std::min<int64_t>(fitting, kMostResidentBlocks)));
+    const double area = tiling.rows * tiling.columns;
+    // One warp for each scheduler cannot keep the ordinary units busy.
+    if (tiling.unit == Unit::scalar && resident < 2) rate *= 0.75;
+    const double step =
+        std::max({area * tiling.depth / rate, kStepLatency / resident,
+                  (tiling.rows + tiling.columns) * tiling.depth * width / kCacheBandwidth});
+    const double cycles = queued * (steps * step + area / 8 + kBlockLatency / resident);
+    tilings.emplace_back(tiling, cycles);
+  }
+  ensure(!tilings.empty(), "no tile of a product fits in shared memory");
+  std::ranges::stable_sort(tilings, {}, &std::pair<Tiling, double>::second);
+  return tilings;
+}
+
+}  // namespace
+
+int Tiling::threads() const {
+  const int parts = (rows / part_rows) * (columns / part_columns);
+  return parts * (unit == Unit::scalar ? 1 : unit == Unit::warp ? kWarpSize : 4 * kWarpSize);
+}
+
+std::optional<Product> as_product(const plan::Stage& stage) {
+  const auto contraction = plan::as_contraction(stage);
+  if (!contraction) return std::nullopt;
+  Product product{*contraction, stage.reduction->variables, contraction->left->type};
+  // With so little reuse, threads that read memory directly do better.
+  const Sizes sizes = sizes_of(product);
+  if (sizes.rows < 2 || sizes.columns < 4 || sizes.depth < 4) return std::nullopt;
+  narrow_operands(product);
+  put_adjacent_last(product.depths, accesses_of({product.left}));
+  return product;
+}
+
+void narrow_operands(Product& product) {
+  for (const ElementType type : {ElementType::float16, ElementType::bfloat16}) {
+    const Scalar left = narrowed(product.left, type);
+    const Scalar right = narrowed(product.right, type);
+    if (!left || !right || product.sum_type != ElementType::float32) continue;
+    product.left = left;
+    product.right = right;
+    break;
+  }
+}
+
+bool suits_tensor_cores(const Product& product, const Target& target) {
+  const ElementType type = product.left->type;
+  return target.has_tensor_cores() && product.sum_type == ElementType::float32 &&
+         (is_narrow_float(type) || target.allows_tf32);
+}
+
+Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const Target& target) {
+  const auto tilings = ranked(product, sizes_of(product), target);
+  return tilings[schedule.choose("tiling", 0, 0, std::ssize(tilings) - 1)].first;
+}
+
+std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& products,
+                                                 const Target& target) {
+  constexpr int kWarps = 4;
+  const bool uses_warps = suits_tensor_cores(products[0], target);
+  const bool is_narrow = uses_warps && is_narrow_float(products[0].left->type);
+  int64_t widest = 0;
+  for (const Product& product : products) {
+    const auto columns = count_of(product.columns).constant();
+    const bool is_alike = is_narrow ? is_narrow_float(product.left->type)
+                                    : product.left->type == ElementType::float32;
+    if (!columns || !is_alike || *columns % 2 != 0) return std::nullopt;
+    widest = std::max(widest, *columns);
+  }
+  // A thread holds at most 128 sums, and with few blocks the chain would leave processors idle.
+  const int rows = uses_warps && widest <= 32 ? 256 : 128;
+  if (widest > (is_narrow ? 128 : 64) || 2 * sizes_of(products[0]).rows < rows * target.processors)
+    return std::nullopt;
+  ChainTilings tilings{{}, uses_warps && widest <= 64};
+  for (const Product& product : products) {
+    const Sizes sizes = sizes_of(product);
+    const int columns =
+        static_cast<int>(std::bit_ceil(std::max(16U, static_cast<unsigned>(sizes.columns))));
+    Tiling tiling = uses_warps ? Tiling{Unit::warp, rows, columns, rows / kWarps, columns, 64, 2}
+                               : Tiling{Unit::scalar,          rows, columns, columns == 16 ? 4 : 8,
+                                        columns == 64 ? 8 : 4, 16,   3};
+    tiling = fitted(tiling, product, sizes.depth, target);
+    if (tilings.are_held && !tilings.links.empty()) tiling.depth = tilings.links.back().columns;
+    tilings.links.push_back(tiling);
+  }
+  return tilings;
+}
+
+int64_t parts_for_product(const Product& product, const Target& target) {
+  constexpr int64_t kMostParts = 64;
+  const auto depth = count_of(product.depths).constant();
+  if (!depth) return 1;
+  const Sizes whole = sizes_of(product);
+  std::pair<double, int64_t> best{ranked(product, whole, target)[0].second, 1};
+  for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
+    // Uneven parts need guards, which pay only if the depth allows no even ones.
+    if (*depth % (parts * kPartMultiple) != 0 && *depth % (4 * kPartMultiple) == 0) continue;
+    Sizes sizes = whole;
+    sizes.batches *= static_cast<double>(parts);
+    sizes.depth /= static_cast<double>(parts);
+    const double traffic =
+        2 * sizes.batches * sizes.rows * sizes.columns * size_of(product.sum_type);
+    const double cycles = ranked(product, sizes, target)[0].second + kKernelLatency +
+                          traffic / (kCacheBandwidth * target.processors);
+    best = std::min(best, {cycles, parts});
+  }
+  return best.second;
+}
+
+}  // namespace sessile::gpu

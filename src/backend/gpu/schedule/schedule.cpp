@@ -1,0 +1,162 @@
+#include "backend/gpu/schedule/schedule.h"
+
+#include <algorithm>
+
+#include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/attention.h"
+#include "backend/gpu/schedule/rewrites.h"
+#include "backend/gpu/schedule/side_by_side.h"
+#include "backend/gpu/schedule/teams.h"
+#include "backend/gpu/schedule/tiles.h"
+#include "plan/algorithms/widening.h"
+#include "plan/analysis/access.h"
+
+namespace sessile::gpu {
+namespace {
+
+/// Gives each value of the shared variables its own part of a buffer in the workspace.
+void move_to_workspace(plan::BufferId id, plan::Kernel& kernel, plan::Plan& plan) {
+  plan::Buffer& buffer = plan.buffers[id];
+  const Expr start =
+      flatten(kernel.shared, extents_of(kernel.shared)) * element_count(buffer.shape);
+  buffer.shape.insert(buffer.shape.begin(), count_of(kernel.shared));
+  buffer.storage = plan::Storage::workspace;
+  for (plan::Stage& stage : kernel.stages) {
+    rewrite(stage, {}, [&](const plan::Scalar& node) {
+      if (node->kind != plan::ScalarKind::load || node->buffer != id) return node;
+      return plan::make_load(node->type, id, {start + node->indices[0]});
+    });
+    for (plan::Store& store : stage.stores) {
+      if (store.buffer == id) store.coordinates[0] = start + store.coordinates[0];
+    }
+  }
+}
+
+void fit_locals(plan::Kernel& kernel, plan::Plan& plan, const Target& target) {
+  int64_t room = target.local_bytes();
+  for (const plan::BufferId id : locals_of(kernel, plan)) {
+    const auto bytes =
+        (element_count(plan.buffers[id].shape) * size_of(plan.buffers[id].type)).constant();
+    if (bytes && *bytes + kVectorBytes <= room) {
+      room -= *bytes + kVectorBytes;
+    } else {
+      move_to_workspace(id, kernel, plan);
+    }
+  }
+}
+
+bool is_alone(const plan::Kernel& kernel) {
+  return kernel.stages.size() == 1 && kernel.shared.empty();
+}
+
+plan::Stage with_shared(plan::Stage stage, const plan::Kernel& kernel) {
+  stage.variables.insert(stage.variables.begin(), kernel.shared.begin(), kernel.shared.end());
+  return stage;
+}
+
+/// Why the stages would run faster one after another, each on all processors, if they would.
+std::string_view reason_to_separate(const plan::Kernel& kernel, const plan::Plan& plan,
+                                    const Target& target) {
+  // One block takes about as long over so many elements as a launch does.
+  constexpr int64_t kLongestPiece = 16 << 10;
+  if (as_chain(kernel, plan, target)) return {};
+  const bool is_few = 2 * plan::typical_count(kernel.shared) < target.processors;
+  for (const plan::Stage& stage : kernel.stages) {
+    if (as_product(with_shared(stage, kernel)))
+      return "not fused: the product is faster in tiles of its own";
+    if (is_few && plan::typical_count(all_variables(stage)) > kLongestPiece)
+      return "not fused: the stages share too few rows for the processors";
+  }
+  return {};
+}
+
+/// Cuts the kernel around each product, or else between all stages.
+std::vector<plan::Kernel> separate(plan::Kernel kernel, plan::Plan& plan) {
+  std::vector<bool> is_product;
+  for (const plan::Stage& stage : kernel.stages)
+    is_product.push_back(as_contraction(with_shared(stage, kernel)).has_value());
+  const bool has_products = std::ranges::count(is_product, true) != 0;
+  std::vector<size_t> part_of;
+  std::map<plan::BufferId, size_t> last_reader;
+  for (size_t stage = 0, part = 0; stage < kernel.stages.size(); ++stage) {
+    if (stage > 0 && (!has_products || is_product[stage] || is_product[stage - 1])) ++part;
+    part_of.push_back(part);
+    for (const plan::BufferId id : reads_of(kernel.stages[stage])) last_reader[id] = part;
+  }
+  for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+    for (const plan::BufferId id : locals_of({{}, {kernel.stages[stage]}}, plan)) {
+      if (last_reader[id] != part_of[stage]) move_to_workspace(id, kernel, plan);
+    }
+  }
+  std::vector<plan::Kernel> parts(part_of.back() + 1, {kernel.shared, {}, kernel.reason});
+  for (size_t stage = 0; stage < kernel.stages.size(); ++stage)
+    parts[part_of[stage]].stages.push_back(std::move(kernel.stages[stage]));
+  return parts;
+}
+
+void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
+         std::vector<plan::Step>& steps) {
+  for (plan::Stage& stage : kernel.stages) {
+    if (target.has_float64) widen_accumulator(stage, false);
+  }
+  if (kernel.stages.size() == 1) {
+    plan::Stage stage = with_shared(kernel.stages[0], kernel);
+    pack_weights(stage, plan);
+    for (plan::Stage& part : split_reduction(std::move(stage), plan, target))
+      steps.emplace_back(plan::Kernel{{}, {std::move(part)}, kernel.reason});
+  } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
+    for (plan::Kernel& part : split_keys(std::move(kernel), *attention, plan, target))
+      steps.emplace_back(std::move(part));
+  } else if (const auto reason = reason_to_separate(kernel, plan, target); !reason.empty()) {
+    kernel.reason = reason;
+    for (plan::Kernel& part : separate(std::move(kernel), plan))
+      fit(std::move(part), plan, target, steps);
+  } else {
+    fit_locals(kernel, plan, target);
+    steps.emplace_back(std::move(kernel));
+  }
+}
+
+}  // namespace
+
+plan::Options planner_options(const Target& target) {
+  // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
+  // It also costs as much as storing and loading a few million results.
+  return {.local_bytes = target.local_bytes(),
+          .workers = 1,
+          .group_contractions = false,
+          .fewest_sliced_results = 4 << 20};
+}
+
+void prepare(plan::Plan& plan, const Target& target) {
+  for (plan::Kernel& kernel : plan.preparation) fit_locals(kernel, plan, target);
+  std::vector<plan::Step> steps;
+  for (plan::Step& step : plan.steps) {
+    if (auto* kernel = std::get_if<plan::Kernel>(&step)) {
+      fit(std::move(*kernel), plan, target, steps);
+      continue;
+    }
+    if (const auto* branch = std::get_if<plan::Branch>(&step)) {
+      prepare(*branch->then_plan, target);
+      prepare(*branch->else_plan, target);
+    } else if (const auto* repeat = std::get_if<plan::Repeat>(&step)) {
+      prepare(*repeat->body, target);
+    }
+    steps.push_back(std::move(step));
+  }
+  plan.steps = std::move(steps);
+  join_independent_kernels(plan, target);
+}
+
+loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
+  if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
+    return lower_product(kernel.stages[0], *product,
+                         choose_tiling(*product, kernel.stages[0].schedule, target), plan, target);
+  }
+  if (const auto attention = as_fused_attention(kernel, plan, target))
+    return lower_attention(*attention, plan, target);
+  if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan, target);
+  return lower_teams(kernel, plan, target);
+}
+
+}  // namespace sessile::gpu

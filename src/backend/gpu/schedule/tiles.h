@@ -1,0 +1,26 @@
+#pragma once
+
+// The schedule of contractions. A block stages tiles of both operands in shared memory, several
+// steps ahead of multiplying them, and then runs the stage's stores on its tile of sums.
+
+#include "backend/gpu/schedule/product.h"
+#include "loop/kernel_builder.h"
+
+namespace sessile::gpu {
+
+loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
+                           const plan::Plan& plan, const Target& target);
+
+/// Narrow products of the same rows, each of whose results is the next one's left operand. A block
+/// takes some rows through all of them, and nothing in between leaves the chip.
+struct Chain {
+  std::vector<plan::Stage> stages;
+  std::vector<Product> products;
+  ChainTilings tilings;
+};
+
+std::optional<Chain> as_chain(const plan::Kernel& kernel, const plan::Plan& plan,
+                              const Target& target);
+loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan, const Target& target);
+
+}  // namespace sessile::gpu

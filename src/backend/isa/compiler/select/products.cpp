@@ -1,0 +1,325 @@
+#include "backend/isa/compiler/select/products.h"
+
+#include <algorithm>
+
+#include "backend/isa/compiler/select/terms.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/reduction.h"
+
+namespace sessile::isa {
+namespace {
+
+using ops::Value;
+
+constexpr ElementType kSum = ElementType::int32;
+/// Two bytes less their zero points multiply to at most this.
+constexpr int64_t kLargestProduct = int64_t{255} * 255;
+
+bool is_byte(ElementType type) { return is_integer(type) && size_of(type) == 1; }
+
+/// (source - zero point) * scales, and zero where the source's `real` does not hold.
+struct Factor {
+  Element source;
+  std::optional<Element> zero_point;
+  std::vector<Element> scales;
+  /// Of the operator that dequantises it.
+  std::string origin;
+};
+
+class Rewriter {
+ public:
+  Rewriter(const graph::Graph& graph, const std::set<std::pair<ElementType, ElementType>>& types)
+      : source_(graph), terms_(graph), types_(types) {}
+
+  graph::Graph run() && {
+    graph::Graph& result = builder_.graph();
+    for (NodeId id = 0; id < source_.size(); ++id) {
+      graph::Node node = source_[id];
+      builder_.set_origin(node.origin);
+      if (const auto* parameter = node.as<graph::Parameter>()) {
+        copies_.push_back(result.parameter(parameter->name, node.type));
+      } else if (const Value product = rewritten(id)) {
+        copies_.push_back(product.node());
+      } else {
+        for (NodeId& input : node.inputs) input = copies_[input];
+        copies_.push_back(result.add(std::move(node)));
+      }
+    }
+    for (const auto& [condition, message] : source_.requirements())
+      result.require(condition, message);
+    for (const auto& [name, node] : source_.outputs()) result.output(name, copies_[node]);
+    return std::move(result);
+  }
+
+ private:
+  /// Looks through views, and through padding with zeros if that is allowed.
+  Element descend(Element element, bool may_pad) const {
+    while (true) {
+      const graph::Node& node = source_[element.node];
+      const auto* view = node.as<graph::View>();
+      if (view == nullptr || !ops::fixed_sizes(source_[node.inputs[0]].type.shape)) return element;
+      const Piece& piece = view->map[0];
+      const auto& fill = terms_.uniform(node.inputs[view->map.back().source]);
+      const bool is_padding = view->map.size() == 2 && may_pad && fill && fill->bits == 0;
+      bool is_closed = true;
+      for (const Expr& expression : ops::join(piece.guard, piece.coordinates)) {
+        visit_atoms(expression, [&](const Atom& atom) {
+          is_closed = is_closed && atom->kind != AtomKind::lookup && atom->kind != AtomKind::symbol;
+        });
+      }
+      if (!is_closed || (view->map.size() > 1 && !is_padding)) return element;
+      const Substitution values = substitution_of(element.at);
+      element = {node.inputs[piece.source], substitute(piece.coordinates, values),
+                 ops::join(element.real, substitute(piece.guard, values))};
+    }
+  }
+
+  /// The element, if it is the same for every term of a sum.
+  std::optional<Element> steady(NodeId node, const Element& beside) const {
+    const Element element = terms_.resolve({node, beside.at});
+    const auto is_reduced = [&](const Expr& variable) { return element.depends_on(variable); };
+    // Where the factor is padding, coordinates that vary could be out of range.
+    const bool is_safe =
+        beside.real.empty() || element.role == Element::Role::constant ||
+        std::ranges::all_of(ops::axis_range(0, std::ssize(element.at)), [&](int axis) {
+          return is_nonnegative(element.at[axis]) &&
+                 is_nonnegative(source_[element.node].type.shape[axis] - 1 - element.at[axis]);
+        });
+    return !is_safe || std::ranges::any_of(reduced_, is_reduced) ? std::nullopt
+                                                                 : std::optional(element);
+  }
+
+  bool is_byte_valued(const Element& element, ElementType type) const {
+    const auto fits = [&](const Literal& value) {
+      return Literal::from_integer(type, value.as_integer()).as_integer() == value.as_integer();
+    };
+    if (element.role == Element::Role::constant) return fits(element.literal);
+    if (const auto* constant = source_[element.node].as<graph::Constant>()) {
+      int64_t position = 0;
+      while (position < constant->value.size() && fits(constant->value.get(position))) ++position;
+      return position == constant->value.size();
+    }
+    const auto* map = source_[element.node].as<graph::Map>();
+    return map != nullptr && map->operation == Operation::cast &&
+           source_[source_[element.node].inputs[0]].type.element == type;
+  }
+
+  std::optional<Factor> as_dequantized(NodeId operand) const {
+    Factor factor{{operand, variables_}, {}, {}, builder_.origin()};
+    while (true) {
+      const Element element = factor.source = descend(factor.source, !factor.zero_point);
+      const graph::Node& node = source_[element.node];
+      const ElementType type = node.type.element;
+      if (is_byte(type)) {
+        const bool fits = !factor.zero_point || is_byte_valued(*factor.zero_point, type);
+        return fits ? std::optional(factor) : std::nullopt;
+      }
+      const auto* map = node.as<graph::Map>();
+      if (map == nullptr || (type != kSum && type != ElementType::float32)) return std::nullopt;
+      factor.origin = node.origin;
+      factor.source.node = node.inputs[0];
+      if (map->operation == Operation::multiply && is_float(type)) {
+        std::optional<Element> scale = steady(node.inputs[1], element);
+        if (!scale && (scale = steady(node.inputs[0], element)))
+          factor.source.node = node.inputs[1];
+        if (!scale) return std::nullopt;
+        factor.scales.push_back(*scale);
+      } else if (map->operation == Operation::subtract && type == kSum && !factor.zero_point) {
+        if (!(factor.zero_point = steady(node.inputs[1], element))) return std::nullopt;
+      } else if (map->operation != Operation::cast ||
+                 is_float(source_[node.inputs[0]].type.element)) {
+        return std::nullopt;
+      }
+    }
+  }
+
+  /// Past the cast that widens it, if it has one.
+  Factor as_plain(NodeId operand) const {
+    Element element = descend({operand, variables_}, true);
+    const graph::Node& node = source_[element.node];
+    const auto* map = node.as<graph::Map>();
+    if (map == nullptr || map->operation != Operation::cast) return {element};
+    element.node = node.inputs[0];
+    return {descend(element, true)};
+  }
+
+  /// A value with the product's result's shape.
+  Value spread(const Element& element) {
+    if (element.role == Element::Role::constant) return ops::scalar(builder_, element.literal);
+    return ops::plain_view(Value(builder_, copies_[element.node]), result_shape_, element.at);
+  }
+
+  /// The source padded with `fill`, then viewed along the axes of the product that it varies with.
+  /// `axes` gets those.
+  Value window(Value value, const Element& element, const Value& fill, Coordinates& axes) {
+    Substitution compact;
+    Shape shape;
+    for (size_t axis = 0; axis < variables_.size(); ++axis) {
+      if (variables_[axis].constant() ||
+          (axis < result_shape_.size() && !element.depends_on(variables_[axis])))
+        continue;
+      shape.push_back(shape_[axis]);
+      compact[static_cast<int>(axis)] = Expr::variable(static_cast<int>(axes.size()), shape_[axis]);
+      axes.push_back(variables_[axis]);
+    }
+    Element read = element.with(compact);
+    Shape before(value.rank());
+    Shape after(value.rank());
+    Guard unmet = read.real;
+    for (int axis = 0; axis < value.rank(); ++axis) {
+      const Interval reach = read.at[axis].interval();
+      if (std::erase(unmet, read.at[axis]) > 0) before[axis] = -reach.lower;
+      if (std::erase(unmet, value.size(axis) - 1 - read.at[axis]) > 0)
+        after[axis] = reach.upper + 1 - value.size(axis);
+    }
+    if (!unmet.empty()) return ops::guarded_view(value, shape, read.real, read.at, fill);
+    if (!read.real.empty()) value = ops::pad(value, before, after, ops::PadMode::constant, fill);
+    for (int axis = 0; axis < value.rank(); ++axis) read.at[axis] = read.at[axis] + before[axis];
+    return ops::plain_view(value, shape, read.at);
+  }
+
+  Value sum_of_products(const Value& left, const Value& right) {
+    graph::Graph& graph = builder_.graph();
+    return {builder_, graph.reduce(Operation::add,
+                                   graph.map(Operation::multiply, {left.node(), right.node()}),
+                                   static_cast<int>(reduced_.size()))};
+  }
+
+  /// The signedness that an instruction multiplies, with as few changes as can be.
+  std::optional<std::pair<ElementType, ElementType>> byte_types(
+      const std::array<Factor, 2>& factors) const {
+    std::optional<std::pair<ElementType, ElementType>> best;
+    int least = INT32_MAX;
+    for (const auto& [first, second] : types_) {
+      if (!is_byte(first) || !is_byte(second)) continue;
+      for (const auto& pair : {std::pair(first, second), std::pair(second, first)}) {
+        // A constant that changes sign gains a zero point, and the other factor must be summed.
+        const auto change = [&](const Factor& factor, ElementType type) {
+          if (terms_.type_of(factor.source) == type) return 0;
+          return terms_.is_constant(factor.source.node) ? 2 : 1;
+        };
+        const int changes = change(factors[0], pair.first) + change(factors[1], pair.second);
+        if (changes < least) best = pair;
+        least = std::min(least, changes);
+      }
+    }
+    return best;
+  }
+
+  Value integer_product(const std::array<Factor, 2>& factors,
+                        const std::array<ElementType, 2>& types, ElementType result_type) {
+    const std::string origin = builder_.origin();
+    std::array<Value, 2> spreads;
+    std::array<Value, 2> sums;
+    std::array<Value, 2> zero_points;
+    for (const size_t side : {0, 1}) {
+      const Factor& factor = factors[side];
+      builder_.set_origin(factor.origin);
+      Value bytes(builder_, copies_[factor.source.node]);
+      Value zero_point = ops::scalar(builder_, {kSum, 0});
+      if (const std::optional<Element>& given = factor.zero_point) {
+        const bool is_single = given->role == Element::Role::whole &&
+                               std::ranges::none_of(given->at, &Expr::has_variables);
+        zero_point = is_single
+                         ? ops::plain_view(Value(builder_, copies_[given->node]), {}, given->at)
+                         : spread(*given);
+      }
+      if (zero_point.rank() > 0 && !factor.source.real.empty()) return {};
+      if (bytes.element() != types[side]) {
+        const Value sign = ops::scalar(builder_, {bytes.element(), 0x80});
+        bytes = ops::bit_cast(ops::map(Operation::bitwise_xor, {bytes, sign}), types[side]);
+        zero_point = zero_point + (is_signed_integer(types[side]) ? -128.0 : 128.0);
+      }
+      Coordinates axes;
+      const Value fill = zero_point.rank() == 0 ? ops::cast(zero_point, types[side]) : Value();
+      const Value wide = ops::cast(window(bytes, factor.source, fill, axes), kSum);
+      spreads[side] = ops::plain_view(wide, shape_, axes);
+      const int kept =
+          wide.rank() - static_cast<int>(std::ranges::count_if(reduced_, &Expr::has_variables));
+      sums[side] = ops::plain_view(ops::sum(wide, ops::axis_range(kept, wide.rank()), false),
+                                   result_shape_, ops::part(axes, 0, kept));
+      const auto uniform = ops::uniform_element(zero_point);
+      if (!uniform || uniform->bits != 0) zero_points[side] = zero_point;
+    }
+    builder_.set_origin(origin);
+    Value result = sum_of_products(spreads[0], spreads[1]);
+    // The sum of (a - y)(b - z) is that of ab, less y times that of (b - z), less z times that of
+    // a.
+    const size_t first = terms_.is_constant(factors[0].source.node) ? 1 : 0;
+    const size_t second = 1 - first;
+    builder_.set_origin(factors[first].origin);
+    Value correction;
+    if (zero_points[first]) {
+      const auto depth = static_cast<double>(element_count(extents_of(reduced_)).offset());
+      correction =
+          -zero_points[first] *
+          (zero_points[second] ? sums[second] - zero_points[second] * depth : sums[second]);
+    }
+    if (zero_points[second]) {
+      const Value term = -zero_points[second] * sums[first];
+      correction = correction ? correction + term : term;
+    }
+    if (correction) result = result + correction;
+    Value scale;
+    for (const Factor& factor : factors) {
+      for (const Element& each : factor.scales) scale = scale ? scale * spread(each) : spread(each);
+    }
+    result = ops::cast(result, result_type);
+    return scale ? result * scale : result;
+  }
+
+  Value rewritten(NodeId id) {
+    const graph::Node& node = source_[id];
+    if (!is_product(source_, node) || terms_.is_constant(id)) return {};
+    const graph::Node& product = source_[node.inputs[0]];
+    shape_ = product.type.shape;
+    if (!ops::fixed_sizes(shape_) || element_count(shape_) == 0) return {};
+    result_shape_ = node.type.shape;
+    variables_ = axis_variables(shape_);
+    reduced_ = ops::part(variables_, std::ssize(result_shape_));
+    const ElementType type = node.type.element;
+
+    const auto left = as_dequantized(product.inputs[0]);
+    const auto right = as_dequantized(product.inputs[1]);
+    // Integer sums wrap by definition, but a float sum must not.
+    if (left && right &&
+        (type == kSum ||
+         element_count(extents_of(reduced_)).offset() <= INT32_MAX / kLargestProduct)) {
+      if (const auto types = byte_types({*left, *right})) {
+        if (Value result = integer_product({*left, *right}, {types->first, types->second}, type))
+          return result;
+      }
+    }
+    const std::array factors = {as_plain(product.inputs[0]), as_plain(product.inputs[1])};
+    builder_.set_origin(node.origin);
+    std::array<Value, 2> spreads;
+    for (const size_t side : {0, 1}) {
+      const Value value(builder_, copies_[factors[side].source.node]);
+      Coordinates axes;
+      const Value narrow = window(value, factors[side].source, ops::scalar_like(value, 0), axes);
+      spreads[side] = ops::plain_view(ops::cast(narrow, type), shape_, axes);
+    }
+    return sum_of_products(spreads[0], spreads[1]);
+  }
+
+  const graph::Graph& source_;
+  Terms terms_;
+  const std::set<std::pair<ElementType, ElementType>>& types_;
+  ops::Builder builder_;
+  std::vector<NodeId> copies_;
+  // These describe the product that is being rewritten.
+  Shape shape_;
+  Shape result_shape_;
+  Coordinates variables_;
+  Coordinates reduced_;
+};
+
+}  // namespace
+
+graph::Graph expose_products(const graph::Graph& graph,
+                             const std::set<std::pair<ElementType, ElementType>>& factor_types) {
+  return Rewriter(graph, factor_types).run();
+}
+
+}  // namespace sessile::isa

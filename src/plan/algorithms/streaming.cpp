@@ -1,0 +1,285 @@
+// An online softmax. Where a kernel takes the softmax of long rows only to contract them, it can
+// work through the rows block by block, rescaling its sums whenever a block raises the maximum.
+// The row is then never whole in memory, and blocks that count for nothing can be skipped.
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "plan/analysis/access.h"
+#include "plan/analysis/attention.h"
+#include "plan/analysis/contraction.h"
+#include "plan/ir/arithmetic.h"
+#include "plan/passes.h"
+
+namespace sessile::plan {
+namespace {
+
+constexpr ElementType kType = ElementType::float32;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// Shorter rows stay in cache whole.
+constexpr int64_t kShortestRow = 1024;
+constexpr int64_t kLongestBlock = 256;
+constexpr int64_t kFewestRows = 24;
+/// The exponential of anything lower is zero in float32.
+constexpr double kUnderflow = -104;
+
+using enum Attention::Role;
+
+Scalar number(double value) { return make_number(kType, value); }
+Scalar truth(bool value) { return make_literal({ElementType::boolean, value ? 1U : 0U}); }
+
+bool uses_reduced(const Scalar& root) {
+  bool found = false;
+  plan::visit({root},
+              [&](const Scalar& node) { found = found || node->kind == ScalarKind::reduced; });
+  return found;
+}
+
+/// Where a score is minus infinity whatever finite value the reduction has, or null for nowhere.
+Scalar masked_where(const Scalar& score, int depth = 0) {
+  constexpr int kDeepest = 8;
+  if (score->kind == ScalarKind::literal)
+    return score->literal.as_double() == -kInfinity ? truth(true) : nullptr;
+  if (!uses_reduced(score)) return apply(Operation::equal, {score, number(-kInfinity)});
+  const std::vector<Scalar>& operands = score->operands;
+  if (depth == kDeepest || score->kind != ScalarKind::operation) return nullptr;
+  if (is(score, Operation::multiply) || is(score, Operation::divide)) {
+    const bool is_positive =
+        operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0;
+    return is_positive ? masked_where(operands[0], depth + 1) : nullptr;
+  }
+  const bool is_select = is(score, Operation::select) && !uses_reduced(operands[0]);
+  if (!is_select && !is(score, Operation::add)) return nullptr;
+  const Scalar first = masked_where(operands[operands.size() - 2], depth + 1);
+  const Scalar second = masked_where(operands.back(), depth + 1);
+  if (!first && !second) return nullptr;
+  const std::vector<Scalar> sides = {first ? first : truth(false), second ? second : truth(false)};
+  return is_select ? apply(Operation::select, {operands[0], sides[0], sides[1]})
+                   : apply(Operation::bitwise_or, sides);
+}
+
+class Streamer {
+ public:
+  Streamer(Plan& plan, Kernel& kernel, size_t first, Attention attention)
+      : plan_(plan),
+        kernel_(kernel),
+        first_(first),
+        attention_(std::move(attention)),
+        length_(element_count(extents_of(stage(kScores).variables)).constant().value_or(0)) {}
+
+  bool pays() const {
+    for (int role = kScores; role < kContraction; ++role) {
+      const Stage& of = stage(role);
+      if (of.stores.size() != 1 || of.stores[0].value->type != kType || of.variables.size() > 1)
+        return false;
+    }
+    const auto contraction = as_contraction(stage(kContraction));
+    const int64_t batches = typical_count(variables_in(attention_.values, kernel_.shared));
+    return length_ >= kShortestRow && contraction && contraction->rows.empty() &&
+           stage(kContraction).reduction->variables.size() == 1 &&
+           typical_count(kernel_.shared) >= kFewestRows * batches;
+  }
+
+  void rewrite_kernel() {
+    int64_t size = kLongestBlock;
+    for (int64_t exact = kLongestBlock; exact >= kLongestBlock / 2 && length_ % size != 0;
+         exact -= 16) {
+      if (length_ % exact == 0) size = exact;
+    }
+    Stream& stream = kernel_.stream;
+    stream.block = fresh_variable(ceiling_divide(length_, size));
+    key_ = fresh_variable(size);
+    position_ = stream.block * size + key_;
+    const std::vector<Expr>& outputs = stage(kContraction).variables;
+    const BufferId maximum = local({});
+    const BufferId sum = local({});
+    const BufferId totals = local(extents_of(outputs));
+
+    std::vector<Stage> stages(kernel_.stages.begin(),
+                              kernel_.stages.begin() + static_cast<int64_t>(first_));
+    stages.push_back(made(kMaximum, {}, {{maximum, {}, number(-kInfinity)}, {sum, {}, number(0)}}));
+    stages.push_back(made(kContraction, outputs, {{totals, outputs, number(0)}}));
+    stream.begin = stages.size();
+    add_block(stages, maximum, sum, totals);
+    stream.end = stages.size();
+    stages.push_back(finish(maximum, sum, totals));
+    stages.insert(stages.end(), kernel_.stages.begin() + static_cast<int64_t>(first_) + kRoles,
+                  kernel_.stages.end());
+    kernel_.stages = std::move(stages);
+    kernel_.reason += fmt::format("; the softmax runs online, in blocks of {}", size);
+  }
+
+  /// These must run before the kernel.
+  std::vector<Kernel>& checks() { return checks_; }
+
+ private:
+  const Stage& stage(int role) const { return attention_.stages[role]; }
+  BufferId buffer(int role) const { return stage(role).stores[0].buffer; }
+  static Scalar load(BufferId buffer, Coordinates at = {}) {
+    return make_load(kType, buffer, std::move(at));
+  }
+
+  BufferId local(Shape shape, ElementType type = kType) {
+    return plan_.add(
+        {type, std::move(shape), Storage::local, plan_.buffers[buffer(kScores)].name, {}});
+  }
+
+  Stage made(int role, std::vector<Expr> variables, std::vector<Store> stores,
+             std::optional<Reduction> reduction = {}) const {
+    return {std::move(variables), std::move(reduction), false,
+            std::move(stores),    stage(role).origins,  stage(role).schedule};
+  }
+
+  /// The scalar at this block's keys, and `outside` past the last of them.
+  Scalar in_block(const Scalar& scalar, const Expr& variable, Scalar outside) const {
+    return make_choice({length_ - 1 - position_},
+                       substitute(scalar, {{number_of(variable), position_}}), std::move(outside));
+  }
+
+  /// Whether this block of an operand may hold an infinity or a NaN, which counts even with a
+  /// weight of zero. `key` and `others` are the operand's variables within the kernel.
+  Scalar may_be_special(const Scalar& operand, const Expr& key, std::vector<Expr> others) {
+    const std::set<BufferId> read = reads_of(Stage{.stores = {{-1, {}, operand}}});
+    for (const Stage& each : kernel_.stages) {
+      for (const Store& store : each.stores) {
+        if (read.contains(store.buffer)) return truth(true);
+      }
+    }
+    Coordinates place = variables_in(operand, kernel_.shared);
+    place.push_back(kernel_.stream.block);
+    const BufferId flags = local(extents_of(place), ElementType::boolean);
+    plan_.buffers[flags].storage = Storage::workspace;
+    const Scalar zero = make_literal({operand->type, 0});
+    const Scalar term = in_block(apply(Operation::multiply, {operand, zero}), key, zero);
+    others.push_back(key_);
+    const std::vector<Scalar> loads = loads_of({term});
+    const Expr position = loads.empty() ? 0 : position_of(loads[0], plan_);
+    std::ranges::stable_sort(others, std::greater(), [&](const Expr& variable) {
+      return std::abs(typical_stride(position, variable));
+    });
+    const Scalar is_zero = apply(Operation::equal, {make_reduced(operand->type), zero});
+    Stage check = made(kScores, without_constants(place),
+                       {{flags, place, apply(Operation::bitwise_not, {is_zero})}},
+                       Reduction{Operation::add, std::move(others), term});
+    check.schedule = {};
+    checks_.push_back({{}, {std::move(check)}, "finds the blocks that attention may not skip"});
+    return make_load(ElementType::boolean, flags, place);
+  }
+
+  void add_gated(std::vector<Stage>& stages, Stage stage, Scalar goes_on) {
+    const BufferId flag = local({}, ElementType::boolean);
+    stage.stores.push_back({flag, {}, std::move(goes_on)});
+    kernel_.stream.gates[stages.size()] = flag;
+    stages.push_back(std::move(stage));
+  }
+
+  void add_scores(std::vector<Stage>& stages, BufferId scores) {
+    const Stage& whole = stage(kScores);
+    const Expr& key = whole.variables[0];
+    const auto product = as_contraction(whole);
+    if (const Scalar masked = product ? masked_where(whole.stores[0].value) : nullptr) {
+      const Scalar special =
+          apply(Operation::bitwise_or,
+                {special_values_, may_be_special(product->right, key, whole.reduction->variables)});
+      const Scalar open =
+          in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
+      add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
+                apply(Operation::bitwise_or,
+                      {special, apply(Operation::less, {number(0), make_reduced(kType)})}));
+    }
+    Stage block = made(kScores, {key_},
+                       {{scores, {key_}, in_block(whole.stores[0].value, key, number(-kInfinity))}},
+                       whole.reduction);
+    if (product) {
+      block.reduction->term = apply(
+          Operation::multiply,
+          {product->left, in_block(product->right, key, make_literal({product->right->type, 0}))});
+    } else if (whole.reduction) {
+      block.reduction->term =
+          in_block(whole.reduction->term, key, make_literal({whole.reduction->term->type, 0}));
+    }
+    stages.push_back(std::move(block));
+  }
+
+  void add_block(std::vector<Stage>& stages, BufferId maximum, BufferId sum, BufferId totals) {
+    const BufferId scores = local({extent_of(key_)});
+    const BufferId exponentials = local({extent_of(key_)});
+    const BufferId base = local({});
+    const BufferId rescale = local({});
+    const Stage& whole = stage(kContraction);
+    special_values_ =
+        may_be_special(attention_.values, whole.reduction->variables[0], whole.variables);
+    add_scores(stages, scores);
+
+    const Scalar reduced = make_reduced(kType);
+    const Scalar before = load(maximum);
+    const Scalar highest = apply(Operation::maximum, {before, reduced});
+    const Scalar safe = safe_base(highest);
+    const Scalar vanishes =
+        apply(Operation::less, {apply(Operation::subtract, {reduced, safe}), number(kUnderflow)});
+    add_gated(
+        stages,
+        made(kMaximum, {},
+             {{maximum, {}, highest},
+              {base, {}, safe},
+              {rescale, {}, exponential_of_difference(before, safe)}},
+             Reduction{Operation::maximum, {key_}, load(scores, {key_})}),
+        apply(Operation::bitwise_or, {special_values_, apply(Operation::bitwise_not, {vanishes})}));
+
+    const Scalar exponential = exponential_of_difference(load(scores, {key_}), load(base));
+    stages.push_back(made(kExponentials, {key_}, {{exponentials, {key_}, exponential}}));
+    const auto running = [&](BufferId id, const Coordinates& at) {
+      return Store{id, at, apply(Operation::multiply_add, {load(id, at), load(rescale), reduced})};
+    };
+    stages.push_back(made(kSum, {}, {running(sum, {})},
+                          Reduction{Operation::add, {key_}, load(exponentials, {key_})}));
+    const Scalar term =
+        apply(Operation::multiply,
+              {load(exponentials, {key_}),
+               in_block(attention_.values, whole.reduction->variables[0], number(0))});
+    stages.push_back(made(kContraction, whole.variables, {running(totals, whole.variables)},
+                          Reduction{Operation::add, {key_}, term}));
+  }
+
+  Stage finish(BufferId maximum, BufferId sum, BufferId totals) const {
+    const Stage& whole = stage(kContraction);
+    const Scalar value =
+        attention_.stated_totals(load(maximum), load(sum), load(totals, whole.variables));
+    Stage last = made(kContraction, whole.variables, whole.stores);
+    rewrite(last, {},
+            [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? value : node; });
+    return last;
+  }
+
+  Plan& plan_;
+  Kernel& kernel_;
+  size_t first_;
+  Attention attention_;
+  int64_t length_;
+  Expr key_;       ///< Within a block.
+  Expr position_;  ///< Of that key in the row.
+  Scalar special_values_;
+  std::vector<Kernel> checks_;
+};
+
+}  // namespace
+
+void stream_softmaxes(Plan& plan) {
+  for (Step& step : std::exchange(plan.steps, {})) {
+    auto* kernel = std::get_if<Kernel>(&step);
+    for (size_t first = 0; kernel != nullptr && first + kRoles <= kernel->stages.size(); ++first) {
+      auto attention = as_attention(std::span(kernel->stages).subspan(first), plan);
+      if (!attention) continue;
+      Streamer streamer(plan, *kernel, first, *std::move(attention));
+      if (!streamer.pays()) continue;
+      streamer.rewrite_kernel();
+      for (Kernel& check : streamer.checks()) plan.steps.emplace_back(std::move(check));
+      break;
+    }
+    plan.steps.push_back(std::move(step));
+  }
+}
+
+}  // namespace sessile::plan

@@ -1,0 +1,23 @@
+#include "plan/ir/schedule.h"
+
+#include <algorithm>
+
+namespace sessile::plan {
+
+Schedule::Schedule(std::shared_ptr<Choices> choices, std::string key) {
+  if (choices) state_ = std::make_shared<State>(State{std::move(choices), std::move(key)});
+}
+
+int64_t Schedule::choose(const char* knob, int64_t usual, int64_t least, int64_t most) const {
+  if (!state_ || least >= most) return usual;
+  Choices& choices = *state_->choices;
+  int64_t value = usual;
+  if (const auto settings = choices.given.find(key()); settings != choices.given.end()) {
+    const auto given = settings->second.find(knob);
+    if (given != settings->second.end()) value = std::clamp(given->second, least, most);
+  }
+  choices.asked[key()][knob] = {usual, least, most, value};
+  return value;
+}
+
+}  // namespace sessile::plan

@@ -1,0 +1,32 @@
+#include "backend/gpu/gpu_agreement.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "graph/interpreter.h"
+#include "graph/printer.h"
+
+namespace sessile::testing {
+
+driver::Options test_options(const std::string& target) {
+  driver::Options options;
+  options.target = target;
+  if (const char* wanted = std::getenv("SESSILE_TEST_PRINT")) {
+    options.observer = [wanted](std::string_view stage, std::string_view text) {
+      if (stage == wanted) std::cout << text << std::flush;
+    };
+  }
+  return options;
+}
+
+void expect_agreement(const Case& tested, const runtime::Executor& executor) {
+  for (const std::vector<Tensor>& inputs : tested.runs) {
+    EXPECT_EQ(differences(graph::interpret(tested.graph, inputs), executor.run(inputs)), "")
+        << tested.name << '\n'
+        << to_string(tested.graph);
+  }
+}
+
+}  // namespace sessile::testing

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "backend/gpu/gpu_cases.h"
+#include "driver/pipeline.h"
+
+namespace sessile::testing {
+
+/// They print the stage that SESSILE_TEST_PRINT names.
+driver::Options test_options(const std::string& target);
+
+/// Compares every run of the case with the interpreter.
+void expect_agreement(const Case& tested, const runtime::Executor& executor);
+
+}  // namespace sessile::testing

@@ -1,0 +1,55 @@
+#pragma once
+
+// The graphs on which both GPU back ends are tested. OpenCL takes only `processors` from a target.
+
+#include <array>
+
+#include "backend/gpu/target.h"
+#include "support/random_graph.h"
+
+namespace sessile::testing {
+
+struct Case : RandomGraph {
+  std::string name;
+  gpu::Target target;
+};
+
+Tensor random_tensor(ElementType type, std::vector<int64_t> shape, double scale);
+
+std::vector<Case> random_cases(uint64_t count, int64_t budget);
+std::vector<Case> movement_cases(uint64_t count);
+/// Bits 0 and 1 of `transposes` are for the left and the right operand.
+Case product_case(ElementType type, std::array<int64_t, 3> sizes, int transposes,
+                  const gpu::Target& target);
+std::vector<Case> product_cases();
+/// Products with a bias and an activation between them.
+Case chain_case(ElementType type, const Expr& rows, const std::vector<int64_t>& widths);
+std::vector<Case> chain_cases();
+
+/// The heads of a group share their keys and values.
+struct AttentionSizes {
+  int64_t groups = 1;
+  int64_t heads = 1;
+  int64_t queries = 1;
+  int64_t keys = 1;
+  int64_t head = 1;
+  bool is_open = false;  ///< The number of keys.
+};
+/// The last two hide a whole row, which they turn to zeros as PyTorch and as ONNX do.
+enum class Masking : uint8_t { none, causal, zeroed, guarded };
+Case attention_case(ElementType type, const AttentionSizes& sizes, Masking masking,
+                    const gpu::Target& target);
+std::vector<Case> attention_cases();
+
+/// Batches of products that cuBLASLt takes if their rows are aligned, which `padding` decides.
+Case strided_products(ElementType type, int64_t padding);
+std::vector<Case> library_cases();
+
+struct CaseGroup {
+  const char* name;
+  std::vector<Case> (*make)();
+};
+/// What a real GPU is tested on, by `CudaGpu` and by the GPU kit.
+const std::vector<CaseGroup>& hardware_groups();
+
+}  // namespace sessile::testing
