@@ -13,7 +13,6 @@ import onnx
 import onnx.parser
 
 import report
-from sessile._floor import Peaks, floor_seconds, measure_peaks
 from sessile._model import Model, compile_graph
 from sessile._source import read_graph
 
@@ -21,11 +20,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/fusion.md"
 WIDTHS = (16, 32, 64, 128, 256, 512, 1024)
 ELEMENTS = 2**24
 ROUNDS = 5
-SCHEDULES: dict[str, dict[str, Any]] = {
-    "2D tiling": {"fuse_contractions": False, "cpu_tiled_dimensions": 2},
-    "1D tiling": {"fuse_contractions": False, "cpu_tiled_dimensions": 1},
-    "Default": {},
-}
+PANELS_IN_TASK = {"2D tiling": 1, "1D tiling": max(WIDTHS)}
 COLOURS = {
     "2D tiling": "#6e7781",
     "1D tiling": "#e08214",
@@ -49,18 +44,23 @@ def make_chain(width: int, random: np.random.Generator) -> onnx.ModelProto:
     return model
 
 
-def predicted_seconds(model: Model, peaks: Peaks | None) -> float:
-    kernels = model.report()["kernels"]
-    return sum(floor_seconds(kernel["flops"], kernel["bytes"], peaks) or 0 for kernel in kernels)
+def predicted_seconds(model: Model) -> float:
+    return float(sum(kernel["estimated_seconds"] for kernel in model.report()["kernels"]))
 
 
 def measure(width: int) -> dict[str, Any]:
     random = np.random.default_rng(width)
     source = make_chain(width, random)
     x = random.standard_normal((ELEMENTS // width, width), np.float32)
+    graph = read_graph(source)
+    keys = compile_graph(graph, fuse_contractions=False)._compiled.knobs()
     models = {
-        name: compile_graph(read_graph(source), **options) for name, options in SCHEDULES.items()
+        name: compile_graph(
+            graph, fuse_contractions=False, schedules=dict.fromkeys(keys, {"task_panels": panels})
+        )
+        for name, panels in PANELS_IN_TASK.items()
     }
+    models["Default"] = compile_graph(graph)
     first, second = (onnx.numpy_helper.to_array(weights) for weights in source.graph.initializer)
     expected = np.maximum(x[-64:] @ first, 0) @ second
     for model in models.values():
@@ -73,10 +73,9 @@ def measure(width: int) -> dict[str, Any]:
             times[name].append(time.perf_counter() - start)
     seconds = {name: statistics.median(each) for name, each in times.items()}
     summary = models["Default"].report()
-    peaks = measure_peaks("cpu", summary["threads"])
     gains = {name: seconds["2D tiling"] / each for name, each in seconds.items()}
-    gains["Predicted"] = predicted_seconds(models["2D tiling"], peaks) / predicted_seconds(
-        models["Default"], peaks
+    gains["Predicted"] = predicted_seconds(models["2D tiling"]) / predicted_seconds(
+        models["Default"]
     )
     return {
         "width": width,
@@ -132,7 +131,7 @@ def main() -> None:
     heading = [
         "Width",
         "Fused by default",
-        *(f"{name}, ms" for name in SCHEDULES),
+        *(f"{name}, ms" for name in results[0]["seconds"]),
         "Gain",
         "Predicted",
     ]

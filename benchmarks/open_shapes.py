@@ -19,6 +19,7 @@ REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 FILES = {"float32": "onnx/model.onnx", "int8": "onnx/model_quantized.onnx"}
 ENGINES = ("sessile", "onnxruntime")
 SHAPES, ROUNDS = 24, 3
+PAUSE_SECONDS, PAUSES, SHORT_TEXT = 0.1, 15, 16
 
 
 def make_inputs() -> list[dict[str, Any]]:
@@ -34,8 +35,8 @@ def make_inputs() -> list[dict[str, Any]]:
     ]
 
 
-def measure(engine: str, path: str) -> tuple[float, Any]:
-    """The seconds for one pass over all the shapes, after another, and each text's embedding."""
+def measure(engine: str, path: str) -> tuple[float, float, Any]:
+    """The seconds of a pass over all shapes and of a call after a pause, and the embeddings."""
     run: Any
     if engine == "sessile":
         import sessile
@@ -50,7 +51,14 @@ def measure(engine: str, path: str) -> tuple[float, Any]:
     start = time.perf_counter()
     for feeds in inputs:
         run(feeds)
-    return time.perf_counter() - start, embeddings
+    whole = time.perf_counter() - start
+    text, calls = {name: array[:1, :SHORT_TEXT].copy() for name, array in inputs[0].items()}, []
+    for _ in range(PAUSES):
+        time.sleep(PAUSE_SECONDS)
+        start = time.perf_counter()
+        run(text)
+        calls.append(time.perf_counter() - start)
+    return whole, statistics.median(calls), embeddings
 
 
 def main() -> None:
@@ -58,13 +66,13 @@ def main() -> None:
     parser.add_argument("--publish", action="store_true", help="also put the results in docs/")
     arguments = parser.parse_args()
     paths = {kind: hf_hub_download(REPOSITORY, name) for kind, name in FILES.items()}
-    times: dict[tuple[str, str], list[float]] = {
+    times: dict[tuple[str, str], list[list[float]]] = {
         (kind, engine): [] for kind in FILES for engine in ENGINES
     }
     embeddings = {}
     for kind, engine in [*times] * ROUNDS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, embeddings[kind, engine] = process.submit(
+            *seconds, embeddings[kind, engine] = process.submit(
                 measure, engine, paths[kind]
             ).result()
         times[kind, engine].append(seconds)
@@ -72,18 +80,23 @@ def main() -> None:
     reference = embeddings["float32", "onnxruntime"]
     rows = []
     for kind in FILES:
-        ours, theirs = (statistics.median(times[kind, engine]) for engine in ENGINES)
+        ours, theirs = (np.median(times[kind, engine], axis=0) for engine in ENGINES)
         errors = (
             np.linalg.norm(embeddings[kind, engine] - reference) / np.linalg.norm(reference)
             for engine in ENGINES
         )
-        figures = [f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{theirs / ours:.2f}"]
+        figures = [
+            f"{ours[0] * 1e3:.0f}",
+            f"{theirs[0] * 1e3:.0f}",
+            *(f"{ratio:.2f}" for ratio in theirs / ours),
+        ]
         rows.append(report.cells([kind, *figures, *(f"{error:.2g}" for error in errors)]))
     heading = [
         "Model",
         "Sessile, ms",
         "ONNX Runtime, ms",
         "Speed-up",
+        "After a pause",
         "Sessile's error",
         "ONNX Runtime's error",
     ]

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from sessile._floor import Peaks, floor_seconds
 
@@ -17,28 +17,32 @@ ENGINES = {"sessile": "Sessile", "onnxruntime": "ONNX Runtime", "openvino": "Ope
 END = "<!-- end of results -->"
 
 
-class Switch(NamedTuple):
-    flag: str
-    title: str
-
-
-SWITCHES = {
-    "movement": Switch("--no-virtual-tensors", "Virtual tensors"),
-    "chains": Switch("--no-fuse-contractions", "Fusion of contractions"),
-}
-"""What each group shows the worth of."""
+QUIET_SHARE = 0.9
+"""Of the best peak of a run. Below it, the machine had other work."""
 
 
 def is_checked(workload: Workload) -> bool:
-    """Whether every run of Sessile that was asked for gave the reference's outputs."""
-    runs = [workload, workload.get("switched_off", workload)]
-    return all(run is not None and run["speedup"] is not None for run in runs)
+    """Whether Sessile gave the reference's outputs."""
+    return workload["speedup"] is not None
 
 
 def best_peaks(results: Results) -> Peaks | None:
     """Each race measures them anew, and noise only ever lowers them."""
     measured = [each["peaks"] for each in results["workloads"] if each.get("peaks")]
     return {key: max(each[key] for each in measured) for key in measured[0]} if measured else None
+
+
+def is_disturbed(workload: Workload, results: Results) -> bool:
+    peaks, best = workload.get("peaks"), best_peaks(results)
+    if peaks and best and peaks["flops_per_second"] < QUIET_SHARE * best["flops_per_second"]:
+        return True
+    return any(engine.get("disturbed") for engine in workload["engines"].values())
+
+
+def slowness(workload: Workload) -> float:
+    """Of all engines alike, so that choosing between two measurements favours none."""
+    times = [engine["seconds"] for engine in workload["engines"].values()]
+    return statistics.geometric_mean(times) if times else math.inf
 
 
 def _groups(results: Results) -> dict[str, list[Workload]]:
@@ -106,39 +110,6 @@ def row(workload: Workload, peaks: Peaks | None) -> str:
     )
 
 
-def _switch_row(workload: Workload) -> str:
-    if not is_checked(workload):
-        return cells([workload["model"], "no checked result", *["-"] * 5])
-    on, off = workload, workload["switched_off"]
-    ours = [run["engines"]["sessile"] for run in (on, off)]
-    copied = [run["copied_bytes"] for run in (on, off)]
-    return cells(
-        [
-            workload["model"],
-            " / ".join(_figure(each, "seconds", 1e3) for each in ours),
-            _ratio(ours[1]["seconds"] / ours[0]["seconds"]),
-            " / ".join(_figure(each, "peak_memory_bytes", 1e-6) for each in ours),
-            f"{on['kernels']} / {off['kernels']}",
-            " / ".join(_number(1e-6 * count) for count in copied),
-            f"{1 - copied[0] / copied[1]:.1%}" if copied[1] else "-",
-        ]
-    )
-
-
-def switch_tables(results: Results) -> list[str]:
-    heading = ["Workload", "Time (ms)", "Gain", "Memory (MB)", "Kernels", "Copied (MB)"]
-    parts = []
-    for group, members in _groups(results).items():
-        if rows := [_switch_row(member) for member in members if "switched_off" in member]:
-            flag, title = SWITCHES[group]
-            parts += [
-                f"### {title}, on and off",
-                f"Each pair is Sessile by default / with `{flag}`.",
-                table([*heading, "Copied bytes gone"], 1, rows),
-            ]
-    return parts
-
-
 def summary(results: Results) -> str:
     rows = []
     for group, members in _groups(results).items():
@@ -182,7 +153,6 @@ def markdown(results: Results, chart_path: str) -> str:
             f"![Speed-up over the faster peer, for each workload]({chart_path})",
             f"Ready time and memory are given as {' / '.join(ENGINES.values())}.",
             table(heading, 2, [row(each, peaks) for each in workloads]),
-            *switch_tables(results),
         ]
     )
 

@@ -40,25 +40,35 @@ def add_workload_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def export_chosen(arguments: argparse.Namespace) -> list[tuple[str, str, Path]]:
+def export_chosen(
+    arguments: argparse.Namespace, with_open: bool = False
+) -> list[tuple[str, str, Path]]:
     """The group, name and file of each chosen workload. Exports those that are missing."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import workloads  # Slow, as it imports PyTorch.
+    import open_workloads  # Slow, as it imports PyTorch.
+    import workloads
 
-    wanted = set(arguments.names or workloads.GROUPS)
-    if unknown := wanted.difference(workloads.GROUPS, *workloads.GROUPS.values()):
+    groups = {group: list(builders) for group, builders in workloads.GROUPS.items()}
+    if with_open:
+        groups["open"] = list(open_workloads.SIZES)
+    wanted = set(arguments.names or groups)
+    if unknown := wanted.difference(groups, *groups.values()):
         sys.exit(f"no such workload or group: {', '.join(sorted(unknown))}")
     chosen = [
         (group, name, arguments.models / f"{name}.onnx")
-        for group, builders in workloads.GROUPS.items()
-        for name in builders
+        for group, names in groups.items()
+        for name in names
         if wanted & {group, name}
     ]
     arguments.models.mkdir(parents=True, exist_ok=True)
     for group, name, path in chosen:
-        if not path.with_suffix(".npz").exists():
-            print(f"Exporting {name}", flush=True)
+        if path.with_suffix(".npz").exists():
+            continue
+        print(f"Exporting {name}", flush=True)
+        if group in workloads.GROUPS:
             workloads.export(workloads.GROUPS[group][name], path)
+        else:
+            open_workloads.export(name, path)
     return chosen
 
 
@@ -70,11 +80,6 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--publish", action="store_true", help="also put the results in docs/")
     parser.add_argument(
-        "--switches",
-        action="store_true",
-        help="also measure `movement` without virtual tensors, and `chains` without fusion",
-    )
-    parser.add_argument(
         "--torch-compile", action="store_true", help="also time torch.compile, which is slow"
     )
     parser.add_argument("--rounds", default="3", help="as for `sessile bench`")
@@ -82,27 +87,33 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    chosen = export_chosen(arguments)
+def measure(
+    group: str, name: str, path: Path, threads: int, arguments: argparse.Namespace
+) -> report.Workload:
     import workloads
 
-    results = {"device": ask_sessile("devices")[0], "workloads": []}
-    options = ("--rounds", arguments.rounds, "--seconds", arguments.seconds)
-    for group, name, path in chosen:
-        bench = ["bench", path, "--input", path.with_suffix(".npz"), *options]
-        bench += [f"--donate={input_name}" for input_name in workloads.DONATED.get(name, ())]
-        result = ask_sessile(*bench)
-        workload = {"engines": {}, "speedup": None, **(result or {}), "model": name, "group": group}
-        if arguments.switches and group in report.SWITCHES:
-            flag = report.SWITCHES[group].flag
-            without = ask_sessile(*bench, flag, "--peer=onnxruntime")
-            workload["switched_off"] = without and {**without, "model": name}
-        if arguments.torch_compile:
-            threads = results["device"]["threads"]
-            workload["torch_compile"] = time_torch_compile(group, name, threads, arguments.seconds)
-        results["workloads"].append(workload)
-        print(report.row(workload, workload.get("peaks")), flush=True)
+    bench = ["bench", path, "--input", path.with_suffix(".npz")]
+    bench += ["--rounds", arguments.rounds, "--seconds", arguments.seconds]
+    bench += [f"--donate={input_name}" for input_name in workloads.DONATED.get(name, ())]
+    result = ask_sessile(*bench)
+    workload = {"engines": {}, "speedup": None, **(result or {}), "model": name, "group": group}
+    if arguments.torch_compile and group in workloads.GROUPS:
+        workload["torch_compile"] = time_torch_compile(group, name, threads, arguments.seconds)
+    print(report.row(workload, workload.get("peaks")), flush=True)
+    return workload
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    chosen = export_chosen(arguments, with_open=True)
+    device = ask_sessile("devices")[0]
+    measured = [measure(*each, device["threads"], arguments) for each in chosen]
+    results = {"device": device, "workloads": measured}
+    for position, each in enumerate(chosen):
+        if report.is_disturbed(measured[position], results):
+            print(f"The machine was busy during {each[1]}: measuring it again", flush=True)
+            again = measure(*each, device["threads"], arguments)
+            measured[position] = min(measured[position], again, key=report.slowness)
 
     report.write(results, arguments.output)
     print(f"\n{report.summary(results)}\n\nThe results are in {arguments.output}.")

@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <variant>
@@ -20,6 +21,7 @@
 #include "graphs.h"
 #include "opencl.h"
 #include "pjrt.h"
+#include "plan/planner.h"
 #include "runtime/host/cores.h"
 #include "saving.h"
 #include "text.h"
@@ -138,7 +140,7 @@ void define(nb::module_& module) {
       .def_rw("target", &Options::target)
       .def_rw("accelerator", &Options::accelerator)
       .def_rw("cpu_variant", &Options::cpu_variant)
-      .def_rw("cpu_tiled_dimensions", &Options::cpu_tiled_dimensions)
+      .def_rw("cpu_shrinkage", &Options::cpu_shrinkage)
       .def_rw("threads", &Options::threads)
       .def_rw("donated", &Options::donated)
       .def_rw("virtual_tensors", &Options::virtual_tensors)
@@ -160,6 +162,7 @@ void define(nb::module_& module) {
       .def("profile", profile)
       .def("report", report);
 
+  module.def("pass_names", plan::pass_names);
   module.def("known_cpu_variants", known_cpu_targets);
   module.def("runnable_cpu_variants", runnable_cpu_targets);
   module.def("default_threads", runtime::available_cores);

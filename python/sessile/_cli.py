@@ -67,7 +67,7 @@ def inputs_for_timing(signature: Signature, arguments: argparse.Namespace) -> di
 
 def run(arguments: argparse.Namespace) -> None:
     def print_stage(stage: str, text: str) -> None:
-        if {stage, "all"} & set(arguments.print_ir):
+        if stage in arguments.print_ir or (stage in STAGES and "all" in arguments.print_ir):
             print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
 
     check_spared(arguments.model, arguments.output)
@@ -322,10 +322,11 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--output", type=Path, metavar="FILE", help="write the outputs as .npz")
     command.add_argument(
         "--print-ir",
-        choices=(*STAGES, "all"),
+        choices=(*STAGES, *_native.pass_names(), "all"),
+        metavar="STAGE",
         action="append",
         default=[],
-        help="print the IR after a stage to standard error; may be repeated",
+        help="print the IR after a stage or a pass to standard error; may be repeated: %(choices)s",
     )
 
     command = add_command(

@@ -8,7 +8,7 @@ from typing import Any
 
 from sessile import _native
 from sessile._error import Error
-from sessile._files import cache_directory
+from sessile._files import records_path
 from sessile._model import Model, Observer, Target, compile_graph
 from sessile._recipe import Recipe
 from sessile._saving import Original
@@ -94,10 +94,6 @@ def tuning_seconds(tune: object) -> float:
     if not isinstance(tune, numbers.Real) or not 0 <= float(tune) < math.inf:
         raise Error(f"tune must be True, False or a number of seconds, but is {tune!r}")
     return float(tune)
-
-
-def records_path() -> str:
-    return os.path.join(cache_directory(), "tuning", "records.json")
 
 
 def compile_recipe(

@@ -53,3 +53,7 @@ def check_spared(
 def cache_directory() -> str:
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.environ.get("SESSILE_CACHE_DIR") or os.path.join(caches, "sessile")
+
+
+def records_path() -> str:
+    return os.path.join(cache_directory(), "tuning", "records.json")

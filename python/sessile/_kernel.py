@@ -104,6 +104,11 @@ class Kernel:
 
         return call_on_tensors(self, arguments)
 
+    def _gradient(self, names: tuple[str, ...]) -> "Kernel":
+        if names not in self._gradients:
+            self._gradients[names] = grad(self, names)
+        return self._gradients[names]
+
     def _run(
         self, arguments: Sequence[Any], place: Callable[[Array], Any] = np.asarray
     ) -> list[Any]:

@@ -28,6 +28,9 @@ Target = str | Accelerator
 class Contents(Protocol):
     def write(self, write: Callable[[bytes], object], is_portable: bool) -> None: ...
 
+    def reader(self) -> Callable[[bytes], "Model"]:
+        """The function that makes a model of what `write` wrote."""
+
 
 class Model:
     """A compiled model, made by `sessile.compile`. Several threads may run it at once."""
@@ -114,16 +117,17 @@ class Model:
         write_file(Path(os.fsdecode(path)), lambda file: self._write(file, is_portable=True))
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Model"], tuple[bytes]]:
-        from sessile._saving import unpickle
-
         contents = io.BytesIO()
         self._write(contents, is_portable=False)
-        return unpickle, (contents.getvalue(),)
+        return self._saveable().reader(), (contents.getvalue(),)
 
     def _write(self, file: IO[bytes], is_portable: bool) -> None:
+        self._saveable().write(file.write, is_portable)
+
+    def _saveable(self) -> Contents:
         if self._contents is None:
             raise Error("only a model from `sessile.compile` or `sessile.load` can be saved")
-        self._contents.write(file.write, is_portable)
+        return self._contents
 
     def _variant(self, lifted: tuple[str, ...], unshared: tuple[str, ...]) -> "Model":
         """The model as `ModelSource.read` gives it for these arguments."""
@@ -170,7 +174,7 @@ def make_options(
     tf32: bool = False,
     schedules: Schedules | None = None,
     cpu_variant: str = "",
-    cpu_tiled_dimensions: int = 0,
+    cpu_shrinkage: int = 1,
     gpu: Mapping[str, int] | None = None,
 ) -> _native.Options:
     """The options of `compile`, and those that only tuning, tests and benchmarks set."""
@@ -189,7 +193,7 @@ def make_options(
     options.tf32 = bool(tf32)
     options.schedules = schedules or {}
     options.cpu_variant = cpu_variant
-    options.cpu_tiled_dimensions = cpu_tiled_dimensions
+    options.cpu_shrinkage = cpu_shrinkage
     if gpu:
         options.schedule_for_gpu(**gpu)
     return options

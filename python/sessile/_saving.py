@@ -37,6 +37,9 @@ class Original(NamedTuple):
         settings = json.dumps({"options": choices, "encodings": self.encodings}, default=int)
         _native.save(graph, options, settings, is_portable, write)
 
+    def reader(self) -> Callable[[bytes], Model]:
+        return unpickle
+
 
 class Opened(NamedTuple):
     """A model that was loaded, which is saved again as it was."""
@@ -45,6 +48,9 @@ class Opened(NamedTuple):
 
     def write(self, write: Write, is_portable: bool) -> None:
         self.file.write(write)
+
+    def reader(self) -> Callable[[bytes], Model]:
+        return unpickle
 
 
 def is_saved_model(path: Path) -> bool:

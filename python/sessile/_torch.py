@@ -1,13 +1,27 @@
 """Kernels on PyTorch tensors, as nodes of autograd's graph."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from sessile._error import Error
-from sessile._kernel import Kernel, grad
+
+
+class Kernel(Protocol):
+    """What this module needs of `sessile.Kernel`, which imports it."""
+
+    _options: dict[str, Any]
+
+    @property
+    def input_names(self) -> list[str]: ...
+
+    def _gradient(self, names: tuple[str, ...]) -> "Kernel": ...
+
+    def _run(
+        self, values: Sequence[Any], upload: Callable[[Any], Any] = ..., /
+    ) -> Sequence[Any]: ...
 
 
 def call_on_tensors(kernel: Kernel, arguments: Sequence[Any]) -> Sequence[torch.Tensor]:
@@ -36,11 +50,9 @@ class Application(torch.autograd.Function):
         kernel: Kernel = context.kernel
         needed = zip(kernel.input_names, context.needs_input_grad[1:], strict=True)
         names = tuple(name for name, is_needed in needed if is_needed)
-        if names not in kernel._gradients:
-            kernel._gradients[names] = grad(kernel, names)
         saved = zip(context.saved_tensors, context.others, strict=True)
         arguments = [other if tensor is None else tensor for tensor, other in saved]
-        results = call_on_tensors(kernel._gradients[names], [*arguments, *cotangents])
+        results = call_on_tensors(kernel._gradient(names), [*arguments, *cotangents])
         return None, *map(dict(zip(names, results, strict=True)).get, kernel.input_names)
 
 

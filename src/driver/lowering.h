@@ -16,7 +16,8 @@ struct Lowered {
 
 using LowerKernel = std::function<loop::Launch(const plan::Kernel&, const plan::Plan&)>;
 
-/// The program that carries out a plan, given a back end's schedules.
-Lowered lower_plan(const plan::Plan& plan, const LowerKernel& lower);
+/// The program that carries out a plan, given a back end's schedules. `lower` is called from so
+/// many threads, and the result does not depend on their number.
+Lowered lower_plan(const plan::Plan& plan, const LowerKernel& lower, int threads = 1);
 
 }  // namespace sessile::driver

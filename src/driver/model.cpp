@@ -67,7 +67,7 @@ std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs) cons
 std::vector<double> Model::profile(const std::vector<Tensor>& inputs) const {
   if (state_->offloaded)
     fail("a simulated accelerator cannot be timed: see its cost in the report");
-  return state_->compiled.executor->profile(inputs);
+  return driver::profile(state_->compiled, inputs);
 }
 
 const plan::Knobs& Model::knobs() const { return state_->compiled.statistics.choices->asked; }

@@ -24,8 +24,8 @@ struct Options {
   std::shared_ptr<Accelerator> accelerator;
   /// A name from `known_cpu_targets`. Empty means the fastest that this machine runs.
   std::string cpu_variant;
-  /// See `cpu::Machine`.
-  int cpu_tiled_dimensions = 0;
+  /// See `cpu::Machine`. With it, small graphs get the plans and schedules of large ones.
+  int cpu_shrinkage = 1;
   /// For tests: the GPU that schedules are made for, as far as the device can run them. With few
   /// processors, small graphs get the schedules of large ones.
   std::optional<gpu::Target> gpu;
@@ -41,7 +41,8 @@ struct Options {
   plan::Schedules schedules;
   /// Empty means no disk cache.
   std::string cache_directory;
-  /// If set, receives the IR after each stage: "graph", "plan", "loop", then the target's source.
+  /// If set, receives the IR after each stage: "graph", each of the planner's passes, "plan",
+  /// "loop", then the target's source. The plan is then also verified after every pass.
   std::function<void(std::string_view stage, std::string_view text)> observer;
 };
 

@@ -39,7 +39,7 @@ class Progress {
   Progress(const Options& options, Statistics& statistics)
       : options_(options), statistics_(statistics) {}
 
-  const Statistics& statistics() const { return statistics_; }
+  Statistics& statistics() const { return statistics_; }
 
   void finish(std::string_view stage) {
     runtime::poll_for_interruption();
@@ -113,26 +113,42 @@ plan::Plan make_plan(const graph::Graph& graph, plan::Options planner, const Opt
   planner.donated = options.donated;
   planner.choices = statistics.choices;
   planner.choices->given = options.schedules;
+  if (options.observer) {
+    planner.observer = [&](std::string_view pass, const plan::Plan& plan) {
+      options.observer(pass, to_string(plan));
+      try {
+        plan::verify_unfinished(plan);
+      } catch (const InternalError& error) {
+        throw InternalError(fmt::format("{}, after the pass '{}'", error.what(), pass));
+      }
+    };
+  }
   return plan::make_plan(graph, planner);
 }
 
 CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options,
                             Statistics& statistics, Progress& progress) {
-  const cpu::Machine machine{chosen_cpu(options), thread_count(options),
-                             options.cpu_tiled_dimensions};
+  cpu::Machine machine{chosen_cpu(options), thread_count(options), options.cpu_shrinkage};
+  machine.target.level1_bytes /= machine.shrinkage;
+  machine.target.level2_bytes /= machine.shrinkage;
   statistics = {options.target, machine.target.name, machine.threads};
   progress.show("graph", [&] { return to_string(graph); });
 
-  plan::Plan plan = make_plan(graph, cpu::planner_options(machine), options, statistics);
+  const plan::Options planner = cpu::planner_options(machine);
+  plan::Plan plan = make_plan(graph, planner, options, statistics);
   statistics.least = least_work(graph, plan);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });
   plan::verify(plan);
 
-  Lowered lowered = lower_plan(plan, [&](const plan::Kernel& kernel, const plan::Plan& owner) {
-    return cpu::lower(kernel, owner, machine);
-  });
+  statistics.loads = loads_of(plan, planner.hardware);
+  Lowered lowered = lower_plan(
+      plan,
+      [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+        return cpu::lower(kernel, owner, machine);
+      },
+      machine.threads);
   plan = {};  // It must not keep the weights alive while they are packed.
   progress.finish("lower");
   progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
@@ -187,6 +203,7 @@ Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const g
   progress.show("plan", [&] { return to_string(plan); });
   plan::verify(plan);
 
+  progress.statistics().loads = loads_of(plan, gpu::planner_options(target).hardware);
   Lowered lowered = lower_plan(plan, lower);
   progress.finish("lower");
   progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });

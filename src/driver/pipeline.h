@@ -8,6 +8,7 @@
 #include "backend/gpu/target.h"
 #include "driver/model.h"
 #include "driver/report/least_work.h"
+#include "plan/cost/load.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
 #include "runtime/host/device.h"
@@ -25,6 +26,7 @@ struct Statistics {
   int cached_kernels = 0;
   std::vector<std::pair<std::string, double>> seconds;  ///< By stage, in order.
   LeastWork least;
+  plan::Loads loads;
   std::shared_ptr<plan::Choices> choices = std::make_shared<plan::Choices>();
 };
 

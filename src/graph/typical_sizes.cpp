@@ -20,9 +20,8 @@ std::map<int, Atom> shrunk_symbols(const Expr& size) {
   return symbols;
 }
 
-Expr with_typical_size(AtomNode symbol, int64_t size) {
-  symbol.typical = size;
-  return Expr::from_atom(std::make_shared<const AtomNode>(std::move(symbol)));
+Expr with_typical_size(const AtomNode& symbol, int64_t size) {
+  return Expr::symbol(symbol.number, symbol.name, symbol.interval, size);
 }
 
 /// The size of the symbols that leaves enough positions, or zero if none does, as with padding.

@@ -144,9 +144,13 @@ bool same_atom(const Atom& left, const Atom& right) {
          (compare(left, right) == 0 && left->left == right->left && left->right == right->right);
 }
 
-Expr Expr::symbol(int number, std::string name, Interval range) {
-  return detail::make_atom(AtomKind::symbol, number, 0, 0,
-                           {saturate(range.lower), saturate(range.upper)}, std::move(name));
+Expr Expr::symbol(int number, std::string name, Interval range, int64_t typical) {
+  AtomNode symbol =
+      *detail::make_atom(AtomKind::symbol, number, 0, 0,
+                         {saturate(range.lower), saturate(range.upper)}, std::move(name))
+           .atom();
+  symbol.typical = typical;
+  return from_atom(std::make_shared<const AtomNode>(std::move(symbol)));
 }
 
 Expr Expr::variable(int number, const Expr& extent) {

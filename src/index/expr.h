@@ -37,7 +37,8 @@ class Expr {
   Expr(int64_t value = 0) : offset_(value) {}  // NOLINT(google-explicit-constructor)
 
   /// A size that is fixed for one run. Numbers are small and dense; the name is for messages.
-  static Expr symbol(int number, std::string name, Interval range = {0, kLargestSymbol});
+  static Expr symbol(int number, std::string name, Interval range = {0, kLargestSymbol},
+                     int64_t typical = kTypicalSize);
   /// An index in [0, extent). It is the constant zero when the extent is one.
   static Expr variable(int number, const Expr& extent);
   /// An element of a dense int64 table, which is known to lie in [0, extent).
@@ -116,6 +117,12 @@ int64_t evaluate(const Expr& expression, std::span<const int64_t> symbols,
 
 /// The value with a typical size for each symbol, for cost models.
 int64_t estimate(const Expr& expression);
+/// The same, but for the symbols whose sizes are known.
+using KnownSizes = std::function<std::optional<int64_t>(const AtomNode& symbol)>;
+int64_t estimate(const Expr& expression, const KnownSizes& known);
+
+/// One where the condition is at least zero, and zero elsewhere.
+inline Expr indicator(const Expr& condition) { return minimum(maximum(condition + 1, 0), 1); }
 
 std::string to_string(const Expr& expression);
 

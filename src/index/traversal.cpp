@@ -145,10 +145,13 @@ int64_t evaluate(const Expr& expression, std::span<const int64_t> symbols,
   });
 }
 
-int64_t estimate(const Expr& expression) {
+int64_t estimate(const Expr& expression) { return estimate(expression, {}); }
+
+int64_t estimate(const Expr& expression, const KnownSizes& known) {
   try {
-    return fold(expression, [](const AtomNode& atom) -> int64_t {
+    return fold(expression, [&](const AtomNode& atom) -> int64_t {
       if (atom.kind != AtomKind::symbol) return 0;
+      if (const auto size = known ? known(atom) : std::nullopt) return *size;
       return std::max(std::min(atom.typical, atom.interval.upper), atom.interval.lower);
     });
   } catch (const Error&) {

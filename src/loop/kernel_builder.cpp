@@ -53,9 +53,10 @@ Value KernelBuilder::reserve(ElementType element, const Expr& count) {
   return pointer;
 }
 
-plan::BufferId KernelBuilder::temporary(ElementType element, const Expr& count) {
+plan::BufferId KernelBuilder::temporary(ElementType element, const Expr& count,
+                                        int64_t panel_width) {
   const auto id = static_cast<plan::BufferId>(plan_.buffers.size() + temporaries_.size());
-  temporaries_.push_back({element, {count}, plan::Storage::local, "", {}, true});
+  temporaries_.push_back({element, {count}, plan::Storage::local, "", {}, panel_width});
   place(id, reserve(element, count));
   return id;
 }
@@ -119,15 +120,14 @@ Value KernelBuilder::index(const Expr& expression, const Lanes& lanes) {
 }
 
 Value KernelBuilder::atom(const Atom& atom, const Lanes& lanes) {
+  // The launch works out sizes, once, and layers that differ only in them share their code.
+  if (const Expr size = Expr::from_atom(atom); !size.has_variables()) {
+    const auto known = std::ranges::find(launch_.scalars, size);
+    const auto number = static_cast<int>(known - launch_.scalars.begin());
+    if (known == launch_.scalars.end()) launch_.scalars.push_back(size);
+    return scalar(number);
+  }
   switch (atom->kind) {
-    case AtomKind::symbol: {
-      const auto [entry, is_new] = symbols_.try_emplace(atom->number);
-      if (is_new) {
-        entry->second = scalar(static_cast<int>(launch_.scalars.size()));
-        launch_.scalars.push_back(Expr::from_atom(atom));
-      }
-      return entry->second;
-    }
     case AtomKind::variable: {
       const auto found = variables_.find(atom->number);
       ensure(found != variables_.end(), "a variable has no value");

@@ -51,7 +51,7 @@ class KernelBuilder : public Builder {
   /// Says where a local buffer lies. Other buffers become arguments when first used.
   void place(plan::BufferId buffer, Value pointer) { pointers_[buffer] = pointer; }
   /// A local buffer that the plan does not have, in newly reserved memory.
-  plan::BufferId temporary(ElementType element, const Expr& count);
+  plan::BufferId temporary(ElementType element, const Expr& count, int64_t panel_width = 0);
   const plan::Buffer& buffer_of(plan::BufferId buffer) const;
   /// Whole cache lines that are stored to the buffer go straight to memory. It must be aligned, and
   /// the variable in the lanes must be bound to multiples of their count.
@@ -97,7 +97,6 @@ class KernelBuilder : public Builder {
   const plan::Plan& plan_;
   Launch launch_;
   std::map<int, Value> variables_;
-  std::map<int, Value> symbols_;
   std::map<plan::BufferId, Value> pointers_;
   std::deque<plan::Buffer> temporaries_;
   std::set<plan::BufferId> uncached_;

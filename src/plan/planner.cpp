@@ -4,9 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/typical_sizes.h"
-#include "plan/algorithms/winograd.h"
-#include "plan/analysis/access.h"
-#include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
@@ -24,90 +22,83 @@ void separate_preparation(Plan& plan) {
   plan.steps = std::move(steps);
 }
 
-int count_operations(const std::vector<Scalar>& roots) {
-  int count = 0;
-  plan::visit(roots,
-              [&](const Scalar& node) { count += node->kind == ScalarKind::operation ? 1 : 0; });
-  return count;
+struct Planning {
+  const graph::Graph& graph;
+  const Options& options;
+  Plan plan;
+  std::vector<BufferId> stored;
+  CostModel model;
+};
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Planning&);
+  bool (*is_wanted)(const Options&) = [](const Options&) { return true; };
+};
+
+void inline_nodes(Planning& state) {
+  auto [plan, stored] = inline_graph(state.graph, state.options);
+  state.model = CostModel(state.options.hardware, plan);
+  state.plan = std::move(plan);
+  state.stored = std::move(stored);
 }
 
+void fuse_slices(Planning& state) {
+  if (split_sliced_buffers(state.plan, state.options)) fuse_consumers(state.plan, state.options);
+}
+
+// clang-format off
+const std::array kPasses = std::to_array<Pass>({
+    {"inlining", inline_nodes},
+    {"virtual_tensors", [](Planning& s) { choose_virtual_tensors(s.plan, s.options.hardware); },
+     [](const Options& o) { return o.virtual_tensors; }},
+    {"donation", [](Planning& s) { donate_inputs(s.plan, s.options.donated); }},
+    {"splitting", [](Planning& s) { split_stages(s.plan); }},
+    {"epilogues", [](Planning& s) { fuse_consumers(s.plan, s.options); }},
+    {"slicing", fuse_slices, [](const Options& o) { return o.virtual_tensors; }},
+    {"movement", [](Planning& s) { describe_movement(s.plan, s.graph, s.stored, s.options); }},
+    {"padding", [](Planning& s) { copy_padded_operands(s.plan); }},
+    {"long_reductions", [](Planning& s) { split_long_reductions(s.plan, s.options.hardware); }},
+    {"overlap", [](Planning& s) { overlap_windows(s.plan, s.options.hardware); },
+     [](const Options& o) { return o.group_contractions && o.fuse_contractions; }},
+    {"layouts", [](Planning& s) { choose_layouts(s.plan); }},
+    {"quantization", [](Planning& s) { narrow_quantized_products(s.plan); },
+     [](const Options& o) { return o.multiply_pairs; }},
+    {"winograd", [](Planning& s) { apply_winograd(s.plan, s.model); },
+     [](const Options& o) { return o.use_winograd; }},
+    {"grouping", [](Planning& s) { group_stages(s.plan, s.options, s.model); }},
+    {"open_reductions", [](Planning& s) { split_open_reductions(s.plan, s.model); },
+     [](const Options& o) { return o.keep_alternatives; }},
+    {"streaming", [](Planning& s) { stream_softmaxes(s.plan, s.options.hardware); },
+     [](const Options& o) { return o.stream_softmax; }},
+    {"flattening", [](Planning& s) { flatten_accesses(s.plan); }},
+    {"preparation", [](Planning& s) { separate_preparation(s.plan); }},
+    {"ordering", [](Planning& s) { order_for_memory(s.plan); }},
+});
+// clang-format on
+
 Plan run_passes(const graph::Graph& graph, const Options& options) {
-  auto [plan, stored] = inline_graph(graph, options);
-  if (options.virtual_tensors) choose_virtual_tensors(plan);
-  donate_inputs(plan, options.donated);
-  split_stages(plan);
-  fuse_consumers(plan, options);
-  if (options.virtual_tensors && split_sliced_buffers(plan, options)) fuse_consumers(plan, options);
-  describe_movement(plan, graph, stored, options);
-  copy_padded_operands(plan);
-  split_long_reductions(plan);
-  if (options.group_contractions && options.fuse_contractions) overlap_windows(plan, options);
-  choose_layouts(plan);
-  if (options.multiply_pairs) narrow_quantized_products(plan);
-  group_stages(plan, options);
-  if (options.stream_softmax) stream_softmaxes(plan);
-  apply_winograd(plan, options);
-  flatten_accesses(plan);
-  separate_preparation(plan);
-  order_for_memory(plan);
-  return std::move(plan);
+  Planning state{graph, options, {}, {}, CostModel(options.hardware, Plan())};
+  for (const Pass& pass : kPasses) {
+    if (!pass.is_wanted(options)) continue;
+    pass.run(state);
+    if (options.observer) options.observer(pass.name, state.plan);
+  }
+  return std::move(state.plan);
 }
 
 }  // namespace
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  std::ranges::transform(kPasses, std::back_inserter(names), &Pass::name);
+  return names;
+}
 
 Plan make_plan(const graph::Graph& graph, const Options& options) {
   const std::map<int, Expr> symbols = graph::enlarged_symbols(graph);
   return symbols.empty() ? run_passes(graph, options)
                          : run_passes(with_sizes(graph, symbols), options);
-}
-
-Work work_of(const Kernel& kernel, const Plan& plan) {
-  Work work;
-  work.only_moves_data = true;
-  std::map<BufferId, Expr> touched;
-  const auto touch = [&](BufferId buffer, const Expr& position,
-                         const std::vector<Expr>& variables) {
-    Expr count = 1;
-    for (const Expr& variable : variables) {
-      if (depends_on(position, variable)) count = count * extent_of(variable);
-    }
-    touched[buffer] = touched[buffer] + count;
-  };
-  for (const Stage& stage : kernel.stages) {
-    if (stage.is_fallback) continue;
-    std::vector<Expr> variables = all_variables(stage);
-    const std::vector<Expr> outer = outer_variables(kernel, stage);
-    variables.insert(variables.end(), outer.begin(), outer.end());
-    const Expr outputs =
-        element_count(extents_of(outer)) * element_count(extents_of(stage.variables));
-    std::vector<Scalar> values;
-    for (const Store& store : stage.stores) {
-      values.push_back(store.value);
-      touch(store.buffer, store.coordinates[0], variables);
-    }
-    const std::vector<Scalar> loads = loads_of(roots_of(stage));
-    for (const Scalar& load : loads) touch(load->buffer, load->indices[0], variables);
-    work.flops = work.flops + outputs * count_operations(values);
-    if (stage.reduction && stage.reduction->term) {
-      const int each = factors_of(stage) ? 2 : 1 + count_operations({stage.reduction->term});
-      work.flops = work.flops + element_count(extents_of(variables)) * each;
-    }
-    work.only_moves_data = work.only_moves_data && is_copy(stage);
-    const Buffer& target = plan.buffers[stage.stores[0].buffer];
-    // Staging within a task, which no operator of the model asked for, is part of a schedule.
-    if (is_copy(stage) && (target.storage != Storage::local || !target.copy_reason.empty())) {
-      work.copies.push_back(
-          {target.name, element_count(extents_of(variables)) * 2 * size_of(target.type),
-           stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});
-    }
-  }
-
-  for (const auto& [id, count] : touched) {
-    const Buffer& buffer = plan.buffers[id];
-    if (buffer.storage == Storage::local) continue;
-    work.bytes = work.bytes + minimum(count, element_count(buffer.shape)) * size_of(buffer.type);
-  }
-  return work;
 }
 
 }  // namespace sessile::plan

@@ -14,8 +14,9 @@ Call make_call(const Launch& launch, int number, std::span<const int64_t> symbol
   call.kernel = launch.kernel;
   call.launch = number;
   call.tasks = std::max<int64_t>(0, evaluate(launch.tasks, symbols));
-  call.scratch_bytes = evaluate(launch.scratch_bytes, symbols);
   call.buffers.resize(launch.slots.size());
+  if (call.tasks == 0) return call;
+  call.scratch_bytes = evaluate(launch.scratch_bytes, symbols);
   call.scalars.reserve(launch.scalars.size());
   for (const Expr& scalar : launch.scalars) call.scalars.push_back(evaluate(scalar, symbols));
   return call;

@@ -68,7 +68,7 @@ struct Launch {
   int kernel = 0;  ///< Among the device's kernels.
   std::vector<SlotId> slots;
   std::vector<Expr> scalars;
-  Expr tasks = 1;
+  Expr tasks = 1;          ///< Zero for an alternative that the sizes of a run do not take.
   Expr scratch_bytes = 0;  ///< Private to a task.
   Description description;
 };

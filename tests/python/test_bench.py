@@ -37,14 +37,16 @@ def test_race(started, capsys, tmp_path, monkeypatch):
     monkeypatch.setenv("SESSILE_CACHE_DIR", str(tmp_path / "cache"))
     assert main([*QUICK, "--rounds", "2", "--size", "batch=2", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert started == ["onnxruntime", "openvino", "sessile"] * 2
+    turns = len(started) // 3
+    assert 2 <= turns <= 4
+    assert started == ["onnxruntime", "openvino", "sessile"] * turns
     assert not (tmp_path / "cache").exists()
     assert result["inputs"] == {"image": [2, 3, 32, 32]}
     assert (result["reference"], result["skipped"]) == ("onnxruntime", {})
     engines = result["engines"]
     for engine in engines.values():
         assert engine["agrees"]
-        assert len(engine["round_seconds"]) == 2
+        assert len(engine["round_seconds"]) == turns
         assert min(engine["ready_seconds"], engine["peak_memory_bytes"]) > 0
     fastest = min(engines[peer]["seconds"] for peer in race.PEERS)
     assert result["speedup"] == fastest / engines["sessile"]["seconds"]
@@ -158,34 +160,42 @@ def test_report(tmp_path):
     assert {"a<b", "8.00", "0.50", "no checked result"} <= words
 
 
-def test_report_of_floors_switches_and_torch_compile():
-    def measured(name, seconds, copied_bytes, flops_per_second=1e9, agrees=True):
+def test_report_of_floors_and_torch_compile():
+    def measured(name, flops_per_second):
         return {
-            **workload("movement", name, [seconds, 0.008, 0.016], (agrees, True, True)),
+            **workload("movement", name, [0.002, 0.008, 0.016]),
             "peaks": {"flops_per_second": flops_per_second, "bytes_per_second": 1e9},
             "least_flops": 1e6,
             "least_bytes": 1e5,
-            "kernels": 3,
-            "copied_bytes": copied_bytes,
         }
 
     workloads = [
         {
-            **measured("right", 0.002, 1e6),
-            "switched_off": measured("right", 0.006, 40e6),
+            **measured("busy", 1e9),
             "torch_compile": {"version": "2", "seconds": 0.05, "agrees": True},
         },
-        {
-            **measured("wrong", 0.002, 0, flops_per_second=2e9),
-            "switched_off": measured("wrong", 0.006, 40e6, agrees=False),
-            "torch_compile": None,
-        },
+        {**measured("quiet", 2e9), "torch_compile": None},
     ]
     device = {"name": "A processor", "threads": 2, "instructions": "avx2"}
-    text = report.markdown({"device": device, "workloads": workloads}, "chart.svg")
+    results = {"device": device, "workloads": workloads}
+    text = report.markdown(results, "chart.svg")
     assert "| OpenVINO (ms) | torch.compile (ms) | Floor (ms) | Speed-up |" in text
-    assert "| right | 2.00 | 8.00 | 16.0 | 50.0 | 0.500 | 4.00 |" in text
+    assert "| busy | 2.00 | 8.00 | 16.0 | 50.0 | 0.500 | 4.00 |" in text
     assert "| 2.00 / 8.00 / 16.0 | 0.25 |" in text
-    assert "| right | 2.00 / 6.00 | 3.00 | 2.00 / 6.00 | 3 / 3 | 1.00 / 40.0 | 97.5% |" in text
-    assert "| wrong | no checked result |" in text
-    assert list(map(report.is_checked, workloads)) == [True, False]
+    assert [report.is_disturbed(each, results) for each in workloads] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("times", "turns", "seconds", "is_disturbed"),
+    [([1, 1.1], 2, 1.05, False), ([2, 1, 1], 3, 1, False), ([1, 2, 3, 4], 4, 1.5, True)],
+)
+def test_a_disturbed_round_is_repeated(times, turns, seconds, is_disturbed):
+    rest = dict.fromkeys(("ready_seconds", "peak_memory_bytes", "runs", "version"), 1)
+    rounds, waiting = {"steady": [], "noisy": []}, iter(times)
+    for engine in race._turns(rounds, 2):
+        rounds[engine].append(
+            {"seconds": next(waiting) if engine == "noisy" else 1, "error": 0, **rest}
+        )
+    assert [len(each) for each in rounds.values()] == [turns, turns]
+    summary = race._summarise(rounds["noisy"], race.Rules(threads=1, rounds=2))
+    assert (summary["seconds"], summary["disturbed"]) == (seconds, is_disturbed)

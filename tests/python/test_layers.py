@@ -1,5 +1,7 @@
 """A folder of src/ includes only its own headers and those of the layers above it."""
 
+import ast
+import graphlib
 import re
 
 import pytest
@@ -57,3 +59,19 @@ def test_only_the_cpu_back_end_sees_llvm_and_only_its_c_interface():
     for source, header in uses:
         assert source.startswith("backend/cpu/")
         assert header.startswith(("llvm-c/", "llvm/Config/"))
+
+
+def test_python_modules_import_each_other_in_no_circle():
+    package = ROOT / "python"
+    modules = {
+        ".".join(path.relative_to(package).with_suffix("").parts): path
+        for path in package.rglob("*.py")
+    }
+    imports = {name: set() for name in modules}
+    for name, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                imports[name] |= named & modules.keys()
+    assert "sessile._model" in imports["sessile._compile"]
+    graphlib.TopologicalSorter(imports).prepare()

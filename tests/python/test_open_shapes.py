@@ -165,14 +165,27 @@ def circular_padding(depth):
     return parse_model("float[1, 2, n] x0", f"x{depth}", "\n".join(lines), w=(2, 2, 5))
 
 
-def test_sizes_grow_linearly_with_depth():
+def cropped_residuals(depth):
+    """As in WaveNet: each layer shortens the signal, and crops its input to match."""
+    layer = """
+        near{0} = Conv<dilations = [{2}]>(x{0}, w); size{0} = Shape<start = 2>(near{0})
+        start{0} = Neg(size{0}); kept{0} = Slice(x{0}, start{0}, [999999], [2])
+        x{1} = Add(near{0}, kept{0})"""
+    lines = [layer.format(step, step + 1, 1 + step % 3).strip() for step in range(depth)]
+    return parse_model("float[1, 2, n] x0", f"x{depth}", "\n".join(lines), w=(2, 2, 2))
+
+
+@pytest.mark.parametrize(
+    ("make", "lengths"), [(circular_padding, (2, 3, 50)), (cropped_residuals, (25, 90))]
+)
+def test_sizes_grow_linearly_with_depth(make, lengths):
     def printed_length(depth):
         stages = {}
-        compile_graph(read_graph(circular_padding(depth)), stages.__setitem__)
+        compile_graph(read_graph(make(depth)), stages.__setitem__)
         return len(stages["graph"]) + len(stages["plan"])
 
     assert printed_length(24) < 3 * printed_length(12)
-    check(circular_padding(12), [{"x0": seeded(1, 2, length)} for length in (2, 3, 50)])
+    check(make(12), [{"x0": seeded(1, 2, length)} for length in lengths])
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])

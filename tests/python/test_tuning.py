@@ -17,7 +17,7 @@ import pytest
 import sessile
 from random_tile import seeds
 from sessile._cli import main
-from sessile._compile import records_path
+from sessile._files import records_path
 from sessile._model import compile_graph
 from sessile._recipe import Recipe
 from sessile._signature import Signature

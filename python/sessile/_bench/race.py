@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,9 @@ from sessile._signature import Array, Port
 
 PEERS = ("onnxruntime", "openvino")
 """The first that runs the model is the reference for outputs."""
+
+DISTURBANCE = 1.15
+"""A round that takes so many times as long as its engine's best shared the machine with others."""
 
 Figures = dict[str, Any]
 
@@ -64,7 +67,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
             "options": options,
             "seconds": rules.seconds,
         }
-        for engine in engines * rules.rounds:
+        for engine in _turns(rounds, rules.rounds):
             if engine in skipped:
                 continue
             figures = _run_worker({**job, "engine": engine}, folder)
@@ -80,7 +83,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
                 skipped[engine] = f"failed: {figures['failure']}"
             shutil.rmtree(folder)
     results = {
-        engine: _summarise(rounds[engine], rules.tolerance)
+        engine: _summarise(rounds[engine], rules)
         for engine in ("sessile", *engines[:-1])
         if engine not in skipped
     }
@@ -100,6 +103,23 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         "skipped": skipped,
         **compare(results),
     }
+
+
+def _quietest(rounds: list[Figures], count: int) -> list[Figures]:
+    return sorted(rounds, key=lambda figures: figures["seconds"])[:count]
+
+
+def _is_disturbed(rounds: list[Figures], count: int) -> bool:
+    times = [figures["seconds"] for figures in _quietest(rounds, count)]
+    return bool(times) and statistics.median_high(times) > DISTURBANCE * times[0]
+
+
+def _turns(rounds: dict[str, list[Figures]], count: int) -> Iterator[str]:
+    """If any engine's rounds disagree, all take another turn, so that none has more chances."""
+    for number in range(2 * count):
+        if number >= count and not any(_is_disturbed(each, count) for each in rounds.values()):
+            return
+        yield from rounds
 
 
 def _save_inputs(inputs: dict[str, Array], folder: Path) -> list[tuple[str, str, str]]:
@@ -145,9 +165,9 @@ def _largest_error(folder: Path, expected: Path, outputs: Sequence[Port]) -> flo
     return max(errors)
 
 
-def _summarise(rounds: list[Figures], tolerance: float) -> Figures:
+def _summarise(rounds: list[Figures], rules: Rules) -> Figures:
     def median(key: str) -> Any:
-        return statistics.median(figures[key] for figures in rounds)
+        return statistics.median(figures[key] for figures in _quietest(rounds, rules.rounds))
 
     checked = rounds[0]["error"] is not None
     error = max(figures["error"] for figures in rounds) if checked else math.nan
@@ -155,11 +175,12 @@ def _summarise(rounds: list[Figures], tolerance: float) -> Figures:
         "version": rounds[0]["version"],
         "seconds": median("seconds"),
         "round_seconds": [figures["seconds"] for figures in rounds],
+        "disturbed": _is_disturbed(rounds, rules.rounds),
         "runs": sum(figures["runs"] for figures in rounds),
         "ready_seconds": median("ready_seconds"),
         "peak_memory_bytes": int(median("peak_memory_bytes")),
         "error": error if math.isfinite(error) else None,
-        "agrees": error <= tolerance if checked else None,
+        "agrees": error <= rules.tolerance if checked else None,
     }
 
 
@@ -193,6 +214,8 @@ def describe(result: Figures) -> str:
             f"{engine['ready_seconds']:>11.2f}{engine['peak_memory_bytes'] / 1e6:>13.0f}  {check}"
         )
     lines += [f"Skipped {name}: {reason}" for name, reason in result["skipped"].items()]
+    if any(engine["disturbed"] for engine in result["engines"].values()):
+        lines.append("The rounds disagree even when repeated, so the machine is probably busy.")
     if result["floor_seconds"]:
         lines.append(f"The floor on this machine is {1e3 * result['floor_seconds']:.3f} ms.")
     if result["speedup"] is not None:

@@ -1,37 +1,18 @@
 """Collects a description as TAIDL's calls give it. The compiler's core reads and checks it."""
 
 import copy
-import operator
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from sessile import _native
 from sessile._error import Error
 from sessile._files import cache_directory
+from sessile._taidl.arguments import Expression, listed, whole_number
+from sessile._taidl.oracle import Oracle
 
-if TYPE_CHECKING:
-    from sessile._taidl.oracle import Oracle
-
-Expression = str | int
 Regions = Sequence[Sequence[Any]]
-
-
-def whole_number(value: Any, what: str) -> int:
-    try:
-        number = int(value) if isinstance(value, str) else operator.index(value)
-    except (TypeError, ValueError):
-        raise Error(f"{what} must be an integer, but is {value!r}") from None
-    if not -(2**63) <= number < 2**63:
-        raise Error(f"{what} must fit in 64 bits, but is {number}")
-    return number
-
-
-def listed(values: Any, what: str) -> list[Any]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise Error(f"{what} must be a list, but is {values!r}")
-    return list(values)
 
 
 def _text(value: Any, what: str) -> str:
@@ -185,11 +166,9 @@ class Accelerator:
         self._parts["instructions"].append(fields)
         return Instruction(fields)
 
-    def generate_oracle(self) -> "Oracle":
+    def generate_oracle(self) -> Oracle:
         """The simulator for hand-written kernels, with TAIDL's `kernel` and `api`."""
-        from sessile._taidl.oracle import Oracle
-
-        return Oracle(self)
+        return Oracle(self._built(), self._parts)
 
     def generate_backend(self) -> "Accelerator":
         """Analyse the instructions now, rather than in the first compile, and return the target."""

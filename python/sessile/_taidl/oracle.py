@@ -14,7 +14,7 @@ import numpy as np
 from sessile import _native
 from sessile._error import Error
 from sessile._signature import Array, quoted
-from sessile._taidl.description import Accelerator, Expression, listed, whole_number
+from sessile._taidl.arguments import Expression, listed, whole_number
 
 Specifications = Sequence[Mapping[str, Any]]
 
@@ -243,9 +243,8 @@ class SimulatedKernel:
 class Oracle:
     """The simulator of a description, made by `generate_oracle`."""
 
-    def __init__(self, accelerator: Accelerator) -> None:
-        self._core = accelerator._built()
-        parts = accelerator._parts
+    def __init__(self, core: _native.Accelerator, parts: dict[str, Any]) -> None:
+        self._core = core
         self._buffers = ["d0", *(memory["name"] for memory in parts["memories"])]
         self._registers = [name for name, _ in parts["registers"]]
         self.api = Api(parts["instructions"])

@@ -7,9 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from sessile._compile import records_path
 from sessile._error import Error
-from sessile._files import write_file
+from sessile._files import records_path, write_file
 from sessile._model import Schedules
 
 VERSION = 1

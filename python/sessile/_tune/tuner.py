@@ -9,9 +9,9 @@ from typing import Any
 
 from sessile import _native
 from sessile._arrays import open_sizes, seeded_arrays
-from sessile._compile import records_path
 from sessile._devices import describe_device
 from sessile._error import Error
+from sessile._files import records_path
 from sessile._model import Model, Observer, Schedules, compile_graph, make_options
 from sessile._recipe import Recipe
 from sessile._signature import Array, Signature

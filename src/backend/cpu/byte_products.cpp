@@ -9,6 +9,7 @@
 #include "backend/cpu/left_operand.h"
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::cpu {

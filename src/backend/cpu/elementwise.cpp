@@ -12,6 +12,7 @@ using plan::Stage;
 
 /// Bodies that cost more than this are not repeated for the tail.
 constexpr int kCompactCost = 24;
+constexpr int kCacheLine = 64;
 
 std::vector<Expr> without(std::vector<Expr> variables, const Expr& variable) {
   std::erase(variables, variable);
@@ -45,11 +46,35 @@ Crossing find_crossing(const Stage& stage, const Expr& along, const Expr& across
   return crossing;
 }
 
+/// Whether to take two vectors at a time: to store whole lines past the caches, or because one
+/// long chain of dependent instructions leaves the core idle.
+bool wants_pairs(const KernelBuilder& builder, const Stage& stage, const Expr& along, int lanes,
+                 const CpuTarget& target) {
+  constexpr int kMostInstructions = 64;
+  const Expr extent = extent_of(along);
+  if (target.vector_bytes == kCacheLine || extent.interval().upper < 2 * lanes ||
+      plan::count_instructions(stored_values(stage)) > kMostInstructions)
+    return false;
+  bool has_chain = false;
+  plan::visit(stored_values(stage), [&](const Scalar& node) {
+    has_chain = has_chain ||
+                (node->kind == plan::ScalarKind::operation && is_transcendental(node->operation));
+  });
+  // What is left over has masked stores, which only a long row repays.
+  if (has_chain) return extent % (2 * lanes) == 0 || estimate(extent) >= 8 * lanes;
+  return extent % (2 * lanes) == 0 &&
+         std::ranges::any_of(stage.stores, [&](const plan::Store& store) {
+           return exceeds_caches(builder.buffer_of(store.buffer), target);
+         });
+}
+
 /// Works in squares. Accesses that run across the vectors go through a transposed copy in scratch.
 class SquareEmitter {
  public:
-  SquareEmitter(KernelBuilder& builder, const Stage& stage, Expr along, Expr across, int lanes)
+  SquareEmitter(KernelBuilder& builder, const Stage& stage, Expr along, Expr across, int lanes,
+                const CpuTarget& target)
       : builder_(builder),
+        target_(target),
         stage_(stage),
         along_(std::move(along)),
         across_(std::move(across)),
@@ -109,19 +134,31 @@ class SquareEmitter {
       });
       transpose(builder_, loaded_[leaf], lanes_);
     }
-    rows(across, along, [&](Value row) { compute(row, along.lanes, reduced); });
+    rows(across, along, [&](Value row) { compute(row, along, reduced); });
     for (size_t store = 0; store < stored_.size(); ++store) {
       if (stored_[store] == kNoValue) continue;
       transpose(builder_, stored_[store], lanes_);
       rows(along, across, [&](Value row) {
-        builder_.store_to(stage_.stores[store].buffer, stage_.stores[store].coordinates[0],
-                          builder_.load(builder_.offset(stored_[store], row), lanes_),
-                          across.lanes);
+        store_side(store, builder_.load(builder_.offset(stored_[store], row), lanes_), across);
       });
     }
   }
 
-  void compute(Value row, const Lanes& lanes, const ReducedSource& reduced) {
+  /// Where masks are slow, a whole side goes without.
+  void store_side(size_t position, Value value, const Side& side) {
+    const plan::Store& store = stage_.stores[position];
+    const auto with = [&](const Lanes& lanes) {
+      builder_.store_to(store.buffer, store.coordinates[0], value, lanes);
+    };
+    if (side.lanes.mask == kNoValue || target_.has_cheap_masks) return with(side.lanes);
+    const Value end = builder_.add(side.start, builder_.integer(lanes_));
+    builder_.branch(
+        builder_.less(builder_.index(extent_of(side.lanes.variable)), end),
+        [&] { with(side.lanes); }, [&] { with({side.lanes.variable, lanes_}); });
+  }
+
+  void compute(Value row, const Side& along, const ReducedSource& reduced) {
+    const Lanes& lanes = along.lanes;
     KernelBuilder::Known known;
     for (size_t leaf = 0; leaf < loaded_.size(); ++leaf) {
       known[crossing_.leaves[leaf].get()] =
@@ -131,8 +168,7 @@ class SquareEmitter {
         builder_.evaluate(stored_values(stage_), lanes, reduced ? reduced(lanes) : kNoValue, known);
     for (size_t store = 0; store < stored_.size(); ++store) {
       if (stored_[store] == kNoValue) {
-        builder_.store_to(stage_.stores[store].buffer, stage_.stores[store].coordinates[0],
-                          values[store], lanes);
+        store_side(store, values[store], along);
       } else {
         builder_.store(builder_.offset(stored_[store], row),
                        builder_.broadcast(values[store], lanes_));
@@ -141,6 +177,7 @@ class SquareEmitter {
   }
 
   KernelBuilder& builder_;
+  const CpuTarget& target_;
   const Stage& stage_;
   Expr along_;
   Expr across_;
@@ -171,7 +208,7 @@ Expr lane_variable(const Stage& stage) {
   if (stage.variables.empty()) return 0;
   constexpr int64_t kLanes = 16;
   constexpr int kGatherCost = 24;
-  const int arithmetic = cost_of(stored_values(stage)) + 2;
+  const int arithmetic = plan::count_instructions(stored_values(stage)) + 2;
   const auto cost = [&](const Expr& variable) {
     int scattered = 0;
     for (const Scalar& leaf : unguarded_leaves(stored_values(stage)))
@@ -201,13 +238,24 @@ void emit_elementwise(KernelBuilder& builder, const Stage& stage, const Expr& al
   const int lanes = lanes_for(stage, target);
   if (const auto across = crossing_variable(stage, along)) {
     SquareEmitter(builder, stage, along, *across,
-                  std::max(narrowed(lanes, along), narrowed(lanes, *across)))
+                  std::max(narrowed(lanes, along), narrowed(lanes, *across)), target)
         .emit(reduced);
     return;
   }
-  const bool compact = target.has_cheap_masks && cost_of(stored_values(stage)) > kCompactCost;
-  builder.loops(without(stage.variables, along),
-                [&] { vector_loop(builder, along, narrowed(lanes, along), compact, body); });
+  const bool is_costly = plan::count_instructions(stored_values(stage)) > kCompactCost;
+  const int narrow = narrowed(lanes, along);
+  const bool pairs = wants_pairs(builder, stage, along, narrow, target);
+  builder.loops(without(stage.variables, along), [&] {
+    if (!pairs)
+      return vector_loop(builder, along, narrow, target.has_cheap_masks && is_costly, body);
+    const Value count = builder.index(extent_of(along) / (2 * narrow));
+    builder.loop(builder.integer(0), count, [&](Value pair) {
+      builder.bind(along, builder.multiply(pair, builder.integer(int64_t{2} * narrow)));
+      body({along, 2 * narrow});
+    });
+    if (extent_of(along) % (2 * narrow) != 0)
+      vector_loop(builder, along, narrow, true, body, builder.multiply(count, builder.integer(2)));
+  });
 }
 
 }  // namespace sessile::cpu

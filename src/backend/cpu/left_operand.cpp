@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/tiling.h"
+#include "plan/analysis/guards.h"
 #include "plan/views/regions.h"
 
 namespace sessile::cpu {
@@ -70,17 +71,6 @@ std::optional<Expr> without_carries(const Expr& expression, const Expr& member, 
     sum = sum + product;
   }
   return sum;
-}
-
-/// The least that a linear condition becomes as the variables run.
-std::optional<Expr> least(Expr condition, const std::vector<Expr>& variables) {
-  for (const Expr& variable : variables) {
-    const auto stride = stride_of(condition, variable);
-    if (!stride || !stride->constant()) return std::nullopt;
-    condition = condition - *stride * variable +
-                (stride->offset() < 0 ? *stride * (extent_of(variable) - 1) : 0);
-  }
-  return condition;
 }
 
 }  // namespace
@@ -170,7 +160,8 @@ std::optional<Interior> interior_of(const Scalar& operand, const Expr& row, int 
   running.push_back(interior.member);
   for (const Expr& condition : operand->indices) {
     const auto along = linear(condition);
-    const auto lowest = along && !has_lookups(condition) ? least(*along, running) : std::nullopt;
+    const auto lowest =
+        along && !has_lookups(condition) ? plan::least_over(*along, running) : std::nullopt;
     if (!lowest) return std::nullopt;
     interior.guard.push_back(*lowest);
   }

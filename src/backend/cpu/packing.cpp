@@ -41,6 +41,7 @@ class Packer {
 
  private:
   void pack(Kernel& kernel, bool is_preparation) {
+    condition_ = kernel.condition;
     for (Stage& stage : kernel.stages) {
       if (const auto contraction = plan::as_contraction(stage);
           contraction && as_product(kernel, stage, plan_, machine_.target)) {
@@ -70,11 +71,34 @@ class Packer {
     std::rotate(best.base() - 1, best.base(), variables.end());
   }
 
+  static Scalar by_position(const Scalar& value, const std::vector<Expr>& variables) {
+    const Coordinates axes = axis_variables(extents_of(variables));
+    Substitution renaming;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (!variables[axis].constant()) renaming[number_of(variables[axis])] = axes[axis];
+    }
+    return substitute(value, renaming);
+  }
+
+  /// Alternatives, and layers with tied weights, ask for the same copy.
+  std::optional<plan::BufferId> find_copy(const Scalar& contents, const Shape& shape) const {
+    for (auto [entry, end] = prepared_.equal_range(contents->hash); entry != end; ++entry) {
+      const auto& [known, buffer] = entry->second;
+      // Rewriting makes equal nodes one.
+      const std::vector<Scalar> both = plan::rewrite({known, contents}, {});
+      if (both[0] == both[1] && plan_.buffers[buffer].shape == shape) return buffer;
+    }
+    return std::nullopt;
+  }
+
   /// Adds a kernel that stores `value` densely, in the order of `variables`.
   plan::BufferId add_copy(const Stage& reader, Scalar value, const std::vector<Expr>& variables) {
     const bool is_fixed =
         is_known_before_running(value, plan_) && element_count(extents_of(variables)).constant();
     const std::vector<Scalar> loads = plan::loads_of({value});
+    const Scalar contents = is_fixed ? by_position(value, variables) : nullptr;
+    if (const auto known = is_fixed ? find_copy(contents, extents_of(variables)) : std::nullopt)
+      return *known;
     const plan::BufferId buffer =
         plan_.add({value->type,
                    extents_of(variables),
@@ -93,7 +117,9 @@ class Packer {
     Kernel kernel{{}, {std::move(copy)}};
     if (is_fixed) {
       plan_.preparation.push_back(std::move(kernel));
+      prepared_.emplace(contents->hash, std::pair(contents, buffer));
     } else {
+      kernel.condition = condition_;
       plan_.steps.emplace_back(std::move(kernel));
     }
     return buffer;
@@ -133,7 +159,7 @@ class Packer {
         plan::make_choice({extent_of(column) - 1 - (panel * width + lane)},
                           substitute(stored, source), plan::make_literal({stored->type, 0}));
     const plan::BufferId buffer = add_copy(stage, padded, order);
-    plan_.buffers[buffer].is_padded = true;
+    plan_.buffers[buffer].panel_width = width;
     const ElementType type = contraction.right->type;
     Scalar packed = plan::make_load(stored->type, buffer, {flatten(place, extents_of(order))});
     if (stored->type != type) packed = plan::make_operation(Operation::cast, type, {packed});
@@ -164,6 +190,9 @@ class Packer {
 
   plan::Plan& plan_;
   const Machine& machine_;
+  /// Of the kernel that is being packed.
+  plan::Condition condition_;
+  std::multimap<uint64_t, std::pair<Scalar, plan::BufferId>> prepared_;
 };
 
 }  // namespace

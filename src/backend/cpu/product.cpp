@@ -1,6 +1,7 @@
 #include "backend/cpu/product.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/left_operand.h"
@@ -18,6 +19,7 @@ using plan::Stage;
 /// A costlier epilogue runs as a loop over stored sums, rather than once for each register.
 constexpr int kCostliestEpilogueInRegisters = 10;
 constexpr int64_t kLongestUnrolledDepth = 4;
+constexpr int kCacheLine = 64;
 /// With fewer multiply-adds than this for each row's pointer, finding the pointers shows.
 constexpr int64_t kShortInnerLoop = 48;
 
@@ -37,7 +39,7 @@ class ProductEmitter {
     const plan::Contraction whole = plan::as_contraction(stage_).value_or(product.contraction);
     row_ = flatten_variables(stage_, flattenable_suffix({&stage_, 1}, whole.rows));
     tile_ = with_rows(tile_, extent_of(row_).constant() ? extent_of(row_) : product.rows,
-                      stage_.schedule, target);
+                      stage_.schedule, hardware_of(target));
     tiles_ = ceiling_divide(extent_of(row_), tile_.rows);
     cut_into_panels(flatten_variables(stage_, whole.columns));
     if (takes_words()) count_words();
@@ -58,16 +60,15 @@ class ProductEmitter {
   void emit() {
     RowPointers pointers(builder_, segments_, tile_.lanes, elements_per_step());
     if (!has_epilogue_in_registers())
-      sums_ = builder_.reserve(type_, upper_bound(tiles_) * (tile_.rows * tile_.columns()));
+      sums_ = builder_.reserve(type_, (upper_bound(tiles_) * tile_.rows + 1) * tile_.columns());
     if (loop::is_long_sum(*stage_.reduction, most_terms(product_.depth)))
       totals_ = builder_.reserve(type_, 3 * tile_.rows * tile_.columns());
     builder_.loops(outer_, [&] {
       builder_.loops(std::array{block_}, [&] {
         if (product_.packs_in_task) pack_panel();
-        builder_.loop(builder_.integer(0), builder_.index(tiles_),
-                      [&](Value tile) { emit_tile(tile, pointers); });
+        emit_tiles(pointers);
       });
-      if (sums_ != kNoValue) emit_epilogue_loop();
+      if (sums_ != kNoValue) for_whole_and_last_panel([&] { emit_epilogue_loop(); });
     });
   }
 
@@ -77,7 +78,7 @@ class ProductEmitter {
     return builder_.buffer_of(load->buffer);
   }
   bool is_packed() const {
-    return stored_right_->kind == ScalarKind::load && buffer_of(stored_right_).is_padded;
+    return stored_right_->kind == ScalarKind::load && buffer_of(stored_right_).panel_width != 0;
   }
   int elements_per_step() const { return product_.elements_per_step; }
   bool takes_words() const { return elements_per_step() > 1; }
@@ -113,16 +114,20 @@ class ProductEmitter {
         segments_of(stage_.reduction->term, whole).size() > 1)
       return;
     const int64_t extent = std::max<int64_t>(estimate(extent_of(whole)), 1);
-    const Tile cut =
-        cut_variable(whole, even_size(extent, std::max<int64_t>(most * extent / depth, 1)));
-    block_ = cut.outer;
-    stage_.reduction->variables.front() = cut.inner;
-    substitute(stage_, {{number_of(whole), cut.value}});
+    const int64_t size = even_size(extent, std::max<int64_t>(most * extent / depth, 1));
+    // An empty sum has a block too, which gives its zeros.
+    block_ = plan::fresh_variable(maximum(ceiling_divide(extent_of(whole), size), 1));
+    const Expr inner = plan::fresh_variable(size == 1 && extent_of(whole).constant()
+                                                ? 1
+                                                : minimum(size, extent_of(whole) - block_ * size));
+    stage_.reduction->variables.front() = inner;
+    substitute(stage_, {{number_of(whole), block_ * size + inner}});
   }
 
   bool has_epilogue_in_registers() const {
     // Rows past the end repeat the last one, which an update cannot bear.
-    return block_.constant() && cost_of(stored_values(stage_)) <= kCostliestEpilogueInRegisters &&
+    return block_.constant() &&
+           plan::count_instructions(stored_values(stage_)) <= kCostliestEpilogueInRegisters &&
            std::ranges::all_of(stage_.stores, [&](const plan::Store& store) {
              return is_contiguous(store.coordinates[0], column_) &&
                     is_contiguous(store.value, column_) && !reads_of(stage_).contains(store.buffer);
@@ -138,7 +143,7 @@ class ProductEmitter {
     for (const Expr& variable : copy.variables) shape.push_back(upper_bound(extent_of(variable)));
     const Expr position = flatten(copy.variables, shape);
     copy.variables = plan::without_constants(std::move(copy.variables));
-    const plan::BufferId panel = builder_.temporary(type_, element_count(shape));
+    const plan::BufferId panel = builder_.temporary(type_, element_count(shape), tile_.columns());
     copy.stores = {{panel,
                     {position},
                     plan::make_choice({valid_columns_ - 1 - column_}, right_,
@@ -148,11 +153,10 @@ class ProductEmitter {
   }
 
   /// Rows past the end repeat the last one, and so store the same values to the same place.
-  void bind_row(Value tile, int row) {
-    Value value =
-        builder_.add(builder_.multiply(tile, builder_.integer(tile_.rows)), builder_.integer(row));
+  void bind_row(Value first, int row) {
+    Value value = builder_.add(first, builder_.integer(row));
     const auto last_row = ((extent_of(row_) - 1) % tile_.rows).constant();
-    if (row > last_row.value_or(0))
+    if (!are_tiles_whole_ && row > (height_ == tile_.rows ? last_row.value_or(0) : 0))
       value = builder_.apply(Operation::minimum, {value, builder_.index(extent_of(row_) - 1)});
     builder_.bind(row_, value);
   }
@@ -171,20 +175,73 @@ class ProductEmitter {
   }
 
   void for_each_register(const std::function<void(int row, int vector, Value accumulator)>& body) {
-    for (int row = 0; row < tile_.rows; ++row) {
+    for (int row = 0; row < std::ssize(accumulators_) / tile_.vectors; ++row) {
       for (int vector = 0; vector < tile_.vectors; ++vector)
         body(row, vector, accumulators_[(row * tile_.vectors) + vector]);
     }
   }
 
-  void emit_tile(Value tile, RowPointers& pointers) {
-    accumulators_.assign(static_cast<size_t>(tile_.rows) * tile_.vectors, kNoValue);
+  /// Whole tiles find their rows without checking for the end, which shows in a shallow product.
+  /// And an open number of rows may be one token. In both cases the rest gets tiles half as tall.
+  void emit_tiles(RowPointers& pointers) {
+    constexpr int64_t kShallow = 64;
+    constexpr int64_t kManyTiles = 8;
+    const Expr rows = extent_of(row_);
+    const bool is_shallow =
+        product_.depth.interval().upper <= kShallow && estimate(tiles_) >= kManyTiles;
+    const bool has_short_tiles = (is_shallow || !product_.rows.constant()) && tile_.rows >= 4 &&
+                                 reduced().size() == 1 && rows % tile_.rows != 0;
+    const auto tiles = [&](const Expr& first, const Expr& count, int height, bool are_whole) {
+      height_ = height;
+      are_tiles_whole_ = are_whole;
+      builder_.loop(builder_.integer(0), builder_.index(count), [&](Value tile) {
+        const Value offset = builder_.multiply(tile, builder_.integer(height));
+        tile_number_ = builder_.add(builder_.index(first / tile_.rows), tile);
+        emit_tile(builder_.add(builder_.index(first), offset), pointers);
+      });
+    };
+    passes_ = product_.rows.constant() ? estimate(tiles_) : upper_bound(tiles_);
+    if (!has_short_tiles) return tiles(0, tiles_, tile_.rows, false);
+    const int half = (tile_.rows + 1) / 2;
+    const Expr most = upper_bound(rows);
+    if (!product_.rows.constant())
+      passes_ = most / tile_.rows + ceiling_divide(most % tile_.rows, half);
+    tiles(0, rows / tile_.rows, tile_.rows, true);
+    const Expr first = rows / tile_.rows * tile_.rows;
+    const Expr rest = rows % tile_.rows;
+    const auto halves = [&] { tiles(first, ceiling_divide(rest, half), half, false); };
+    if (is_shallow) return halves();
+    // One row streams its panel, as fast as memory allows only if little lies between the loads.
+    builder_.branch(builder_.holds({product_.rows - 2}), halves, [&] {
+      passes_ = 1;
+      ways_ = count_ways();
+      tiles(first, rest, 1, true);
+      ways_ = 1;
+    });
+  }
+
+  /// Into how many sums one row divides its terms, so that no step waits for the one before.
+  int count_ways() const {
+    constexpr int kSumsInFlight = 8;
+    const int ways = std::clamp(kSumsInFlight / tile_.vectors, 1, 4);
+    return segments_.size() == 1 && extent_of(reduced().back()) % ways == 0 ? ways : 1;
+  }
+
+  void join_ways() {
+    for (size_t position = tile_.vectors; position < accumulators_.size(); ++position) {
+      const Value sum = accumulators_[position % tile_.vectors];
+      builder_.write(sum, builder_.add(builder_.read(sum), builder_.read(accumulators_[position])));
+    }
+    accumulators_.resize(tile_.vectors);
+  }
+
+  void emit_tile(Value first, RowPointers& pointers) {
+    accumulators_.assign(static_cast<size_t>(height_) * ways_ * tile_.vectors, kNoValue);
     for (Value& accumulator : accumulators_) {
       accumulator =
           builder_.variable(builder_.literal(identity_of(Operation::add, type_), tile_.lanes));
     }
     const auto place_of = [&](int row, int vector) {
-      const Value first = builder_.multiply(tile, builder_.integer(tile_.rows));
       return stored_sum(builder_.add(first, builder_.integer(row)),
                         builder_.integer(int64_t{vector} * tile_.lanes));
     };
@@ -192,12 +249,14 @@ class ProductEmitter {
       has_totals_ = builder_.variable(builder_.literal({ElementType::boolean, 0}));
       blocks_.emplace(builder_, most_terms(product_.depth), [this] { move_to_totals(); });
     }
-    bind_row(tile, 0);
+    bind_row(first, 0);
     builder_.branch(
-        builder_.holds(interior_ ? interior_->guard : Guard{-1}), [&] { sum_interior(tile); },
+        builder_.holds(interior_ ? interior_->guard : Guard{-1}), [&] { sum_interior(); },
         [&] {
+          // Or else the rows' coordinates would be worked out before the branch.
+          const Value at_border = interior_ ? builder_.read(builder_.variable(first)) : first;
           outer_loops([&] {
-            for (const Segment& segment : segments_) sum_segment(tile, segment, pointers);
+            for (const Segment& segment : segments_) sum_segment(at_border, segment, pointers);
           });
         });
     const auto add_stored = [&](Value condition, const std::function<Value(int, int)>& place) {
@@ -213,9 +272,10 @@ class ProductEmitter {
         return total_at(builder_.integer((row * tile_.vectors) + vector), kSum);
       });
     }
+    if (ways_ > 1) join_ways();
     add_stored(builder_.holds({block_ - 1}), place_of);
     if (sums_ == kNoValue) {
-      emit_epilogue_in_registers(tile);
+      for_whole_and_last_panel([&] { emit_epilogue_in_registers(first); });
       return;
     }
     for_each_register([&](int row, int vector, Value accumulator) {
@@ -282,7 +342,7 @@ class ProductEmitter {
     }
   }
 
-  void sum_interior(Value tile) {
+  void sum_interior() {
     const Interior& interior = *interior_;  // NOLINT(bugprone-unchecked-optional-access)
     // Unrolled taps that overlap would share their loads, and run out of registers holding them.
     const int64_t along = plan::typical_stride(interior.value->indices[0], reduced().back());
@@ -292,7 +352,7 @@ class ProductEmitter {
                           along * (plan::typical_count({reduced().back()}) - 1) >= across;
     outer_loops([&] {
       inner_loop(reduced().back(), !overlaps, [&] {
-        step(tile, [&](int row) {
+        step([&](int row) {
           builder_.bind(interior.member, builder_.integer(row));
           return builder_.evaluate({interior.value})[0];
         });
@@ -300,39 +360,47 @@ class ProductEmitter {
     });
   }
 
-  void sum_segment(Value tile, const Segment& segment, RowPointers& pointers) {
+  void sum_segment(Value first, const Segment& segment, RowPointers& pointers) {
     std::vector<Value> rows;
-    for (int row = 0; segment.stride && row < tile_.rows; ++row) {
-      bind_row(tile, row);
+    for (int row = 0; segment.stride && row < height_; ++row) {
+      bind_row(first, row);
       rows.push_back(pointers.find(segment));
     }
-    inner_loop(segment.variable, true, [&] {
-      if (segment.variable != reduced().back())
-        builder_.bind(reduced().back(), builder_.index(segment.variable + segment.begin));
-      step(tile, [&](int row) {
-        if (segment.stride)
-          return builder_.load(
-              builder_.offset(rows[row], builder_.index(segment.variable * *segment.stride)),
-              elements_per_step());
-        bind_row(tile, row);
-        return builder_.evaluate({segment.value})[0];
-      });
+    const auto left_element = [&](int row) {
+      if (segment.stride) {
+        return builder_.load(
+            builder_.offset(rows[row], builder_.index(segment.variable * *segment.stride)),
+            elements_per_step());
+      }
+      bind_row(first, row);
+      return builder_.evaluate({segment.value})[0];
+    };
+    const Expr group =
+        ways_ == 1 ? segment.variable : plan::fresh_variable(extent_of(segment.variable) / ways_);
+    inner_loop(group, true, [&] {
+      for (int way = 0; way < ways_; ++way) {
+        builder_.bind(segment.variable, builder_.index(group * ways_ + way));
+        if (segment.variable != reduced().back())
+          builder_.bind(reduced().back(), builder_.index(segment.variable + segment.begin));
+        step(left_element, way);
+      }
     });
   }
 
   /// One value of the reduction's variables, for the whole tile.
-  void step(Value tile, const std::function<Value(int row)>& left_element) {
+  void step(const std::function<Value(int row)>& left_element, int way = 0) {
     std::vector<Value> vectors;
     for (int vector = 0; vector < tile_.vectors; ++vector) {
       Lanes lanes = bind_vector(vector);
       if (is_packed()) lanes.mask = kNoValue;
       vectors.push_back(takes_words() ? right_words() : builder_.evaluate({right_}, lanes)[0]);
     }
-    prefetch_right(tile);
-    prefetch_left(tile);
+    prefetch_right(tile_number_);
+    prefetch_left(tile_number_);
     Value element = kNoValue;
     for_each_register([&](int row, int vector, Value accumulator) {
-      if (vector == 0) element = left_element(row);
+      if (row / height_ != way) return;
+      if (vector == 0) element = left_element(row % height_);
       builder_.write(accumulator,
                      multiply_add(element, vectors[vector], builder_.read(accumulator)));
     });
@@ -364,7 +432,8 @@ class ProductEmitter {
   /// that memory works while the core multiplies.
   void prefetch_right(Value tile) {
     if (!is_packed() || product_.packs_in_task ||
-        bytes_of(stored_right_) <= target_.level2_bytes / 8 || estimate(tiles_) <= 1)
+        bytes_of(stored_right_) <= target_.level2_bytes / 8 || passes_ == 1 ||
+        buffer_of(stored_right_).storage == plan::Storage::local)
       return;
     const std::vector<Expr> variables = plan::without_constants(reduced());
     Substitution start = {{number_of(column_), 0}};
@@ -373,7 +442,7 @@ class ProductEmitter {
     const int64_t width = tile_.columns() * elements_per_step();
     const Value next = builder_.address(
         stored_right_->buffer, substitute(stored_right_->indices[0], start) + depth * width);
-    const int64_t pace = (width + estimate(tiles_) - 1) / estimate(tiles_);
+    const Expr pace = ceiling_divide(width, passes_);
     const Value first =
         builder_.offset(next, builder_.multiply(tile, builder_.index(depth * pace)));
     builder_.prefetch(
@@ -381,11 +450,16 @@ class ProductEmitter {
         2);
   }
 
+  bool is_open_input(const Scalar& load) const {
+    const plan::Buffer& buffer = buffer_of(load);
+    return buffer.storage == plan::Storage::input && !element_count(buffer.shape).constant();
+  }
+
   /// Short rows from memory come in bursts that the hardware does not foresee, so each tile fetches
   /// its counterpart in the next task.
   void prefetch_left(Value tile) {
     if (left_->kind != ScalarKind::load || reduced().size() != 1 || !block_.constant() ||
-        !exceeds_caches(buffer_of(left_), target_))
+        !(exceeds_caches(buffer_of(left_), target_) || is_open_input(left_)))
       return;
     const Expr& inner = reduced().back();
     const Expr& position = left_->indices[0];
@@ -400,21 +474,56 @@ class ProductEmitter {
     builder_.prefetch(builder_.offset(first, builder_.index(inner * tile_.rows)), 2);
   }
 
-  void emit_epilogue_in_registers(Value tile) {
+  /// Where masks are slow, only the last panel has them, and they are constants if its width is.
+  void for_whole_and_last_panel(const std::function<void()>& body) {
+    if (target_.has_cheap_masks || valid_columns_.constant() || !has_ragged_panel()) return body();
+    const Expr valid = valid_columns_;
+    const Expr rest = product_.columns % tile_.columns();
+    const auto with = [&](const Expr& columns) {
+      valid_columns_ = columns;
+      body();
+    };
+    builder_.branch(
+        builder_.holds({valid - tile_.columns()}), [&] { with(tile_.columns()); },
+        [&] { with(rest.constant() && rest != 0 ? rest : valid); });
+    valid_columns_ = valid;
+  }
+
+  bool has_ragged_panel() const { return !is_nonnegative(valid_columns_ - tile_.columns()); }
+
+  /// Stores can pass the caches only in whole lines.
+  int vectors_per_store() const {
+    const int vectors = kCacheLine / (tile_.lanes * size_of(type_));
+    const bool is_streamed = std::ranges::any_of(stage_.stores, [&](const plan::Store& store) {
+      return exceeds_caches(builder_.buffer_of(store.buffer), target_);
+    });
+    return is_streamed && vectors == 2 && tile_.vectors % 2 == 0 && !has_ragged_panel() ? 2 : 1;
+  }
+
+  void emit_epilogue_in_registers(Value first) {
     // What all rows share, such as a bias, is loaded once for each vector.
     std::vector<Scalar> shared = unguarded_leaves(stored_values(stage_));
     std::erase_if(shared, [&](const Scalar& leaf) {
       return leaf->kind != ScalarKind::load || depends_on(leaf, row_);
     });
     std::vector<KernelBuilder::Known> known(tile_.vectors);
+    const int together = vectors_per_store();
     for_each_register([&](int row, int vector, Value accumulator) {
-      bind_row(tile, row);
-      const Lanes lanes = bind_vector(vector);
+      if (vector % together != 0 || is_nonnegative(vector * tile_.lanes - valid_columns_)) return;
+      bind_row(first, row);
+      Lanes lanes = bind_vector(vector);
+      Value sum = builder_.read(accumulator);
+      if (together == 2) {
+        std::vector<int> all(lanes.count *= 2);
+        std::iota(all.begin(), all.end(), 0);
+        sum = builder_.shuffle(
+            sum, builder_.read(accumulators_[(row * tile_.vectors) + vector + 1]), all);
+      }
       if (row == 0) {
         for (const Scalar& leaf : shared)
           known[vector][leaf.get()] = builder_.evaluate({leaf}, lanes)[0];
       }
-      builder_.run_stores(stage_.stores, lanes, builder_.read(accumulator), known[vector]);
+      builder_.run_stores(stage_.stores, lanes, sum, known[vector]);
     });
   }
 
@@ -441,6 +550,13 @@ class ProductEmitter {
   Expr block_;
   Expr row_;
   Expr tiles_;
+  // Of the tile that is being emitted.
+  int height_ = 0;
+  int ways_ = 1;
+  bool are_tiles_whole_ = false;
+  Value tile_number_ = kNoValue;
+  /// How many tiles read each panel.
+  Expr passes_;
   Expr column_;
   Expr valid_columns_;
   Scalar left_;

@@ -3,17 +3,10 @@
 #include "backend/cpu/vectors.h"
 #include "plan/analysis/contraction.h"
 
-// Contractions, as register tiles: the left operand is broadcast element by element, and the right
-// one is read in panels, a few vectors wide.
+// Contractions, as register tiles.
 namespace sessile::cpu {
 
-struct RegisterTile {
-  int rows = 1;
-  int vectors = 1;
-  int lanes = 1;
-
-  int64_t columns() const { return int64_t{vectors} * lanes; }
-};
+using plan::RegisterTile;
 
 /// A task that packs a panel for itself takes up to so many rows, so that it is packed once.
 inline constexpr int64_t kMostRowsBesidePanel = 512;
@@ -37,10 +30,6 @@ struct Product {
 /// The stage as a product, if register tiles suit it. Packing does not change the answer.
 std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage& stage,
                                   const plan::Plan& plan, const CpuTarget& target);
-
-/// The best tile of a given width for so many rows.
-RegisterTile with_rows(RegisterTile tile, const Expr& rows, const plan::Schedule& schedule,
-                       const CpuTarget& target);
 
 /// The stage has been cut to one task, and its right operand packed where that was needed.
 void emit_product(KernelBuilder& builder, plan::Stage stage, const Product& product,

@@ -4,6 +4,7 @@
 
 #include "loop/long_sums.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/guards.h"
 #include "plan/views/regions.h"
 
 namespace sessile::cpu {
@@ -33,7 +34,9 @@ std::span<const Expr> all_but_last(const std::vector<Expr>& variables, size_t co
 Value partial_results(KernelBuilder& builder, const Reduction& reduction, int lanes) {
   const Expr& inner = reduction.variables.back();
   const int64_t vectors = plan::typical_count({inner}) / lanes;
-  const int unroll = vectors >= kAccumulators && cost_of({reduction.term}) < 8 ? kAccumulators : 1;
+  const int unroll = vectors >= kAccumulators && plan::count_instructions({reduction.term}) < 8
+                         ? kAccumulators
+                         : 1;
   std::vector<Value> sums(unroll);
   for (Value& sum : sums) sum = builder.variable(identity(builder, reduction, lanes));
   const auto step = [&](Value sum, const Lanes& where) {
@@ -154,8 +157,8 @@ void reduce_tile(KernelBuilder& builder, const Stage& stage, const Reduction& re
                  const std::function<Lanes(int)>& place) {
   const Expr& inner = reduction.variables.back();
   const int64_t window = extent_of(inner).constant().value_or(INT64_MAX);
-  const bool is_unrolled =
-      window <= kLongestUnrolledWindow && window * count * cost_of({reduction.term}) <= 512;
+  const bool is_unrolled = window <= kLongestUnrolledWindow &&
+                           window * count * plan::count_instructions({reduction.term}) <= 512;
   if (is_unrolled) tile_variables.push_back(inner);
   const Unswitched cases = unswitch(reduction, tile_variables);
   std::vector<Value> sums(count);
@@ -203,14 +206,107 @@ bool is_guarded_along(const Stage& stage, const Expr& variable) {
   });
 }
 
+/// How many positions of a window share their loads.
+int64_t widest_tile(const Stage& stage, const CpuTarget& target) {
+  return std::clamp(192 / (plan::count_instructions(roots_of(stage)) + 1), 2,
+                    target.vector_registers >= 32 ? 8 : 6);
+}
+
+/// The values of a variable, from `begin` up to `end`, for which no guard along it fails.
+struct Span {
+  Expr begin;
+  Expr end;
+  Reduction reduction;
+};
+
+std::optional<Span> interior_along(const Stage& stage, const Expr& stepped) {
+  const std::vector<Scalar> choices = choices_in(stage.reduction->term);
+  if (choices.size() != 1) return std::nullopt;
+  Span span{0, extent_of(stepped), *stage.reduction};
+  Guard rest;
+  for (const Expr& condition : choices[0]->indices) {
+    const auto stride = stride_of(condition, stepped).value_or(stepped).constant();
+    if (stride == 0) {
+      rest.push_back(condition);
+      continue;
+    }
+    const auto room =
+        stride ? plan::least_over(condition - stepped * *stride, stage.reduction->variables)
+               : std::nullopt;
+    if (!stride || !room || depends_on(*room, stage.variables.back())) return std::nullopt;
+    if (*stride > 0) {
+      span.begin = maximum(span.begin, ceiling_divide(-*room, *stride));
+    } else {
+      span.end = minimum(span.end, *room / -*stride + 1);
+    }
+  }
+  span.reduction.term = plan::rewrite({span.reduction.term}, {}, [&](const Scalar& node) {
+    return node->kind == ScalarKind::choice
+               ? plan::make_choice(rest, node->operands[0], node->operands[1])
+               : node;
+  })[0];
+  return span;
+}
+
+/// One position at a time, in several vectors along the last variable.
+void emit_vectors(KernelBuilder& builder, const Stage& stage, int lanes, const CpuTarget& target) {
+  const Expr& along = stage.variables.back();
+  const int unroll = plan::count_instructions(roots_of(stage)) > 48 ? 1 : kAccumulators;
+  const Value groups = unroll == 1 ? builder.integer(0)
+                                   : builder.index(extent_of(along) / (int64_t{lanes} * unroll));
+  builder.loop(builder.integer(0), groups, [&](Value group) {
+    const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
+    reduce_tile(builder, stage, *stage.reduction, {along}, lanes, unroll, [&](int part) {
+      builder.bind(along, builder.add(start, builder.integer(int64_t{part} * lanes)));
+      return Lanes{along, lanes};
+    });
+  });
+  vector_loop(
+      builder, along, lanes, target.has_cheap_masks,
+      [&](const Lanes& where) {
+        reduce_tile(builder, stage, *stage.reduction, {along}, lanes, 1,
+                    [&](int) { return where; });
+      },
+      builder.multiply(groups, builder.integer(unroll)));
+}
+
+/// Tiles of an open variable, between its borders. What they leave goes position by position.
+void emit_open_windows(KernelBuilder& builder, const Stage& stage, const Span& span, int lanes,
+                       const CpuTarget& target) {
+  constexpr int64_t kWidest = 4;
+  const Expr& along = stage.variables.back();
+  const Expr& stepped = stage.variables[stage.variables.size() - 2];
+  const int64_t width = std::min(widest_tile(stage, target), kWidest);
+  builder.loops(all_but_last(stage.variables, 2), [&] {
+    const Value extent = builder.index(extent_of(stepped));
+    const Value begin = builder.apply(Operation::minimum, {builder.index(span.begin), extent});
+    const Value tiles = builder.index(maximum(span.end - span.begin, 0) / width);
+    builder.loop(builder.integer(0), tiles, [&](Value tile) {
+      const Value first = builder.add(begin, builder.multiply(tile, builder.integer(width)));
+      vector_loop(builder, along, lanes, target.has_cheap_masks, [&](const Lanes& where) {
+        reduce_tile(builder, stage, span.reduction, {along, stepped}, lanes,
+                    static_cast<int>(width), [&](int position) {
+                      builder.bind(stepped, builder.add(first, builder.integer(position)));
+                      return where;
+                    });
+      });
+    });
+    const Value covered = builder.multiply(tiles, builder.integer(width));
+    builder.loop(builder.integer(0), builder.subtract(extent, covered), [&](Value left) {
+      builder.bind(stepped,
+                   builder.select(builder.less(left, begin), left, builder.add(left, covered)));
+      emit_vectors(builder, stage, lanes, target);
+    });
+  });
+}
+
 /// Tiles of the variable before the last. Those at a border are emitted apart, with constant
 /// positions, so that no guard along that variable is left to test.
 void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const CpuTarget& target) {
   const Expr& along = stage.variables.back();
   const Expr& stepped = stage.variables[stage.variables.size() - 2];
   const int64_t extent = extent_of(stepped).constant().value_or(0);
-  const int64_t most =
-      std::clamp(192 / (cost_of(roots_of(stage)) + 1), 2, target.vector_registers >= 32 ? 8 : 6);
+  const int64_t most = widest_tile(stage, target);
   int64_t width = (extent + ((extent + most - 1) / most) - 1) / ((extent + most - 1) / most);
   for (int64_t exact = most; exact > most / 2 + 1 && extent % width != 0; --exact) {
     if (extent % exact == 0) width = exact;
@@ -292,30 +388,14 @@ void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTar
 void emit_column_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Expr& along = stage.variables.back();
   const int lanes = narrowed(lanes_for(stage, target), along);
-  if (stage.variables.size() >= 2 &&
-      extent_of(stage.variables[stage.variables.size() - 2]).constant()) {
-    emit_windows(builder, stage, lanes, target);
-    return;
+  if (stage.variables.size() >= 2) {
+    const Expr& stepped = stage.variables[stage.variables.size() - 2];
+    if (extent_of(stepped).constant()) return emit_windows(builder, stage, lanes, target);
+    if (const auto span = interior_along(stage, stepped))
+      return emit_open_windows(builder, stage, *span, lanes, target);
   }
-  const int unroll = cost_of(roots_of(stage)) > 48 ? 1 : kAccumulators;
-  builder.loops(all_but_last(stage.variables), [&] {
-    const Value groups = unroll == 1 ? builder.integer(0)
-                                     : builder.index(extent_of(along) / (int64_t{lanes} * unroll));
-    builder.loop(builder.integer(0), groups, [&](Value group) {
-      const Value start = builder.multiply(group, builder.integer(int64_t{lanes} * unroll));
-      reduce_tile(builder, stage, *stage.reduction, {along}, lanes, unroll, [&](int part) {
-        builder.bind(along, builder.add(start, builder.integer(int64_t{part} * lanes)));
-        return Lanes{along, lanes};
-      });
-    });
-    vector_loop(
-        builder, along, lanes, target.has_cheap_masks,
-        [&](const Lanes& where) {
-          reduce_tile(builder, stage, *stage.reduction, {along}, lanes, 1,
-                      [&](int) { return where; });
-        },
-        builder.multiply(groups, builder.integer(unroll)));
-  });
+  builder.loops(all_but_last(stage.variables),
+                [&] { emit_vectors(builder, stage, lanes, target); });
 }
 
 void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {

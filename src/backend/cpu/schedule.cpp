@@ -4,7 +4,7 @@
 
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/reduction.h"
-#include "backend/cpu/tiling.h"
+#include "backend/cpu/tasks.h"
 #include "plan/algorithms/widening.h"
 #include "plan/analysis/access.h"
 
@@ -28,13 +28,20 @@ class TaskEmitter {
   }
 
   loop::Launch emit() && {
-    builder_.bind_digits(tasks_.variables, builder_.task());
+    const Tile& bundle = tasks_.bundle;
+    builder_.bind(bundle.outer, builder_.task());
     for (size_t position = 0; position < tasks_.stages.size(); ++position) place_stores(position);
-    const plan::Stream& stream = kernel_.stream;
-    emit_stages(0, stream.begin);
-    builder_.loops({&stream.block, 1}, [&] { emit_stages(stream.begin, stream.end); });
-    emit_stages(stream.end, tasks_.stages.size());
-    loop::Launch launch = std::move(builder_).finish(element_count(extents_of(tasks_.variables)));
+    builder_.loops({&bundle.inner, 1}, [&] {
+      builder_.bind_digits(tasks_.variables, builder_.index(bundle.value));
+      const plan::Stream& stream = kernel_.stream;
+      emit_stages(0, stream.begin);
+      builder_.loops({&stream.block, 1}, [&] { emit_stages(stream.begin, stream.end); });
+      emit_stages(stream.end, tasks_.stages.size());
+    });
+    loop::Launch launch = std::move(builder_).finish(extent_of(bundle.outer));
+    for (Expr& scalar : launch.scalars) scalar = tasks_.sizes.spelled_out(scalar);
+    launch.tasks = tasks_.sizes.spelled_out(launch.tasks);
+    launch.scratch_bytes = tasks_.sizes.spelled_out(launch.scratch_bytes);
     launch.reason = tasks_.reason;
     return launch;
   }
@@ -76,18 +83,13 @@ class TaskEmitter {
       }
       if (buffer.storage != plan::Storage::local || placed_at_.contains(store.buffer)) continue;
       const auto dead = overwritable(position, store);
-      builder_.place(store.buffer, dead ? builder_.pointer_to(*dead)
-                                        : builder_.reserve(buffer.type, elements_in_task(buffer)));
+      builder_.place(
+          store.buffer,
+          dead ? builder_.pointer_to(*dead)
+               : builder_.reserve(buffer.type, element_count(buffer.shape) * tasks_.shared_count));
       if (dead) placed_at_.erase(*dead);
       placed_at_[store.buffer] = position;
     }
-  }
-
-  /// Rows of an open size may be far longer than the tile was chosen for, and then they are few.
-  Expr elements_in_task(const plan::Buffer& local) const {
-    const Expr row = element_count(local.shape);
-    return row * (row.constant() ? tasks_.shared_count
-                                 : minimum(tasks_.shared_count, tasks_.shared_extent));
   }
 
   bool is_donated(BufferId buffer) const {
@@ -143,10 +145,13 @@ class TaskEmitter {
 
 plan::Options planner_options(const Machine& machine) {
   plan::Options options;
-  options.local_bytes = machine.target.level2_bytes / 2;
-  options.workers = machine.threads;
+  options.hardware = hardware_of(machine.target);
+  options.hardware.workers = machine.threads;
+  options.hardware.launch_seconds /= machine.shrinkage;
+  options.hardware.call_seconds /= machine.shrinkage;
+  options.keep_alternatives = true;
   options.convert_operands = false;
-  options.multiply_adds_per_cycle = machine.target.vector_bytes / 2;
+  options.use_winograd = true;
   options.stream_softmax = true;
   options.multiply_pairs = true;
   return options;

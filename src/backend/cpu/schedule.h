@@ -9,9 +9,9 @@ namespace sessile::cpu {
 struct Machine {
   CpuTarget target;
   int threads = 1;
-  /// Overrides the model's choice for a product on its own: 1 tiles its rows alone, 2 its columns
-  /// too. For measuring the difference.
-  int tiled_dimensions = 0;
+  /// For tests: the target's caches, and the work that is worth a task, are so many times too
+  /// small.
+  int shrinkage = 1;
 };
 
 plan::Options planner_options(const Machine& machine);

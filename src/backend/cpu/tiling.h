@@ -27,23 +27,4 @@ Expr flatten_variables(plan::Stage& stage, const std::vector<Expr>& variables);
 std::vector<Expr> flattenable_suffix(std::span<const plan::Stage> stages,
                                      std::vector<Expr> variables);
 
-/// A kernel cut into tasks. The stages are one task's, with the task's variables free.
-struct Tasks {
-  std::vector<Expr> variables;
-  std::vector<plan::Stage> stages;
-  /// How many values of the kernel's shared variables a task covers.
-  int64_t shared_count = 1;
-  /// How many of those there are in this run, which may be fewer.
-  Expr shared_extent = 1;
-  /// The variable that counts through them.
-  Expr row;
-  /// Why the kernel is cut so, for reports.
-  std::string reason;
-};
-
-/// `products` has an entry for each stage.
-Tasks cut_into_tasks(const plan::Kernel& kernel,
-                     const std::vector<std::optional<Product>>& products, const plan::Plan& plan,
-                     const Machine& machine);
-
 }  // namespace sessile::cpu

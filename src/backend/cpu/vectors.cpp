@@ -25,6 +25,16 @@ std::pair<Value, Value> exchange(KernelBuilder& builder, Value first, Value seco
 
 }  // namespace
 
+plan::Hardware hardware_of(const CpuTarget& target) {
+  // A core's share of the last level is rarely more than this, and cannot be asked for reliably.
+  constexpr int64_t kLevel2Multiple = 24;
+  return {.lanes = target.vector_bytes / 4,
+          .registers = target.vector_registers,
+          .nearest_bytes = target.level1_bytes,
+          .local_bytes = target.level2_bytes / 2,
+          .shared_bytes = kLevel2Multiple * target.level2_bytes};
+}
+
 int lanes_for(const plan::Stage& stage, const CpuTarget& target) {
   // Wider values beside 32-bit ones, such as indices, take two vectors each.
   int narrowest = 8;
@@ -40,25 +50,10 @@ int narrowed(int lanes, const Expr& variable) {
 }
 
 bool exceeds_caches(const plan::Buffer& buffer, const CpuTarget& target) {
-  // A core's share of the last level is rarely more than this, and cannot be asked for reliably.
-  constexpr int64_t kLevel2Multiple = 24;
   const bool is_of_one_run =
       buffer.storage != plan::Storage::local && buffer.storage != plan::Storage::prepared;
   return is_of_one_run && element_count(buffer.shape).interval().lower * size_of(buffer.type) >
-                              kLevel2Multiple * target.level2_bytes;
-}
-
-int cost_of(const std::vector<Scalar>& roots) {
-  constexpr int kPolynomial = 16;
-  constexpr int kDivision = 3;
-  int cost = 0;
-  plan::visit(roots, [&](const Scalar& node) {
-    if (node->kind == ScalarKind::literal || node->kind == ScalarKind::reduced) return;
-    cost +=
-        node->kind == ScalarKind::operation && is_transcendental(node->operation) ? kPolynomial : 1;
-    cost += node->kind == ScalarKind::choice ? kDivision : 0;
-  });
-  return cost;
+                              hardware_of(target).shared_bytes;
 }
 
 std::vector<Scalar> stored_values(const plan::Stage& stage) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/schedule.h"
+#include "plan/cost/load.h"
 
 // Vector idioms that the schedules share.
 namespace sessile::cpu {
@@ -10,6 +11,9 @@ using loop::kNoValue;
 using loop::Lanes;
 using loop::Value;
 
+/// One core of the target, for the cost model.
+plan::Hardware hardware_of(const CpuTarget& target);
+
 /// How many of the stage's elements fill a vector.
 int lanes_for(const plan::Stage& stage, const CpuTarget& target);
 /// Fewer lanes, if the variable's extent needs no more.
@@ -18,8 +22,6 @@ int narrowed(int lanes, const Expr& variable);
 /// Whether the buffer is so large that it comes from memory, and goes back there before it is read.
 bool exceeds_caches(const plan::Buffer& buffer, const CpuTarget& target);
 
-/// A rough count of the instructions that evaluating the roots takes.
-int cost_of(const std::vector<plan::Scalar>& roots);
 std::vector<plan::Scalar> stored_values(const plan::Stage& stage);
 
 /// The loads and choices that are evaluated whatever any guard says.

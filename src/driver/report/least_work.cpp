@@ -50,7 +50,7 @@ Expr unavoidable_bytes(const plan::Plan& plan) {
         for (const Expr& variable : variables) {
           if (depends_on(position, variable)) count = count * extent_of(variable);
         }
-        touched[buffer] = touched[buffer] + count;
+        touched[buffer] = touched[buffer] + count * kernel->condition.holds;
       };
       for (const plan::Store& store : stage.stores) touch(store.buffer, store.coordinates[0]);
       for (const plan::Scalar& load : plan::loads_of(roots_of(stage)))

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "plan/cost/model.h"
 #include "runtime/twins.h"
 
 namespace sessile::driver {
@@ -14,17 +15,32 @@ using Json = nlohmann::ordered_json;
 using KnownSymbols = std::vector<std::optional<int64_t>>;
 
 int64_t value_of(const Expr& expression, const KnownSymbols& symbols) {
-  return estimate(replace(expression, [&](const AtomNode& atom) -> std::optional<Expr> {
-    const bool is_listed = atom.kind == AtomKind::symbol && atom.number < std::ssize(symbols);
-    return is_listed ? symbols[atom.number] : std::nullopt;
-  }));
+  return estimate(expression, [&](const AtomNode& symbol) {
+    return symbol.number < std::ssize(symbols) ? symbols[symbol.number] : std::nullopt;
+  });
+}
+
+plan::CostModel cost_model_for(const KnownSymbols& symbols, const plan::Loads& loads) {
+  plan::Sizes::Sample sample;
+  for (int number = 0; number < std::ssize(symbols); ++number) {
+    if (const auto size = symbols[number]) sample[number] = *size;
+  }
+  return {loads.hardware, plan::Sizes({sample}), loads.weight_bytes};
+}
+
+/// An alternative that is not taken, or a kernel of an empty tensor, is left out.
+bool is_reported(const runtime::Launch& launch, const KnownSymbols& symbols) {
+  return value_of(launch.tasks, symbols) > 0;
 }
 
 /// Describes a program, and those nested in it, for given values of the symbols.
 class Reporter {
  public:
-  Reporter(KnownSymbols symbols, const plan::Knobs& knobs)
-      : symbols_(std::move(symbols)), knobs_(knobs) {}
+  Reporter(KnownSymbols symbols, const Statistics& statistics)
+      : symbols_(std::move(symbols)),
+        knobs_(statistics.choices->asked),
+        loads_(statistics.loads.kernels),
+        model_(cost_model_for(symbols_, statistics.loads)) {}
 
   /// `outer_bytes` of the enclosing programs' intermediates are alive meanwhile.
   void add(const runtime::Program& program, int64_t outer_bytes) {
@@ -98,6 +114,8 @@ class Reporter {
   }
 
   void add(const runtime::Launch& launch, int64_t live) {
+    const size_t number = launches_++;
+    if (!is_reported(launch, symbols_)) return;
     const runtime::Description& description = launch.description;
     for (const runtime::Copy& copy : description.copies) {
       copies.push_back({{"tensor", copy.tensor},
@@ -111,14 +129,17 @@ class Reporter {
       if (!knobs_.contains(key)) continue;
       for (const auto& [name, knob] : knobs_.at(key)) settings[name] = knob.value;
     }
-    kernels.push_back({{"name", description.name},
-                       {"flops", value(description.flops)},
-                       {"bytes", value(description.bytes)},
-                       {"tasks", value(launch.tasks)},
-                       {"live_workspace_bytes", live},
-                       {"origins", description.origins},
-                       {"reason", description.reason},
-                       {"schedules", std::move(schedules)}});
+    kernels.push_back(
+        {{"name", description.name},
+         {"flops", value(description.flops)},
+         {"bytes", value(description.bytes)},
+         {"tasks", value(launch.tasks)},
+         {"estimated_seconds",
+          number < loads_.size() ? Json(model_.seconds(loads_[number]).mean()) : Json()},
+         {"live_workspace_bytes", live},
+         {"origins", description.origins},
+         {"reason", description.reason},
+         {"schedules", std::move(schedules)}});
   }
 
   void add(const runtime::VirtualTensor& tensor) {
@@ -134,6 +155,10 @@ class Reporter {
 
   KnownSymbols symbols_;
   const plan::Knobs& knobs_;
+  /// A loaded model has none.
+  const std::vector<plan::Load>& loads_;
+  plan::CostModel model_;
+  size_t launches_ = 0;
 };
 
 Json describe_donations(const runtime::Program& program) {
@@ -147,10 +172,22 @@ Json describe_donations(const runtime::Program& program) {
 
 }  // namespace
 
+std::vector<double> profile(const Compiled& compiled, const std::vector<Tensor>& inputs) {
+  const std::vector<double> all = compiled.executor->profile(inputs);
+  const KnownSymbols symbols = compiled.executor->latest_symbols();
+  std::vector<double> reported;
+  auto seconds = all.begin();
+  visit_launches(compiled.executor->program(), [&](const runtime::Launch& launch) {
+    if (is_reported(launch, symbols)) reported.push_back(*seconds);
+    ++seconds;
+  });
+  return reported;
+}
+
 std::string make_report(const Compiled& compiled) {
   const runtime::Program& program = compiled.executor->program();
   const KnownSymbols symbols = compiled.executor->latest_symbols();
-  Reporter reporter(symbols, compiled.statistics.choices->asked);
+  Reporter reporter(symbols, compiled.statistics);
   reporter.add(program, 0);
 
   const Statistics& statistics = compiled.statistics;

@@ -8,6 +8,7 @@
 
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {

@@ -10,6 +10,8 @@
 #include "plan/analysis/access.h"
 #include "plan/analysis/attention.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/guards.h"
+#include "plan/cost/alternatives.h"
 #include "plan/ir/arithmetic.h"
 #include "plan/passes.h"
 
@@ -18,9 +20,8 @@ namespace {
 
 constexpr ElementType kType = ElementType::float32;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// Shorter rows stay in cache whole.
-constexpr int64_t kShortestRow = 1024;
-constexpr int64_t kLongestBlock = 256;
+/// While so many whole rows of scores stay in cache, a task has enough to repay reading the keys.
+constexpr int64_t kAmpleRows = 64;
 constexpr int64_t kFewestRows = 24;
 /// The exponential of anything lower is zero in float32.
 constexpr double kUnderflow = -104;
@@ -60,32 +61,53 @@ Scalar masked_where(const Scalar& score, int depth = 0) {
                    : apply(Operation::bitwise_or, sides);
 }
 
+/// A score without the guard outside which it is minus infinity, as a causal mask makes it.
+std::pair<Scalar, Guard> without_guard(const Scalar& score) {
+  const auto is_literal = [](const Scalar& node, double value) {
+    return node->kind == ScalarKind::literal && node->literal.as_double() == value;
+  };
+  if (!is(score, Operation::select) || !is_literal(score->operands[2], -kInfinity))
+    return {score, {}};
+  const Scalar& test = score->operands[0];
+  if (test->kind != ScalarKind::choice || !is_literal(test->operands[1], 0)) return {score, {}};
+  return {is_literal(test->operands[0], 1) ? score->operands[1] : score, test->indices};
+}
+
 class Streamer {
  public:
-  Streamer(Plan& plan, Kernel& kernel, size_t first, Attention attention)
+  Streamer(Plan& plan, Kernel& kernel, size_t first, Attention attention, const Hardware& hardware)
       : plan_(plan),
         kernel_(kernel),
         first_(first),
         attention_(std::move(attention)),
-        length_(element_count(extents_of(stage(kScores).variables)).constant().value_or(0)) {}
+        length_(element_count(extents_of(stage(kScores).variables))),
+        shortest_(
+            std::clamp<int64_t>(hardware.local_bytes / kAmpleRows / size_of(kType), 8, 1024)) {}
 
-  bool pays() const {
+  /// The sizes for which it pays.
+  Condition condition() const {
     for (int role = kScores; role < kContraction; ++role) {
       const Stage& of = stage(role);
       if (of.stores.size() != 1 || of.stores[0].value->type != kType || of.variables.size() > 1)
-        return false;
+        return {0};
     }
     const auto contraction = as_contraction(stage(kContraction));
-    const int64_t batches = typical_count(variables_in(attention_.values, kernel_.shared));
-    return length_ >= kShortestRow && contraction && contraction->rows.empty() &&
-           stage(kContraction).reduction->variables.size() == 1 &&
-           typical_count(kernel_.shared) >= kFewestRows * batches;
+    if (!contraction || !contraction->rows.empty() ||
+        stage(kContraction).reduction->variables.size() != 1)
+      return {0};
+    std::vector<Expr> rows = kernel_.shared;
+    std::erase_if(rows,
+                  [&](const Expr& variable) { return depends_on(attention_.values, variable); });
+    // Blocks that a guard lets it skip repay it sooner.
+    const bool has_guard = !without_guard(stage(kScores).stores[0].value).second.empty();
+    return both(split_at(length_, has_guard ? shortest_ / 2 : shortest_)[0],
+                split_at(element_count(extents_of(rows)), std::min(kFewestRows, shortest_ / 4))[0]);
   }
 
   void rewrite_kernel() {
-    int64_t size = kLongestBlock;
-    for (int64_t exact = kLongestBlock; exact >= kLongestBlock / 2 && length_ % size != 0;
-         exact -= 16) {
+    const int64_t longest = shortest_ / 4;
+    int64_t size = longest;
+    for (int64_t exact = longest; exact >= longest / 2 && length_ % size != 0; exact -= 16) {
       if (length_ % exact == 0) size = exact;
     }
     Stream& stream = kernel_.stream;
@@ -164,7 +186,11 @@ class Streamer {
                        {{flags, place, apply(Operation::bitwise_not, {is_zero})}},
                        Reduction{Operation::add, std::move(others), term});
     check.schedule = {};
-    checks_.push_back({{}, {std::move(check)}, "finds the blocks that attention may not skip"});
+    checks_.push_back({{},
+                       {std::move(check)},
+                       "finds the blocks that attention may not skip",
+                       {},
+                       kernel_.condition});
     return make_load(ElementType::boolean, flags, place);
   }
 
@@ -175,20 +201,37 @@ class Streamer {
     stages.push_back(std::move(stage));
   }
 
+  /// A block whose keys are all masked needs no scores.
+  void add_mask_gates(std::vector<Stage>& stages, const Scalar& keys) {
+    const Stage& whole = stage(kScores);
+    const Expr& key = whole.variables[0];
+    const auto [score, guard] = without_guard(whole.stores[0].value);
+    const Scalar masked = masked_where(score);
+    if (!masked && guard.empty()) return;
+    const Scalar special =
+        apply(Operation::bitwise_or,
+              {special_values_, may_be_special(keys, key, whole.reduction->variables)});
+    Guard at_best;
+    for (const Expr& condition : guard) {
+      if (const auto worst =
+              least_over(-substitute(condition, {{number_of(key), position_}}), {key_}))
+        at_best.push_back(-*worst);
+    }
+    if (!at_best.empty())
+      add_gated(stages, made(kScores, {}, {}), make_choice(at_best, truth(true), special));
+    if (!masked) return;
+    const Scalar open =
+        in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
+    add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
+              apply(Operation::bitwise_or,
+                    {special, apply(Operation::less, {number(0), make_reduced(kType)})}));
+  }
+
   void add_scores(std::vector<Stage>& stages, BufferId scores) {
     const Stage& whole = stage(kScores);
     const Expr& key = whole.variables[0];
     const auto product = as_contraction(whole);
-    if (const Scalar masked = product ? masked_where(whole.stores[0].value) : nullptr) {
-      const Scalar special =
-          apply(Operation::bitwise_or,
-                {special_values_, may_be_special(product->right, key, whole.reduction->variables)});
-      const Scalar open =
-          in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
-      add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
-                apply(Operation::bitwise_or,
-                      {special, apply(Operation::less, {number(0), make_reduced(kType)})}));
-    }
+    if (product) add_mask_gates(stages, product->right);
     Stage block = made(kScores, {key_},
                        {{scores, {key_}, in_block(whole.stores[0].value, key, number(-kInfinity))}},
                        whole.reduction);
@@ -257,7 +300,8 @@ class Streamer {
   Kernel& kernel_;
   size_t first_;
   Attention attention_;
-  int64_t length_;
+  Expr length_;
+  int64_t shortest_;
   Expr key_;       ///< Within a block.
   Expr position_;  ///< Of that key in the row.
   Scalar special_values_;
@@ -266,14 +310,21 @@ class Streamer {
 
 }  // namespace
 
-void stream_softmaxes(Plan& plan) {
+void stream_softmaxes(Plan& plan, const Hardware& hardware) {
   for (Step& step : std::exchange(plan.steps, {})) {
     auto* kernel = std::get_if<Kernel>(&step);
     for (size_t first = 0; kernel != nullptr && first + kRoles <= kernel->stages.size(); ++first) {
       auto attention = as_attention(std::span(kernel->stages).subspan(first), plan);
       if (!attention) continue;
-      Streamer streamer(plan, *kernel, first, *std::move(attention));
-      if (!streamer.pays()) continue;
+      Streamer streamer(plan, *kernel, first, *std::move(attention), hardware);
+      const Condition pays = streamer.condition();
+      if (pays.holds == 0) continue;
+      if (pays.holds != 1) {
+        Kernel whole = *kernel;
+        whole.condition = both(kernel->condition, {1 - pays.holds, "not (" + pays.words + ")"});
+        plan.steps.emplace_back(std::move(whole));
+        kernel->condition = both(kernel->condition, pays);
+      }
       streamer.rewrite_kernel();
       for (Kernel& check : streamer.checks()) plan.steps.emplace_back(std::move(check));
       break;

@@ -37,6 +37,13 @@ std::vector<Expr> variables_in(const Scalar& scalar, const std::vector<Expr>& va
   return used;
 }
 
+bool varies_with(const Scalar& scalar, const Expr& shared, const Plan& plan) {
+  return depends_on(scalar, shared) ||
+         std::ranges::any_of(loads_of({scalar}), [&](const Scalar& load) {
+           return plan.buffers[load->buffer].storage == Storage::local;
+         });
+}
+
 std::vector<Expr> outer_variables(const Kernel& kernel, const Stage& stage) {
   std::vector<Expr> variables = kernel.shared;
   const auto position = static_cast<size_t>(&stage - kernel.stages.data());

@@ -17,6 +17,8 @@ int64_t typical_count(const std::vector<Expr>& variables);
 /// Those of the variables that the scalar depends on.
 std::vector<Expr> variables_in(const Scalar& scalar, const std::vector<Expr>& variables);
 
+/// Whether a shared variable changes the scalar, as it does all that lies in a local buffer.
+bool varies_with(const Scalar& scalar, const Expr& shared, const Plan& plan);
 /// The kernel's variables that are free in one of its stages.
 std::vector<Expr> outer_variables(const Kernel& kernel, const Stage& stage);
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "plan/passes.h"
+#include "plan/analysis/dependences.h"
 #include "runtime/interruption.h"
 
 namespace sessile::plan {

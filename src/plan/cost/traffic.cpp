@@ -12,8 +12,7 @@ namespace {
 constexpr double kCacheLine = 64;
 /// Short runs cost more, but blocking recovers part of what they waste.
 constexpr double kWorstLinePenalty = 6;
-constexpr double kLaunchBytes = 4096;
-// For each element that a vector loop computes.
+// Instructions count as the bytes that could move meanwhile. For each element of a vector loop:
 constexpr double kOperationBytes = 0.5;
 constexpr double kGuardBytes = 2;
 constexpr double kGatherBytes = 24;
@@ -53,7 +52,8 @@ bool tests(const Scalar& choice, const Expr& variable) {
 
 }  // namespace
 
-Traffic::Traffic(const Plan& plan) : buffers_(plan.buffers) {
+Traffic::Traffic(const Plan& plan, const Hardware& hardware)
+    : buffers_(plan.buffers), hardware_(hardware) {
   for (const Buffer& buffer : buffers_) innermost_.push_back(last_long_axis(buffer.shape));
   for (const Stage* stage : stages_of(plan)) {
     const Store& store = stage->stores[0];
@@ -150,7 +150,7 @@ double Traffic::operand_cost(const Scalar& left, const Stage& stage) const {
 double Traffic::region_cost(const Stage& stage) const {
   const Expr lanes = lane_variable(stage);
   const auto product = as_product(stage);
-  double cost = kLaunchBytes;
+  double cost = 0;
   for (const Store& store : stage.stores)
     cost += access_cost(store.buffer, store.coordinates, stage, lanes, 1);
   // The pieces of a view share its elements among them.
@@ -180,7 +180,7 @@ double Traffic::cost_of(const Stage& stage) const {
   double cost = 0;
   for (Stage& region : split_into_regions(stage)) {
     if (!as_product(region)) split_divided_variables(region);
-    cost += region_cost(region);
+    cost += hardware_.call_seconds + (region_cost(region) / hardware_.cache_bytes_per_second);
   }
   return cost;
 }

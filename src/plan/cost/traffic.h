@@ -1,16 +1,18 @@
 #pragma once
 
+#include "plan/cost/hardware.h"
 #include "plan/ir/plan.h"
 
 namespace sessile::plan {
 
-/// The cost model for moving data, before layouts are chosen. Costs are in bytes: those that a
-/// stage moves, weighted by how much of each cache line it uses, and the equivalent of its guards.
+/// The part of the cost model that prices a stage before layouts are chosen, by the data that it
+/// moves: its bytes, weighted by how much of each cache line it uses, and what its guards cost.
 class Traffic {
  public:
   /// Predicts the axis that each buffer will have innermost. The plan must outlive this.
-  explicit Traffic(const Plan& plan);
+  Traffic(const Plan& plan, const Hardware& hardware);
 
+  /// The seconds of one worker, at typical sizes.
   double cost_of(const Stage& stage) const;
 
  private:
@@ -24,6 +26,7 @@ class Traffic {
   double region_cost(const Stage& stage) const;
 
   const std::vector<Buffer>& buffers_;
+  Hardware hardware_;
   std::vector<int> innermost_;
 };
 

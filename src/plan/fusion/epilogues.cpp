@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {

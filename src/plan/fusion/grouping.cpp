@@ -4,18 +4,21 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "plan/algorithms/winograd.h"
 #include "plan/analysis/access.h"
 #include "plan/analysis/attention.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
+#include "plan/cost/alternatives.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
 namespace {
 
 constexpr size_t kMostStagesInKernel = 12;
-/// With fewer rows than this to a task, a contraction waits for its right operand.
-constexpr int64_t kEnoughRows = 24;
+/// What fusing must save of the shorter kernel, since equal kernels apart are compiled once.
+constexpr double kLeastGain = 0.02;
+/// What fusing must save, over all likely sizes, to be kept beside the kernels that it replaces.
+constexpr double kLeastOccasionalGain = 0.04;
 /// Below this many elements, one worker finishes before others could start.
 constexpr int64_t kSerialElements = 1 << 13;
 
@@ -41,6 +44,8 @@ struct Verdict {
   std::string reason;
   /// Whether the other answer would work too.
   bool is_open = true;
+  /// Whether it wins at some sizes, although not on the whole.
+  bool wins_somewhere = false;
 };
 
 std::string in_words(int64_t bytes) {
@@ -79,8 +84,8 @@ std::set<BufferId> find_scores(const Plan& plan) {
 /// While kernels grow, their stages still list the shared variables among their own.
 class Grouper {
  public:
-  Grouper(const Plan& plan, const Options& options)
-      : plan_(plan), options_(options), writers_(count_writers(plan)) {
+  Grouper(const Plan& plan, const Options& options, const CostModel& model)
+      : plan_(plan), options_(options), model_(model), writers_(count_writers(plan)) {
     if (!options.group_contractions && options.fuse_contractions) scores_ = find_scores(plan);
   }
 
@@ -91,39 +96,73 @@ class Grouper {
         (kernel.reason.empty() ? "" : "; ") + ("not fused with its producer: " + refusal->second);
   }
 
-  bool join(Kernel& producer, const Stage& consumer) {
-    if (prefers_winograd(consumer, plan_, options_) ||
-        prefers_winograd(producer.stages[0], plan_, options_))
-      return false;
-    if (starts_attention(consumer)) return false;
-    if (producer.stages.size() >= kMostStagesInKernel || would_overfill(producer, consumer) ||
-        is_preparation(producer, plan_) || consumer.is_sequential ||
-        producer.stages[0].is_sequential || !reads_rows_only(producer, consumer) ||
-        is_small_beside(producer, consumer) || !updates_of(producer).empty() ||
-        std::ranges::any_of(consumer.stores, &Store::is_update)) {
-      return false;
-    }
-    Kernel joined = producer;
-    if (joined.stages.size() == 1) joined.shared = shareable(joined.stages[0]);
-    const auto wanted = wanted_values(joined, consumer);
-    if (!wanted) return false;
-    joined.stages.push_back(consumer);
-    share(joined, *wanted);
-    auto [is_profitable, reason, is_open] = judge(joined);
-    if (is_open && consumer.schedule.decide("fused", is_profitable) != is_profitable) {
-      is_profitable = !is_profitable;
-      reason = "a tuning record says so";
-    }
-    if (!is_profitable) {
-      refusals_[consumer.stores[0].buffer] = reason;
+  /// Joins the two if that wins over all likely sizes.
+  bool join(Kernel& producer, const Kernel& consumer) {
+    const Stage& stage = consumer.stages[0];
+    std::optional<Kernel> joined = joined_with(producer, consumer);
+    if (!joined) return false;
+    Verdict verdict = judge(*joined, producer, consumer);
+    if (verdict.is_open &&
+        stage.schedule.decide("fused", verdict.is_profitable) != verdict.is_profitable)
+      verdict = {!verdict.is_profitable, "a tuning record says so"};
+    if (!verdict.is_profitable) {
+      refusals_[name_of(consumer)] = verdict.reason;
+      if (verdict.wins_somewhere && !stage.schedule.is_given("fused"))
+        occasional_.insert(name_of(consumer));
       return false;
     }
-    joined.reason = "fused: " + reason;
-    producer = std::move(joined);
+    producer = *std::move(joined);
+    producer.reason = "fused: " + verdict.reason;
     return true;
   }
 
+  bool has_occasional_gains() const { return !occasional_.empty(); }
+
+  /// Joins two that `join` left apart, if that wins at some sizes, and remembers its parts.
+  bool join_for_some_sizes(Kernel& producer, const Kernel& consumer) {
+    // Pieces of one tensor have the same name.
+    if (!occasional_.contains(name_of(consumer)) || writers_[name_of(producer)] != 1) return false;
+    std::optional<Kernel> joined = joined_with(producer, consumer);
+    if (!joined) return false;
+    const Verdict verdict = judge(*joined, producer, consumer);
+    if (!verdict.is_profitable && !verdict.wins_somewhere) return false;
+    std::vector<Kernel>& parts = parts_[name_of(producer)];
+    if (parts.empty()) parts = {producer};
+    parts.push_back(consumer);
+    producer = *std::move(joined);
+    producer.reason = "fused: the intermediates stay in cache";
+    return true;
+  }
+
+  std::vector<Kernel> parts_of(const Kernel& kernel) const {
+    const auto found = parts_.find(name_of(kernel));
+    return found == parts_.end() ? std::vector<Kernel>() : found->second;
+  }
+
  private:
+  static BufferId name_of(const Kernel& kernel) { return kernel.stages[0].stores[0].buffer; }
+
+  std::optional<Kernel> joined_with(Kernel joined, const Kernel& consumer) const {
+    if (joined.is_sealed || consumer.is_sealed) return std::nullopt;
+    for (const Stage& stage : consumer.stages) {
+      if (!may_follow(joined, stage)) return std::nullopt;
+      if (joined.stages.size() == 1) joined.shared = shareable(joined.stages[0]);
+      const auto wanted = wanted_values(joined, stage);
+      if (!wanted) return std::nullopt;
+      joined.stages.push_back(stage);
+      share(joined, *wanted);
+    }
+    return joined;
+  }
+
+  bool may_follow(const Kernel& producer, const Stage& consumer) const {
+    return !starts_attention(consumer) && producer.stages.size() < kMostStagesInKernel &&
+           !would_overfill(producer, consumer) && !is_preparation(producer, plan_) &&
+           !consumer.is_sequential && !producer.stages[0].is_sequential &&
+           reads_rows_only(producer, consumer) && !is_small_beside(producer, consumer) &&
+           updates_of(producer).empty() && std::ranges::none_of(consumer.stores, &Store::is_update);
+  }
+
   bool starts_attention(const Stage& stage) const {
     return scores_.contains(stage.stores[0].buffer) && factors_of(stage);
   }
@@ -217,45 +256,9 @@ class Grouper {
     kernel.shared = std::move(shared);
   }
 
-  /// What the model of traffic and capacity needs to know of a kernel.
-  struct Footprint {
-    int64_t pieces = 1;
-    int64_t largest_stage = 0;
-    int64_t handed_bytes = 0;  ///< By the stage that hands on the most, in all.
-    int64_t reused_bytes = 0;  ///< The right operands of one batch.
-    int64_t batch_rows = INT64_MAX;
-    int64_t piece_rows = 1;
-    int products = 0;
-  };
-
-  Footprint footprint_of(const Kernel& kernel) const {
-    Footprint footprint;
-    footprint.pieces = std::max<int64_t>(typical_count(kernel.shared), 1);
-    for (const Stage& stage : kernel.stages) {
-      footprint.largest_stage =
-          std::max(footprint.largest_stage, typical_count(all_variables(stage)));
-      if (&stage != &kernel.stages.back()) {
-        const int64_t bytes =
-            typical_count(stage.variables) * size_of(plan_.buffers[stage.stores[0].buffer].type);
-        footprint.handed_bytes = std::max(footprint.handed_bytes, bytes);
-      }
-      const auto contraction = as_contraction(stage);
-      if (!contraction) continue;
-      ++footprint.products;
-      footprint.reused_bytes += typical_count(contraction->columns) *
-                                typical_count(stage.reduction->variables) *
-                                size_of(without_widening(contraction->right)->type);
-      const int64_t rows = typical_count(contraction->rows);
-      footprint.batch_rows = std::min(footprint.batch_rows, rows);
-      footprint.piece_rows = std::max(
-          footprint.piece_rows, rows * typical_count(contraction->batches) / footprint.pieces);
-    }
-    return footprint;
-  }
-
-  Verdict judge(const Kernel& kernel) const {
-    const auto [pieces, largest_stage, handed, reused, batch_rows, piece_rows, products] =
-        footprint_of(kernel);
+  Verdict judge(const Kernel& kernel, const Kernel& producer, const Kernel& consumer) const {
+    const auto products = std::ranges::count_if(
+        kernel.stages, [](const Stage& stage) { return as_contraction(stage).has_value(); });
     const bool is_mixed = products > 0 && products < std::ssize(kernel.stages);
     if (may_be_attention(kernel)) return {true, "the rows of a softmax stay on chip", false};
     if (is_mixed && !options_.group_contractions) return {false, "", false};
@@ -263,44 +266,38 @@ class Grouper {
       return {false, "fusing contractions is switched off", false};
     if (!shares_whole_batches(kernel))
       return {false, "the rows of one product are batches of another", false};
-    if (largest_stage <= kSerialElements) return {true, "it is too small for launches of its own"};
-    if (pieces < options_.workers)
-      return {false, "the stages share too few rows for the workers", false};
-    const int64_t room = options_.local_bytes;
-    const int64_t rows = products == 0 ? pieces : std::max<int64_t>(typical_rows(kernel), 1);
-    // Streaming the right operands again for each task costs less than storing this much.
-    // Open sizes may turn out small, and then nothing is saved.
-    const bool saves_memory = element_count(extents_of(kernel.shared)).constant() && products > 0 &&
-                              piece_rows == 1 && batch_rows >= kEnoughRows && handed > 4 * reused &&
-                              handed > 4 * room * options_.workers;
-    if (handed / pieces > room / 2 && !saves_memory) {
-      return {false, fmt::format("the {} that a task would hand on exceed the cache",
-                                 in_words(handed / pieces))};
+
+    const auto seconds = [&](const Kernel& of) { return model_.seconds({&of, 1}, plan_); };
+    const std::array apart = {seconds(producer), seconds(consumer)};
+    const Figures ratio = seconds(kernel) / (apart[0] + apart[1]);
+    const Figures margin = kLeastGain * least_of(apart[0], apart[1]) / (apart[0] + apart[1]);
+    if ((ratio + margin).mean() <= 1) {
+      return {true, fmt::format("the intermediates stay in cache, which should save {:.0f}%",
+                                100 * (1 - ratio.mean()))};
     }
-    const std::string kept = fmt::format("{} of intermediates stay in cache", in_words(handed));
-    if (products == 0) return {true, kept};
-    if (rows < std::min(batch_rows, kEnoughRows) * options_.workers)
-      return {false, fmt::format("{} rows are too few to tile rows alone", rows)};
-    if (reused <= room)
-      return {true, fmt::format("{}, beside {} of right operands", kept, in_words(reused))};
-    const bool reads_once = batch_rows <= kEnoughRows && handed / rows * batch_rows <= room / 2;
-    if (reads_once || saves_memory)
-      return {true, fmt::format("{}, which outweighs streaming {} of right operands", kept,
-                                in_words(reused))};
-    return {false, fmt::format("every task would stream {} of right operands to save {} in all",
-                               in_words(reused), in_words(handed))};
+    if (ratio.mean() <= 1) return {false, "it would save next to nothing"};
+    return {
+        false,
+        fmt::format("{}, so it would take {:.2f} times as long", obstacle(kernel), ratio.mean()),
+        true, least_of(ratio, 1).mean() <= 1 - kLeastOccasionalGain};
   }
 
-  /// The rows of the smallest product, over all its batches.
-  static int64_t typical_rows(const Kernel& kernel) {
-    int64_t rows = INT64_MAX;
+  /// The likeliest cause of a loss, for reports.
+  std::string obstacle(const Kernel& kernel) const {
+    const Hardware& hardware = model_.hardware();
+    const Figures pieces = model_.sizes().product_of(extents_of(kernel.shared));
+    if (least_of(pieces, hardware.workers).mean() < hardware.workers && kernel.shared.size() < 2)
+      return "the stages share too few rows for the workers";
+    int64_t reused = 0;
     for (const Stage& stage : kernel.stages) {
       if (const auto contraction = as_contraction(stage)) {
-        rows =
-            std::min(rows, typical_count(contraction->rows) * typical_count(contraction->batches));
+        reused += typical_count(contraction->columns) * typical_count(stage.reduction->variables) *
+                  size_of(without_widening(contraction->right)->type);
       }
     }
-    return rows;
+    return reused == 0
+               ? "what a task would hand on exceeds the cache"
+               : fmt::format("every task would stream {} of right operands", in_words(reused));
   }
 
   /// A variable that is a batch of one product cannot be tiled, so it must not be another's row.
@@ -320,11 +317,14 @@ class Grouper {
 
   const Plan& plan_;
   const Options& options_;
+  const CostModel& model_;
   std::vector<int> writers_;
   /// Empty unless attention is the one kernel in which contractions join other stages.
   std::set<BufferId> scores_;
   /// Why a stage did not join its producer, by the buffer that it stores first.
   std::map<BufferId, std::string> refusals_;
+  std::set<BufferId> occasional_;
+  std::map<BufferId, std::vector<Kernel>> parts_;
 };
 
 /// Shrinks a buffer to the part that one value of the shared variables writes.
@@ -344,34 +344,62 @@ void make_local(Kernel& kernel, Stage& writer, Store& store, Buffer& buffer) {
   buffer.storage = Storage::local;
 }
 
+/// Takes the shared variables from the stages, and makes local what only they read. `is_private`
+/// may say so of a buffer that other kernels name too, which then gets a twin.
+void finish(Kernel& kernel, Plan& plan, const std::function<bool(BufferId)>& is_private,
+            bool needs_twins) {
+  if (kernel.is_sealed || kernel.stages.size() == 1) return;
+  const std::set<BufferId> reads = reads_of(kernel);
+  for (Stage& stage : kernel.stages) {
+    std::erase_if(stage.variables,
+                  [&](const Expr& variable) { return contains(kernel.shared, variable); });
+  }
+  for (Stage& stage : kernel.stages) {
+    for (Store& store : stage.stores) {
+      const BufferId id = store.buffer;
+      if (!reads.contains(id) || !is_private(id)) continue;
+      if (needs_twins) {
+        const BufferId twin = plan.add(plan.buffers[id]);
+        for (Stage& each : kernel.stages) relocate(each, id, twin, std::identity());
+      }
+      make_local(kernel, stage, store, plan.buffers[store.buffer]);
+    }
+  }
+}
+
 }  // namespace
 
-void group_stages(Plan& plan, const Options& options) {
-  Grouper grouper(plan, options);
-  merge_with_producers(plan, [&](Kernel& producer, const Kernel& consumer) {
-    return grouper.join(producer, consumer.stages[0]);
-  });
+void group_stages(Plan& plan, const Options& options, const CostModel& model) {
+  Grouper grouper(plan, options, model);
+  merge_with_producers(plan, std::bind_front(&Grouper::join, &grouper));
+  for (Step& step : plan.steps) {
+    if (auto* kernel = std::get_if<Kernel>(&step)) grouper.explain(*kernel);
+  }
   const std::vector<int> readers = count_readers(plan);
   const std::vector<int> writers = count_writers(plan);
-  for (Step& step : plan.steps) {
+  if (options.keep_alternatives && grouper.has_occasional_gains())
+    merge_with_producers(plan, std::bind_front(&Grouper::join_for_some_sizes, &grouper));
+  const std::vector<int> joined_readers = count_readers(plan);
+
+  const auto is_read_once = [&](const std::vector<int>& counts) {
+    return [&](BufferId id) {
+      return plan.buffers[id].storage == Storage::workspace && counts[id] == 1 && writers[id] == 1;
+    };
+  };
+  for (Step& step : std::exchange(plan.steps, {})) {
     auto* kernel = std::get_if<Kernel>(&step);
-    if (kernel != nullptr) grouper.explain(*kernel);
-    if (kernel == nullptr || kernel->stages.size() == 1) continue;
-    std::set<BufferId> reads;
-    for (Stage& stage : kernel->stages) {
-      std::erase_if(stage.variables,
-                    [&](const Expr& variable) { return contains(kernel->shared, variable); });
-      reads.merge(reads_of(stage));
+    std::vector<Kernel> parts =
+        kernel != nullptr ? grouper.parts_of(*kernel) : std::vector<Kernel>();
+    if (kernel != nullptr) finish(*kernel, plan, is_read_once(joined_readers), !parts.empty());
+    if (parts.empty()) {
+      plan.steps.push_back(std::move(step));
+      continue;
     }
-    for (Stage& stage : kernel->stages) {
-      for (Store& store : stage.stores) {
-        Buffer& buffer = plan.buffers[store.buffer];
-        if (buffer.storage == Storage::workspace && readers[store.buffer] == 1 &&
-            writers[store.buffer] == 1 && reads.contains(store.buffer)) {
-          make_local(*kernel, stage, store, buffer);
-        }
-      }
-    }
+    for (Kernel& part : parts) finish(part, plan, is_read_once(readers), false);
+    const Expr pieces = element_count(extents_of(kernel->shared));
+    const Expr piece = element_count(extents_of(kernel->stages[0].variables));
+    add_alternatives({std::move(parts), {std::move(*kernel)}}, {pieces, piece, pieces * piece},
+                     plan, model);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
@@ -43,12 +44,12 @@ std::optional<Window> find_window(const Stage& consumer, const Scalar& load) {
 }
 
 /// The most output rows for which a band fits in cache, or zero if too much would be repeated.
-int64_t band_height(const Window& window, int64_t row_bytes, const Options& options) {
+int64_t band_height(const Window& window, int64_t row_bytes, const Hardware& hardware) {
   const int64_t outputs = extent_of(window.output).offset();
-  for (int64_t height = std::min(outputs / 2, options.local_bytes / row_bytes); height > 1;
+  for (int64_t height = std::min(outputs / 2, hardware.local_bytes / row_bytes); height > 1;
        --height) {
     const int64_t rows = (window.stride * (height - 1)) + window.span;
-    if (outputs % height != 0 || rows * row_bytes > options.local_bytes / 2) continue;
+    if (outputs % height != 0 || rows * row_bytes > hardware.local_bytes / 2) continue;
     return static_cast<double>(rows) <=
                    kMostRepetition * static_cast<double>(window.stride * height)
                ? height
@@ -66,19 +67,21 @@ void replace_by_band(Stage& stage, const Expr& variable, const Expr& band, const
 }
 
 void overlap(Stage& producer, Stage& consumer, const Scalar& load, Buffer& buffer,
-             const Options& options) {
+             const Hardware& hardware) {
   const auto window = find_window(consumer, load);
-  const int64_t bytes = element_count(buffer.shape).constant().value_or(0) * size_of(buffer.type);
-  if (!window || bytes < kSmallestTensor * options.local_bytes * options.workers) return;
+  // The first axis is taken to count images, as it does in every convolution. An open batch may be
+  // one image.
+  Shape shape = buffer.shape;
+  if (window && window->axis != 0 && !shape[0].constant()) shape[0] = 1;
+  const int64_t bytes = element_count(shape).constant().value_or(0) * size_of(buffer.type);
+  if (!window || bytes < kSmallestTensor * hardware.local_bytes * hardware.workers) return;
   const size_t axis = window->axis;
   const Expr row = producer.stores[0].coordinates[axis];
   if (std::ranges::count(producer.variables, row) == 0) return;
   const auto factors = factors_of(producer);
   if (!factors || depends_on((*factors)[1], row)) return;
-  // The first axis is taken to count images, as it does in every convolution.
-  const int64_t row_bytes =
-      bytes / buffer.shape[axis].offset() / (axis == 0 ? 1 : buffer.shape[0].offset());
-  const int64_t height = band_height(*window, row_bytes, options);
+  const int64_t row_bytes = bytes / shape[axis].offset() / (axis == 0 ? 1 : shape[0].offset());
+  const int64_t height = band_height(*window, row_bytes, hardware);
   if (height == 0) return;
 
   const Expr bands = extent_of(window->output) / height;
@@ -107,7 +110,7 @@ void overlap(Stage& producer, Stage& consumer, const Scalar& load, Buffer& buffe
 
 }  // namespace
 
-void overlap_windows(Plan& plan, const Options& options) {
+void overlap_windows(Plan& plan, const Hardware& hardware) {
   const std::vector<int> writers = count_writers(plan);
   const std::vector<int> readers = count_readers(plan);
   std::map<BufferId, Stage*> producers;
@@ -129,7 +132,7 @@ void overlap_windows(Plan& plan, const Options& options) {
           tables_of(*stage).contains(id)) {
         continue;
       }
-      overlap(*producer->second, *stage, load, plan.buffers[id], options);
+      overlap(*producer->second, *stage, load, plan.buffers[id], hardware);
       break;
     }
   }

@@ -5,6 +5,7 @@
 
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 #include "plan/views/regions.h"
 

@@ -54,9 +54,10 @@ class Printer {
   std::string declare(const std::vector<Expr>& variables) {
     std::string list;
     for (const Expr& variable : variables) {
-      const Expr renamed = Expr::variable(next_variable_++, extent_of(variable));
+      const Expr extent = substitute(extent_of(variable), renaming_);
+      const Expr renamed = Expr::variable(next_variable_++, extent);
       renaming_[number_of(variable)] = renamed;
-      list += fmt::format(" {}<{}", to_string(renamed), to_string(extent_of(variable)));
+      list += fmt::format(" {}<{}", to_string(renamed), to_string(extent));
     }
     return list;
   }
@@ -100,7 +101,9 @@ class Printer {
   void print_kernel(std::string_view kind, const Kernel& kernel) {
     renaming_.clear();
     next_variable_ = 0;
-    text_ += fmt::format("{}{}\n", kind, declare(kernel.shared));
+    const Condition& condition = kernel.condition;
+    text_ += fmt::format("{}{}{}\n", kind, declare(kernel.shared),
+                         condition.holds == 1 ? "" : " when " + condition.words);
     for (const Stage& stage : kernel.stages) {
       values_.clear();
       next_value_ = 0;

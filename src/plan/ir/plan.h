@@ -28,8 +28,9 @@ struct Buffer {
   Storage storage = Storage::workspace;
   std::string name;
   Tensor constant;
-  /// Whether a back end filled it out to whole vectors, which may then be loaded without a mask.
-  bool is_padded = false;
+  /// If not zero, it is a product's right operand in panels of so many columns. The last one is
+  /// filled out, and so may be loaded without a mask.
+  int64_t panel_width = 0;
   /// Why a copy fills it, if one does.
   std::string copy_reason;
 };
@@ -45,6 +46,14 @@ struct Stream {
   std::map<size_t, BufferId> gates;
 };
 
+/// The sizes for which a kernel runs. Alternatives write the same buffers, under conditions of
+/// which exactly one holds.
+struct Condition {
+  /// One or zero, in terms of symbols.
+  Expr holds = 1;
+  std::string words;
+};
+
 /// Stages that run in order for each value of `shared`, which are free in all of them. A stage
 /// reads what an earlier one of its kernel wrote only for the same value of `shared`.
 struct Kernel {
@@ -53,6 +62,9 @@ struct Kernel {
   /// Why it is fused as it is, for reports.
   std::string reason;
   Stream stream;
+  Condition condition;
+  /// Whether a pass has given it its final form, so that nothing may join it.
+  bool is_sealed = false;
 };
 
 struct Plan;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Cost models decide everything, but they ask here first, so that a search or a user can overrule
-// them. Any value in a knob's range gives the same results, apart from rounding.
+// The cost model decides everything, but passes ask here first, so that a search or a user can
+// overrule it. Any value in a knob's range gives the same results, apart from rounding.
 
 #include <cstdint>
 #include <map>
@@ -40,7 +40,13 @@ class Schedule {
 
   /// The given value, brought into [least, most], or else `usual`.
   int64_t choose(const char* knob, int64_t usual, int64_t least, int64_t most) const;
+  bool is_given(const char* knob) const;
   bool decide(const char* knob, bool usual) const { return choose(knob, usual, 0, 1) != 0; }
+
+  /// For another thread: the same schedule, but one that notes what it is asked in `own`. Later,
+  /// `adopt_answers` takes those notes.
+  Schedule answering_in(const std::shared_ptr<Choices>& own) const;
+  void adopt_answers(const Choices& own) const;
 
  private:
   struct State {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/dependences.h"
 #include "plan/ir/aliasing.h"
 #include "plan/planner.h"
 
@@ -10,13 +11,15 @@ namespace {
 
 class Verifier {
  public:
-  explicit Verifier(const Plan& plan) : plan_(plan), is_written_(plan.buffers.size()) {}
+  Verifier(const Plan& plan, bool is_finished)
+      : plan_(plan), is_finished_(is_finished), is_written_(plan.buffers.size()) {}
 
   void run() {
     for (const Donation& donation : plan_.donations) is_written_[donation.output] = true;
     for (const Kernel& kernel : plan_.preparation) check(kernel, true);
     for (const Step& step : plan_.steps) {
-      if (const auto* kernel = std::get_if<Kernel>(&step)) check(*kernel, false);
+      if (const auto* kernel = std::get_if<Kernel>(&step))
+        check(*kernel, !is_finished_ && is_preparation(*kernel, plan_));
       for (const Plan* nested : nested_plans(step)) verify(*nested);
     }
     for (const BufferId output : plan_.outputs)
@@ -29,6 +32,11 @@ class Verifier {
     return is_written_[id] || buffer.storage == Storage::input ||
            buffer.storage == Storage::constant || buffer.storage == Storage::result ||
            element_count(buffer.shape) == 0;
+  }
+
+  bool fits(const Coordinates& coordinates, BufferId id) const {
+    return coordinates.size() == 1 ||
+           (!is_finished_ && coordinates.size() == plan_.buffers[id].shape.size());
   }
 
   static void check_variables(const Kernel& kernel, const Stage& stage) {
@@ -52,14 +60,14 @@ class Verifier {
       for (const BufferId buffer : reads_of(stage))
         ensure(is_ready(buffer), "a buffer is read before it is written");
       for (const Scalar& load : loads_of(roots_of(stage))) {
-        ensure(load->indices.size() == 1 && load->type == plan_.buffers[load->buffer].type,
+        ensure(fits(load->indices, load->buffer) && load->type == plan_.buffers[load->buffer].type,
                "a load does not fit its buffer");
         ensure(!is_preparation || is_known_before_running(load, plan_),
                "preparation depends on a run");
       }
       for (const Store& store : stage.stores) {
         const Buffer& buffer = plan_.buffers[store.buffer];
-        ensure(store.coordinates.size() == 1 && store.value->type == buffer.type,
+        ensure(fits(store.coordinates, store.buffer) && store.value->type == buffer.type,
                "a store does not fit its buffer");
         ensure(buffer.storage != Storage::input && buffer.storage != Storage::constant &&
                    is_preparation == (buffer.storage == Storage::prepared),
@@ -78,13 +86,19 @@ class Verifier {
   }
 
   const Plan& plan_;
+  bool is_finished_;
   std::vector<bool> is_written_;
 };
 
 }  // namespace
 
 void verify(const Plan& plan) {
-  Verifier(plan).run();
+  Verifier(plan, true).run();
+  verify_aliasing(plan);
+}
+
+void verify_unfinished(const Plan& plan) {
+  Verifier(plan, false).run();
   verify_aliasing(plan);
 }
 

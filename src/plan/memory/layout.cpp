@@ -6,6 +6,7 @@
 
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
@@ -173,11 +174,18 @@ class LayoutChooser {
   }
 
   /// The writer's variables become the axes, so that it stores contiguously whatever its view.
-  std::optional<Relabelling> by_variables(const Stage& writer, BufferId id) {
+  std::optional<Relabelling> by_variables(Stage& writer, BufferId id) {
     Buffer& buffer = plan_.buffers[id];
     const auto solution =
         invert(store_to(writer, id).coordinates, buffer.shape, axis_variables(buffer.shape));
     if (!solution) return std::nullopt;
+    // What a map computes for each repeat of a tensor, such as a group's keys, is stored once.
+    const Scalar& value = writer.stores[0].value;
+    if (!writer.reduction && writer.stores.size() == 1 && !is_copy(writer)) {
+      std::erase_if(writer.variables, [&](const Expr& variable) {
+        return extent_of(variable).constant() && !depends_on(value, variable);
+      });
+    }
     buffer.shape = extents_of(writer.variables);
     return Relabelling{substitute(writer.variables, *solution)};
   }
@@ -206,7 +214,7 @@ class LayoutChooser {
     const std::vector<Stage*>& writers = writers_[id];
     if (is_fixed_[id] || writers.empty() || relabellings_.contains(id)) return;
     // A contraction suffers most from storing against its grain.
-    const Stage& leader = **std::ranges::max_element(writers, {}, [](const Stage* writer) {
+    Stage& leader = **std::ranges::max_element(writers, {}, [](const Stage* writer) {
       return typical_count(writer->variables) * (as_contraction(*writer) ? 4 : 1);
     });
     auto relabelling = writers.size() == 1 ? by_variables(leader, id) : std::nullopt;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "plan/analysis/dependences.h"
 #include "plan/passes.h"
 #include "plan/views/regions.h"
 
@@ -186,6 +187,7 @@ std::optional<Opportunities::Change> Opportunities::change_for(const Edge& edge)
 }
 
 std::optional<double> Opportunities::saving(const Edge& edge) const {
+  constexpr double kLeastSaving = 1e-11;
   const auto change = change_for(edge);
   if (!change) return std::nullopt;
   double saving = 0;
@@ -195,7 +197,7 @@ std::optional<double> Opportunities::saving(const Edge& edge) const {
   }
   const Stage& copy = stages_[edge.copy][0];
   const bool must_go = copy.serves_reduction && copies_for(copy.schedule) == Copies::never;
-  return must_go ? std::max(saving, 1.0) : saving;
+  return must_go ? std::max(saving, kLeastSaving) : saving;
 }
 
 std::vector<Opportunities::Edge> Opportunities::take(const Edge& edge) {
@@ -261,8 +263,8 @@ std::vector<Step> Opportunities::steps() const {
   return steps;
 }
 
-void choose_virtual_tensors(Plan& plan) {
-  const Traffic traffic(plan);
+void choose_virtual_tensors(Plan& plan, const Hardware& hardware) {
+  const Traffic traffic(plan, hardware);
   Opportunities opportunities(plan, traffic);
   opportunities.take_greedily();
   plan.aliases = opportunities.aliases();

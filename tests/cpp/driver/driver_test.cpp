@@ -4,13 +4,13 @@
 #include "base/cpu_target.h"
 #include "base/error.h"
 #include "driver/model.h"
+#include "plan/planner.h"
 #include "support/child_process.h"
 #include "support/temporary_directory.h"
 
 namespace sessile::driver {
 namespace {
 
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
@@ -58,7 +58,10 @@ TEST(Driver, TheObserverSeesEachStage) {
     if (!text.empty()) stages.emplace_back(stage);
   };
   const Model model(two_negations(), {.observer = observer});
-  EXPECT_THAT(stages, ElementsAre("graph", "plan", "loop", "llvm"));
+  std::vector<std::string> expected = {"graph"};
+  for (const std::string_view pass : plan::pass_names()) expected.emplace_back(pass);
+  expected.insert(expected.end(), {"plan", "loop", "llvm"});
+  EXPECT_EQ(stages, expected);
 }
 
 TEST(Driver, BadOptionsAreRefused) {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <iostream>
 
@@ -58,6 +59,8 @@ TEST_P(RandomGraphTest, EveryCpuVariantAgreesWithTheInterpreter) {
   options.threads = 1 + static_cast<int>(seed % 3);
   options.fuse_contractions = seed % 8 != 0;
   options.virtual_tensors = seed % 5 != 0;
+  // Tiny caches and tasks send small graphs down the paths of large ones.
+  options.cpu_shrinkage = std::array{1, 64, 1024}.at(seed / 3 % 3);
   options.observer = print_if_asked;
   for (const std::string& variant : runnable_cpu_targets()) {
     options.cpu_variant = variant;

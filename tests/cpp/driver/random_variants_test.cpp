@@ -32,6 +32,7 @@ TEST_P(RandomVariantTest, AnyScheduleAgreesWithTheInterpreter) {
   std::mt19937_64 random(GetParam());
   driver::Options options;
   options.threads = 2;
+  options.cpu_shrinkage = GetParam() / 2 % 2 == 0 ? 1 : 256;
   for (int round = 0; round < 3; ++round) {
     const driver::Model model(tested.graph, options);
     if (round > 0) expect_agreement(tested, model);

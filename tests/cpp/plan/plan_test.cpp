@@ -11,6 +11,8 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
+#include "plan/analysis/dependences.h"
+#include "plan/cost/work.h"
 #include "plan/passes.h"
 #include "plan/views/opportunities.h"
 #include "support/allocation_count.h"
@@ -92,7 +94,7 @@ TEST(OpportunitiesTest, TheGreedyChoiceIsNearTheBest) {
   double worst_excess = 0;
   for (const uint64_t seed : testing::test_seeds(300)) {
     const Plan plan = inline_graph(testing::random_movement(seed).graph, {}).plan;
-    const Traffic traffic(plan);
+    const Traffic traffic(plan, {});
     Opportunities opportunities(plan, traffic);
     int budget = 400;
     const auto best = best_saving(opportunities, budget);
@@ -122,7 +124,7 @@ TEST(OpportunitiesTest, AnElementHasOnePlace) {
   network.output(ops::concatenate({shared, network.layer(x, 32)}, 1));
   network.output(ops::concatenate({network.layer(x, 16), shared}, 1));
   const auto [plan, stored] = inline_graph(network.graph(), {});
-  const Traffic traffic(plan);
+  const Traffic traffic(plan, {});
   Opportunities opportunities(plan, traffic);
   std::vector<Opportunities::Edge> rivals = opportunities.edges();
   std::erase_if(rivals, [&](const auto& edge) { return edge.source != stored[shared.node()]; });

@@ -1,7 +1,8 @@
 """A weight-stationary systolic array in the manner of Gemmini."""
 
 from sessile._error import Error
-from sessile._taidl.description import Accelerator, whole_number
+from sessile._taidl.arguments import whole_number
+from sessile._taidl.description import Accelerator
 from sessile.isa.accelerators._rescaling import rescaling
 
 ONE_AS_BITS = 0x3F800000

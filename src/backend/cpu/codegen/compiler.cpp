@@ -1,11 +1,13 @@
 #include "backend/cpu/codegen/compiler.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Support/ErrorHandling.h>
 
+#include <array>
 #include <mutex>
 #include <new>
 #include <tuple>
@@ -25,6 +27,9 @@ void initialize_llvm() {
   std::call_once(once, [] {
     // It would otherwise end the process.
     llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+    // The emitter reduces the strength of what matters itself.
+    const std::array words = {"sessile", "-disable-lsr"};
+    LLVMParseCommandLineOptions(words.size(), words.data(), "");
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();

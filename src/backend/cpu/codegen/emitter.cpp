@@ -1,6 +1,7 @@
 #include "backend/cpu/codegen/emitter.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <numeric>
 
@@ -26,7 +27,8 @@ class Emitter {
         module_(module),
         writer_(module, instructions),
         builder_(writer_.builder()),
-        values_(function.instructions.size()) {}
+        values_(function.instructions.size()),
+        has_cheap_masks_(instructions.has_cheap_masks) {}
 
   void emit_function(const std::string& name) {
     LLVMTypeRef pointer = writer_.type(kPointer);
@@ -44,8 +46,6 @@ class Emitter {
     end_of_variables_ = LLVMBuildBr(builder_, body);
     LLVMPositionBuilderAtEnd(builder_, body);
     emit_block(function_.body);
-    // Streamed stores are weakly ordered, and other threads go by the end of the task.
-    if (has_streamed_) LLVMBuildFence(builder_, LLVMAtomicOrderingSequentiallyConsistent, 0, "");
     LLVMBuildRetVoid(builder_);
   }
 
@@ -67,7 +67,9 @@ class Emitter {
   }
 
   void emit_block(const loop::Block& block) {
-    for (loop::Value value : block) values_[value] = emit_instruction(value);
+    for (loop::Value value : block) {
+      if (values_[value] == nullptr) values_[value] = emit_instruction(value);
+    }
   }
 
   LLVMValueRef operand(const Instruction& instruction, size_t position) const {
@@ -233,6 +235,8 @@ class Emitter {
                                operand(instruction, 2), operand_type(instruction, 2));
   }
 
+  /// Such stores are weakly ordered, but the atomic update with which a thread reports its tasks
+  /// waits for them.
   LLVMValueRef stream(LLVMValueRef address, LLVMValueRef value) {
     constexpr unsigned kCacheLine = 64;
     constexpr std::string_view kKind = "nontemporal";
@@ -242,8 +246,29 @@ class Emitter {
     LLVMSetMetadata(
         store, LLVMGetMDKindIDInContext(writer_.context(), kKind.data(), kKind.size()),
         LLVMMetadataAsValue(writer_.context(), LLVMMDNodeInContext2(writer_.context(), &one, 1)));
-    has_streamed_ = true;
     return store;
+  }
+
+  /// How many lanes are on, if the mask is a constant in which they come first.
+  static std::optional<int> leading_lanes(LLVMValueRef mask, int lanes) {
+    if (!is_vector(mask) || !LLVMIsConstant(mask)) return std::nullopt;
+    int count = 0;
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (!LLVMIsNull(LLVMGetAggregateElement(mask, lane)) && count++ != lane) return std::nullopt;
+    }
+    return count;
+  }
+
+  /// A masked store takes a dozen cycles on some processors, and a few plain ones do not.
+  LLVMValueRef store_first(loop::Type type, LLVMValueRef address, LLVMValueRef value, int count) {
+    for (int done = 0; done < count;) {
+      std::vector<int> lanes(std::bit_floor<unsigned>(count - done));
+      std::iota(lanes.begin(), lanes.end(), done);
+      LLVMValueRef place = offset(type.element, address, writer_.integer(ElementType::int64, done));
+      LLVMSetAlignment(LLVMBuildStore(builder_, shuffle(value, value, lanes), place), 1);
+      done += static_cast<int>(lanes.size());
+    }
+    return nullptr;
   }
 
   LLVMValueRef store(loop::Type type, LLVMValueRef address, LLVMValueRef value, LLVMValueRef mask,
@@ -256,6 +281,9 @@ class Emitter {
       LLVMSetAlignment(plain, 1);
       return plain;
     }
+    if (const auto count =
+            is_vector(address) || has_cheap_masks_ ? std::nullopt : leading_lanes(mask, type.lanes))
+      return store_first(type, address, value, *count);
     value = as_vector(value);
     LLVMValueRef function = writer_.declare(type.lanes == 1 ? "llvm.masked.store" : intrinsic,
                                             {LLVMTypeOf(value), LLVMTypeOf(address)});
@@ -281,19 +309,50 @@ class Emitter {
     return slot;
   }
 
+  /// The products of an innermost loop's counter with what it does not change. They are counted up
+  /// beside it, as LLVM would do in a third of all its time.
+  std::vector<loop::Value> multiples_of(loop::Value counter) const {
+    constexpr size_t kMostCounters = 4;
+    const loop::Block& body = function_.instructions[counter].body;
+    std::vector<loop::Value> multiples;
+    for (const loop::Value value : body) {
+      const Instruction& each = function_.instructions[value];
+      if (each.opcode == Opcode::loop) return {};
+      if (each.opcode == Opcode::operation && each.operation == Operation::multiply &&
+          each.operands[0] == counter && each.operands[1] != counter &&
+          std::ranges::count(body, each.operands[1]) == 0 && multiples.size() < kMostCounters)
+        multiples.push_back(value);
+    }
+    return multiples;
+  }
+
   void emit_loop(loop::Value value, LLVMValueRef begin, LLVMValueRef end) {
     const auto emit_trips = [&] {
+      struct Counter {
+        loop::Value value;
+        LLVMValueRef step;
+        LLVMValueRef current;
+      };
+      std::vector<Counter> counters = {{value, writer_.integer(ElementType::int64, 1), begin}};
+      for (const loop::Value multiple : multiples_of(value)) {
+        LLVMValueRef step = operand(function_.instructions[multiple], 1);
+        counters.push_back({multiple, step, LLVMBuildMul(builder_, begin, step, "")});
+      }
       LLVMBasicBlockRef before = LLVMGetInsertBlock(builder_);
       LLVMBasicBlockRef top = new_block();
       LLVMBuildBr(builder_, top);
       continue_in(top);
-      LLVMValueRef counter = values_[value] = LLVMBuildPhi(builder_, writer_.type(kIndex), "");
+      for (Counter& each : counters) {
+        values_[each.value] = LLVMBuildPhi(builder_, writer_.type(kIndex), "");
+        LLVMAddIncoming(values_[each.value], &each.current, &before, 1);
+      }
       emit_block(function_.instructions[value].body);
-      LLVMValueRef next =
-          LLVMBuildNSWAdd(builder_, counter, writer_.integer(ElementType::int64, 1), "");
       LLVMBasicBlockRef bottom = LLVMGetInsertBlock(builder_);
-      LLVMAddIncoming(counter, &begin, &before, 1);
-      LLVMAddIncoming(counter, &next, &bottom, 1);
+      for (Counter& each : counters) {
+        each.current = LLVMBuildAdd(builder_, values_[each.value], each.step, "");
+        LLVMAddIncoming(values_[each.value], &each.current, &bottom, 1);
+      }
+      LLVMValueRef next = counters[0].current;
       LLVMBasicBlockRef after = new_block();
       LLVMBuildCondBr(builder_, LLVMBuildICmp(builder_, LLVMIntNE, next, end, ""), top, after);
       continue_in(after);
@@ -339,8 +398,8 @@ class Emitter {
   IrWriter writer_;
   LLVMBuilderRef builder_;
   std::vector<LLVMValueRef> values_;
+  bool has_cheap_masks_;
   LLVMValueRef kernel_ = nullptr;
-  bool has_streamed_ = false;
   LLVMValueRef end_of_variables_ = nullptr;
 };
 

@@ -12,6 +12,7 @@ struct InstructionSet {
         has_rounding(is_arm || target.features.find("+avx") != std::string::npos),
         has_float16_casts(is_arm || target.features.find("+f16c") != std::string::npos),
         has_scaling(target.features.find("+avx512f") != std::string::npos),
+        has_cheap_masks(target.has_cheap_masks),
         has_byte_products(target.features.find("vnni") != std::string::npos) {}
 
   /// Whether `shift_left` may take float32, to multiply by two to the power of a whole number.
@@ -22,6 +23,7 @@ struct InstructionSet {
   bool has_rounding;
   bool has_float16_casts;
   bool has_scaling;
+  bool has_cheap_masks;
   /// Whether a dot product may take uint8 and int8.
   bool has_byte_products;
 };

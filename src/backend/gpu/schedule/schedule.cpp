@@ -120,12 +120,19 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
 }  // namespace
 
 plan::Options planner_options(const Target& target) {
-  // A launch costs as much as a block's pass over a long row, so even one row is worth a kernel.
-  // It also costs as much as storing and loading a few million results.
-  return {.local_bytes = target.local_bytes(),
-          .workers = 1,
-          .group_contractions = false,
-          .fewest_sliced_results = 4 << 20};
+  // These are an H100's, from its data sheet. A launch costs as much as storing and loading a few
+  // million results.
+  const plan::Hardware hardware{.workers = target.processors,
+                                .lanes = 2 * kWarpSize,
+                                .registers = 64,
+                                .cycle_seconds = 1 / 1.7e9,
+                                .launch_seconds = 3e-6,
+                                .call_seconds = 3e-6,
+                                .local_bytes = target.local_bytes(),
+                                .shared_bytes = 24 << 20,
+                                .cache_bytes_per_second = 50e9,
+                                .memory_bytes_per_second = 22e9};
+  return {.hardware = hardware, .group_contractions = false, .fewest_sliced_results = 4 << 20};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "frontend/aten/registry.h"
+#include "ops/attention.h"
 #include "ops/contraction.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -10,8 +11,6 @@ namespace sessile::aten {
 namespace {
 
 using namespace ops;
-
-Value transposed(const Value& matrices) { return move_axis(matrices, -1, -2); }
 
 /// beta * self + alpha * (left right). A NaN in a term whose factor is zero has no effect.
 Value product_and_sum(Call& call, std::string_view left, std::string_view right) {
@@ -25,64 +24,35 @@ Value product_and_sum(Call& call, std::string_view left, std::string_view right)
   return times(product, "alpha") + times(call.operand("self", product.element()), "beta");
 }
 
-/// What the forward and the backward pass of attention share.
-struct Attention {
-  explicit Attention(Call& call)
-      : queries(call.tensor("query")),
-        keys(share_heads(call.tensor("key"), queries.size(1))),
-        values(share_heads(call.tensor("value"), queries.size(1))),
-        scores(matrix_product(queries, transposed(keys))) {
-    Builder& builder = call.builder();
-    if (call.real("dropout_p") != 0) fail("dropout is not supported in it");
-    scale = call.has("scale")
-                ? call.operand("scale", scores.element())
-                : 1.0 / square_root(cast(index_scalar(builder, queries.size(3)), scores.element()));
-    scores = scores * scale;
-    for (const char* mask : {"attn_mask", "attn_bias"}) {
-      if (!call.has(mask)) continue;
-      expect_float(call.tensor(mask));
-      scores = scores + call.operand(mask, scores.element());
-      is_masked = true;
-    }
-    if (call.flag("is_causal")) {
-      const Value is_visible = less_or_equal(positions_along(builder, keys.size(2)),
-                                             positions_along(builder, queries.size(2), 0, 2));
-      scores = select(is_visible, scores, -std::numeric_limits<double>::infinity());
-    }
+AttentionOptions attention_options(Call& call) {
+  if (call.real("dropout_p") != 0) fail("dropout is not supported in it");
+  const ElementType type = widen(call.tensor("query")).element();
+  AttentionOptions options;
+  if (call.has("scale")) options.scale = call.operand("scale", type);
+  for (const char* mask : {"attn_mask", "attn_bias"}) {
+    if (!call.has(mask)) continue;
+    expect_float(call.tensor(mask));
+    options.masks.push_back(call.operand(mask, type));
+    options.zeroes_hidden_rows = true;
   }
-
-  Value queries, keys, values, scores, scale;
-  bool is_masked = false;
-};
-
-Values attention(Call& call) {
-  const Attention given(call);
-  call.ignore({"compute_log_sumexp", "return_debug_mask"});
-  const Value weights =
-      given.is_masked ? guarded_softmax(given.scores, {3}) : softmax(given.scores, {3});
-  const Value logarithms = log_sum_exp(given.scores, {3}, false);
-  return {matrix_product(cast(weights, given.values.element()), given.values),
-          select(equal(logarithms, -std::numeric_limits<double>::infinity()),
-                 scalar_like(logarithms, 0), logarithms)};
+  if (call.flag("is_causal")) options.window.ahead = 0;
+  return options;
 }
 
-Values attention_gradients(Call& call) {
-  const Attention given(call);
-  const Value cotangent = widen(call.tensor("grad_out"));
-  const Value weights = exponential(given.scores - unsqueeze(call.operand("logsumexp"), {3}));
-  const Value common = sum(cotangent * call.operand("out"), {3}, true);
-  const Value of_scores =
-      weights * (matrix_product(cotangent, transposed(widen(given.values))) - common) * given.scale;
-  const auto over_groups = [&](const Value& gradient, size_t position) {
-    const Shape& shape = call.shape(position);
-    if (gradient.size(1) == shape[1]) return gradient;
-    return sum(
-        reshape(gradient, {shape[0], shape[1], gradient.size(1) / shape[1], shape[2], shape[3]}),
-        {2}, false);
-  };
-  return {matrix_product(of_scores, widen(given.keys)),
-          over_groups(matrix_product(transposed(of_scores), widen(given.queries)), 1),
-          over_groups(matrix_product(transposed(weights), cotangent), 2)};
+Values attend(Call& call) {
+  call.ignore({"compute_log_sumexp", "return_debug_mask"});
+  const Attention steps = attention(call.tensor("query"), call.tensor("key"), call.tensor("value"),
+                                    attention_options(call));
+  const Value logarithms = log_sum_exp(steps.masked, {3}, false);
+  return {steps.result, select(equal(logarithms, -std::numeric_limits<double>::infinity()),
+                               scalar_like(logarithms, 0), logarithms)};
+}
+
+Values attend_backward(Call& call) {
+  const std::array gradients = attention_gradients(
+      call.tensor("query"), call.tensor("key"), call.tensor("value"), attention_options(call),
+      call.operand("out"), call.operand("logsumexp"), call.tensor("grad_out"));
+  return {gradients.begin(), gradients.end()};
 }
 
 }  // namespace
@@ -100,14 +70,14 @@ void add_products(Registry& registry) {
   registry.add_general(
       "_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_cudnn_attention "
       "_scaled_dot_product_efficient_attention",
-      attention);
+      attend);
   registry.add_general("_scaled_dot_product_flash_attention", [](Call& call) {
     // Its causal mask ends at the last key, where that of the others starts at the first.
     if (call.flag("is_causal") && call.tensor("query").size(2) != call.tensor("key").size(2))
       fail("a causal mask needs as many keys as queries in it");
-    return attention(call);
+    return attend(call);
   });
-  registry.add_general("_scaled_dot_product_flash_attention_for_cpu_backward", attention_gradients);
+  registry.add_general("_scaled_dot_product_flash_attention_for_cpu_backward", attend_backward);
 }
 
 }  // namespace sessile::aten

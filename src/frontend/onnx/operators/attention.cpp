@@ -4,6 +4,7 @@
 #include "frontend/onnx/operators/attention.h"
 #include "frontend/onnx/operators/control_flow.h"
 #include "frontend/onnx/registry.h"
+#include "ops/attention.h"
 #include "ops/contraction.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -33,57 +34,41 @@ Value like_input(Call& call, const Value& result) {
   return call.input(0).rank() == 4 ? result : merge_heads(result);
 }
 
-Value scale_scores(Call& call, const Value& scores, const Expr& head_size) {
-  if (call.has("scale")) return scores * call.real("scale");
-  return scores *
-         (1.0 / square_root(cast(index_scalar(call.builder(), head_size), scores.element())));
+AttentionOptions with_scale(Call& call) {
+  AttentionOptions options;
+  if (call.has("scale"))
+    options.scale =
+        scalar(call.builder(), Literal::from_double(ElementType::float64, call.real("scale")));
+  return options;
 }
 
-/// The scores with the mask, causality, the window and the valid lengths applied.
-Value mask_scores(Call& call, Value scores) {
+/// Adds the mask, causality, the window and the valid lengths.
+void add_masks(Call& call, const Expr& queries, const Expr& keys, AttentionOptions& options) {
   Builder& builder = call.builder();
-  const Shape shape = scores.shape();
-  const auto hide_unless = [&](const Value& is_visible) {
-    scores = select(broadcast_to(is_visible, shape), scores, kHidden);
-  };
   if (Value mask = call.optional_input(3)) {
-    const bool is_boolean = mask.element() == ElementType::boolean;
     if (mask.rank() > 0 && call.opset() >= 24) {
       Shape missing(mask.rank());
-      missing.back() = shape[3] - mask.size(-1);
+      missing.back() = keys - mask.size(-1);
       builder.require(missing.back(), "the mask is longer than the keys");
       mask = pad(mask, Shape(mask.rank()), missing, PadMode::constant,
-                 scalar_like(mask, is_boolean ? 0 : kHidden));
+                 scalar_like(mask, mask.element() == ElementType::boolean ? 0 : kHidden));
     }
-    if (is_boolean) {
-      hide_unless(mask);
-    } else {
-      scores = scores + broadcast_to(cast(mask, scores.element()), shape);
-    }
+    options.masks.push_back(mask);
   }
-  const Value keys = positions_along(builder, shape[3]);
-  Value queries = positions_along(builder, shape[2], 0, 2);
+  KeyWindow& window = options.window;
   if (const Value past = call.optional_input(4)) {
-    queries = queries + index_scalar(builder, past.size(2));
+    window.offset = past.size(2);
   } else if (const Value valid = call.optional_input(6)) {
-    const Value lengths = along_axis(valid, 0, 4);
-    queries = queries + (lengths - index_scalar(builder, shape[2]));
-    hide_unless(less(keys, lengths));
+    window = {-queries, valid};
+    options.masks.push_back(less(positions_along(builder, keys), along_axis(valid, 0, 4)));
   }
-  const int64_t behind = call.integer("left_window_size", -1);
-  int64_t ahead = call.integer("right_window_size", -1);
-  if (call.flag("is_causal")) ahead = 0;
-  const auto limit_distance = [&](const Value& from, const Value& to, int64_t largest) {
-    if (largest < 0) return;
-    hide_unless(map(Operation::less_or_equal,
-                    {to, from + index_scalar(builder, std::min(largest, kLargestTensorElements))}));
-  };
-  limit_distance(queries, keys, ahead);
-  limit_distance(keys, queries, behind);
-  return scores;
+  if (const int64_t size = call.integer("left_window_size", -1); size >= 0) window.behind = size;
+  if (const int64_t size = call.integer("right_window_size", -1); size >= 0) window.ahead = size;
+  if (call.flag("is_causal")) window.ahead = 0;
+  options.zeroes_hidden_rows = call.optional_input(3) || call.optional_input(6) || window.behind;
 }
 
-Operands attention(Call& call) {
+Operands attend(Call& call) {
   const Value queries = heads_of(call, 0, "q_num_heads");
   Value keys = heads_of(call, 1, "kv_num_heads");
   Value values = heads_of(call, 2, "kv_num_heads");
@@ -91,28 +76,19 @@ Operands attention(Call& call) {
     keys = concatenate({call.input(4), keys}, normalize_axis(2, call.input(4).rank()));
     values = concatenate({call.input(5), values}, normalize_axis(2, call.input(5).rank()));
   }
-  const Expr& heads = queries.size(1);
-  const Value product = matrix_product(queries, move_axis(share_heads(keys, heads), 3, 2));
-  std::vector<Value> stages = {scale_scores(call, product, queries.size(3))};
-  const double cap = call.real("softcap", 0);
-  stages.push_back(cap > 0 ? hyperbolic_tangent(stages.back() / cap) * cap : stages.back());
-  stages.push_back(mask_scores(call, stages.back()));
-  Value scores = stages.back();
+  AttentionOptions options = with_scale(call);
+  options.cap = call.real("softcap", 0);
+  add_masks(call, queries.size(2), keys.size(2), options);
   // Less precision than float32 is never used.
-  if (call.type("softmax_precision", ElementType::float32) == ElementType::float64) {
-    scores = cast(scores, ElementType::float64);
-  }
-  const bool may_hide_rows =
-      call.optional_input(3) || call.optional_input(6) || call.integer("left_window_size", -1) >= 0;
-  stages.push_back(may_hide_rows ? guarded_softmax(scores, {3}) : softmax(scores, {3}));
-
-  const Value result =
-      matrix_product(cast(stages.back(), values.element()), share_heads(values, heads));
+  options.is_softmax_in_float64 =
+      call.type("softmax_precision", ElementType::float32) == ElementType::float64;
+  const Attention steps = attention(queries, keys, values, options);
+  const std::array stages = {steps.scaled, steps.capped, steps.masked, steps.weights};
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages))
     fail("qk_matmul_output_mode {} is not supported", stage);
-  return {like_input(call, cast(result, queries.element())), keys, values,
-          cast(stages[stage], queries.element())};
+  return {like_input(call, cast(steps.result, queries.element())), keys, values,
+          cast(stages.at(stage), queries.element())};
 }
 
 Value rotary_embedding(Call& call) {
@@ -143,9 +119,7 @@ Value flex_attention(Call& call) {
     if (call.input(position).rank() != 4)
       fail("expected a tensor of rank 4, found {}", describe(call.input(position)));
   }
-  const Value keys = share_heads(call.input(1), queries.size(1));
-  Value scores =
-      scale_scores(call, matrix_product(queries, move_axis(keys, 3, 2)), queries.size(3));
+  Value scores = attention(queries, call.input(1), call.input(2), with_scale(call)).scaled;
   scores = cast(scores, call.type("softmax_precision", scores.element()));
   if (call.has("score_mod")) scores = apply_graph(call, "score_mod", scores);
   Value shares = softmax(scores, {3});
@@ -185,7 +159,7 @@ Value rotate(const Value& heads, const Value& cosine, const Value& sine, bool is
 
 void add_attention(Registry& registry) {
   registry.add("ai.onnx.preview.FlexAttention", flex_attention);
-  registry.add_general("Attention", attention);
+  registry.add_general("Attention", attend);
   registry.add("RotaryEmbedding", rotary_embedding);
 }
 

@@ -1,9 +1,8 @@
 // ONNX Runtime's own attention operators. Heads are [batch, heads, length, size] throughout.
 
-#include <limits>
-
 #include "frontend/onnx/operators/attention.h"
 #include "frontend/onnx/registry.h"
+#include "ops/attention.h"
 #include "ops/contraction.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
@@ -15,26 +14,22 @@ namespace {
 
 using namespace ops;
 
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
-
 /// A setting that only its default is known for.
 void expect_default(Call& call, std::string_view name, int64_t usual = 0) {
   if (call.integer(name, usual) != usual)
     fail("{} = {} is not supported", name, call.integer(name));
 }
 
-Value scores_of(Call& call, const Value& queries, const Value& keys) {
-  const Value product =
-      matrix_product(queries, move_axis(share_heads(keys, queries.size(1)), 3, 2));
-  if (const double scale = call.real("scale", 0); scale != 0) return product * scale;
-  return product * (1.0 / square_root(cast(index_scalar(call.builder(), queries.size(3)),
-                                           product.element())));
+AttentionOptions with_scale(Call& call) {
+  AttentionOptions options;
+  if (const double scale = call.real("scale", 0); scale != 0)
+    options.scale = scalar(call.builder(), Literal::from_double(ElementType::float64, scale));
+  return options;
 }
 
-Value weighted(const Value& scores, const Value& values) {
-  const Value shares = cast(softmax(scores, {3}), values.element());
-  return merge_heads(
-      cast(matrix_product(shares, share_heads(values, scores.size(1))), values.element()));
+Value merged_attention(const Value& queries, const Value& keys, const Value& values,
+                       const AttentionOptions& options) {
+  return merge_heads(cast(attention(queries, keys, values, options).result, values.element()));
 }
 
 /// Which keys a mask of lengths, or of flags, leaves visible.
@@ -61,24 +56,23 @@ Value visible_keys(const Value& mask, const Shape& shape) {
 Value attend(Call& call, const Value& queries, const Value& keys, const Value& values,
              const Expr& past, int mask_input) {
   Builder& builder = call.builder();
-  Value scores = scores_of(call, queries, keys);
-  const Shape shape = scores.shape();
+  const Shape shape = {queries.size(0), queries.size(1), queries.size(2), keys.size(2)};
+  AttentionOptions options = with_scale(call);
   const double filtered = call.real("mask_filter_value", -10000);
-  if (const Value bias = call.optional_input(5)) scores = scores + broadcast_to(widen(bias), shape);
+  if (const Value bias = call.optional_input(5)) options.masks.push_back(widen(bias));
   if (const Value mask = call.optional_input(mask_input))
-    scores =
-        scores +
-        broadcast_to(select(visible_keys(mask, shape), scalar_like(scores, 0), filtered), shape);
-  if (call.flag("unidirectional")) {
-    const Value queries = positions_along(builder, shape[2], 0, 2);
-    Value is_seen =
-        less_or_equal(positions_along(builder, shape[3]), queries + index_scalar(builder, past));
+    options.masks.push_back(
+        select(visible_keys(mask, shape), scalar_like(widen(queries), 0), filtered));
+  if (call.flag("unidirectional") && shape[3] == past + shape[2]) {
+    options.window = {.offset = past, .ahead = 0};
+  } else if (call.flag("unidirectional")) {
     // The last query sees all keys, also if there are more new ones than queries.
-    if (shape[3] != past + shape[2])
-      is_seen = is_seen | equal(queries, index_scalar(builder, shape[2] - 1));
-    scores = select(is_seen, scores, kHidden);
+    const Value places = positions_along(builder, shape[2], 0, 2);
+    options.masks.push_back(
+        less_or_equal(positions_along(builder, shape[3]), places + index_scalar(builder, past)) |
+        equal(places, index_scalar(builder, shape[2] - 1)));
   }
-  return weighted(scores, values);
+  return merged_attention(queries, keys, values, options);
 }
 
 Operands projected_attention(Call& call) {
@@ -224,28 +218,20 @@ Operands grouped_query_attention(Call& call) {
     parts[side] = scatter_elements(
         cache, broadcast_to(unsqueeze(places, {1, 3}), parts[side].shape()), parts[side], 2, {});
   }
-  Value scores = scores_of(call, parts[0], slice(parts[1], 2, 0, total));
-  if (const double cap = call.real("softcap", 0); cap > 0)
-    scores = hyperbolic_tangent(scores / cap) * cap;
-  if (const Value bias = call.optional_input(10))
-    scores = scores + broadcast_to(widen(bias), scores.shape());
-  const Value distances = unsqueeze(places, {1, 3}) - positions_along(builder, total);
-  Value is_seen = ~less(distances, 0.0);
+  AttentionOptions options = with_scale(call);
+  options.cap = call.real("softcap", 0);
+  if (const Value bias = call.optional_input(10)) options.masks.push_back(widen(bias));
+  options.window = {.offsets = reshape(before, {batch}), .ahead = 0};
   const int64_t window = call.integer("local_window_size", -1);
-  if (window >= 0) is_seen = is_seen & less(distances, index_scalar(builder, window));
-  scores = select(is_seen, scores, kHidden);
+  if (window >= 0) options.window.behind = window - 1;
+  options.sinks = call.optional_input(11);
+  if (call.integer("smooth_softmax", 0) > 0 && !options.sinks)
+    options.sinks = scalar_like(parts[0], 0);
   // What was never written may be anything, and must not meet a weight of zero.
-  Value values = select(less(positions_along(builder, total, 2, 4),
-                             unsqueeze(before, {2, 3}) + index_scalar(builder, length)),
-                        slice(parts[2], 2, 0, total), 0.0);
-  // A sink takes a share of the attention and gives nothing.
-  const Value sinks = call.optional_input(11);
-  if (call.integer("smooth_softmax", 0) > 0 || sinks) {
-    const Value sink = sinks ? along_axis(widen(sinks), 1, 4) : scalar_like(scores, 0);
-    scores = concatenate({scores, broadcast_to(sink, {batch, heads, length, 1})}, 3);
-    values = pad(values, Shape(4), {0, 0, 1, 0});
-  }
-  Value result = weighted(scores, values);
+  const Value values = select(less(positions_along(builder, total, 2, 4),
+                                   unsqueeze(before, {2, 3}) + index_scalar(builder, length)),
+                              slice(parts[2], 2, 0, total), 0.0);
+  Value result = merged_attention(parts[0], slice(parts[1], 2, 0, total), values, options);
   // An empty window sums no values.
   if (window == 0) result = broadcast_to(scalar_like(result, 0), result.shape());
   return {result, parts[1], parts[2]};

@@ -1,0 +1,59 @@
+#pragma once
+
+// Scaled dot-product attention, for every importer. Operands are [batch, heads, length, size], and
+// a head of keys and values may serve a group of query heads.
+
+#include <array>
+
+#include "ops/value.h"
+
+namespace sessile::ops {
+
+/// Query q sees the keys from `q + offset - behind` to `q + offset + ahead`.
+struct KeyWindow {
+  Expr offset;
+  /// If set, a further offset for each row of the batch, as a list of int64.
+  Value offsets;
+  /// A causal mask has zero ahead.
+  std::optional<int64_t> ahead;
+  std::optional<int64_t> behind;
+};
+
+/// They apply in this order.
+struct AttentionOptions {
+  /// A scalar. By default, the inverse root of the size of a head.
+  Value scale;
+  /// If positive, scores approach it as a hyperbolic tangent does.
+  double cap = 0;
+  /// These broadcast to the scores. Booleans hide a key where they are false, and floats are added.
+  std::vector<Value> masks;
+  KeyWindow window;
+  /// A score for each head that takes its share and gives nothing.
+  Value sinks;
+  bool is_softmax_in_float64 = false;
+  /// Whether a query that sees no key gives zeros, rather than NaN.
+  bool zeroes_hidden_rows = false;
+};
+
+struct Attention {
+  Value scale;
+  /// The scores after each step.
+  Value scaled;
+  Value capped;
+  Value masked;
+  Value weights;
+  /// In the type that products accumulate in.
+  Value result;
+};
+
+Attention attention(const Value& queries, const Value& keys, const Value& values,
+                    const AttentionOptions& options);
+
+/// By the queries, keys and values, from the result and the logarithm of each row's sum of
+/// exponentials, for options without a cap or sinks. They recompute the weights.
+std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys,
+                                         const Value& values, const AttentionOptions& options,
+                                         const Value& result, const Value& logarithms,
+                                         const Value& cotangent);
+
+}  // namespace sessile::ops
