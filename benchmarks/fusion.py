@@ -56,7 +56,7 @@ def measure(width: int) -> dict[str, Any]:
     keys = compile_graph(graph, fuse_contractions=False)._compiled.knobs()
     models = {
         name: compile_graph(
-            graph, fuse_contractions=False, schedules=dict.fromkeys(keys, {"task_panels": panels})
+            graph, fuse_contractions=False, schedules={key: {"task_panels": panels} for key in keys}
         )
         for name, panels in PANELS_IN_TASK.items()
     }

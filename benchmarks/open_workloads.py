@@ -1,18 +1,20 @@
-"""Workloads with open dimensions. Each is compiled once, and timed at several sizes.
+"""Workloads with open dimensions, some quantised. Each is timed at several sizes.
 
 `export` writes NAME@SIZE.onnx, which are links to one file, and the inputs NAME@SIZE.npz.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import quantisers
 import workloads
 
 Inputs = dict[str, Tensor]
@@ -24,9 +26,10 @@ class Case:
 
     module: Callable[[], nn.Module]
     inputs: Callable[..., Inputs]
-    open_axes: dict[str, tuple[int, ...]]
+    open_axes: Mapping[str, tuple[int, ...]]
     exported: tuple[int, ...]
     sizes: list[tuple[int, ...]]
+    quantise: quantisers.Quantiser | None = None
 
 
 def images(batch: int, height: int, width: int) -> Inputs:
@@ -42,7 +45,7 @@ def vision(name: str) -> nn.Module:
     return workloads.torchvision_model(name, size=96)[0]
 
 
-def text(kind: str, **config: object) -> nn.Module:
+def text(kind: str, **config: Any) -> nn.Module:
     return workloads.text_model(kind, **config)[0]
 
 
@@ -108,12 +111,38 @@ CASES = {
         (5,),
         [(1,), (4096,)],
     ),
+    **{
+        f"int8_{name}": Case(
+            partial(vision, name),
+            images,
+            {"image": (0,)},
+            (2, 224, 224),
+            [(1, 224, 224)],
+            quantisers.static_int8,
+        )
+        for name in ("resnet50", "mobilenet_v2")
+    },
+    "int8_bert": Case(
+        partial(text, "bert"),
+        tokens,
+        TOKEN_AXES,
+        (2, 9),
+        [(1, 8), (1, 128)],
+        quantisers.dynamic_int8,
+    ),
+    "int4_llama": Case(
+        SMALL_LLAMA, tokens, TOKEN_AXES, (2, 9), [(1, 1), (1, 256)], quantisers.int4
+    ),
 }
 SIZES = {
     f"{name}@{'x'.join(map(str, size))}": size
     for name, case in CASES.items()
     for size in case.sizes
 }
+
+
+def group_of(label: str) -> str:
+    return "quantised" if CASES[label.partition("@")[0]].quantise else "open"
 
 
 def export(label: str, path: Path) -> None:
@@ -132,6 +161,8 @@ def export(label: str, path: Path) -> None:
                 verbose=False,
             )
         program.save(shared)
+        if case.quantise:
+            quantisers.apply(case.quantise, shared, {key: x.numpy() for key, x in example.items()})
     path.unlink(missing_ok=True)
     path.hardlink_to(shared)
     torch.manual_seed(0)

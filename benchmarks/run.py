@@ -12,6 +12,8 @@ from typing import Any
 import report
 
 ROOT = Path(__file__).resolve().parents[1]
+ROUNDING = {"quantised": ["--tolerance=0.3"], "bf16": ["--tolerance=0.3", "--bf16"]}
+"""Seeded weights magnify rounding, so that no two engines agree closely on these groups."""
 
 
 def ask(*words: object, environment: dict[str, str] | None = None) -> Any:
@@ -50,7 +52,10 @@ def export_chosen(
 
     groups = {group: list(builders) for group, builders in workloads.GROUPS.items()}
     if with_open:
-        groups["open"] = list(open_workloads.SIZES)
+        for label in open_workloads.SIZES:
+            groups.setdefault(open_workloads.group_of(label), []).append(label)
+        if "avx512_bf16" in Path("/proc/cpuinfo").read_text():
+            groups["bf16"] = groups["networks"]
     wanted = set(arguments.names or groups)
     if unknown := wanted.difference(groups, *groups.values()):
         sys.exit(f"no such workload or group: {', '.join(sorted(unknown))}")
@@ -65,10 +70,10 @@ def export_chosen(
         if path.with_suffix(".npz").exists():
             continue
         print(f"Exporting {name}", flush=True)
-        if group in workloads.GROUPS:
-            workloads.export(workloads.GROUPS[group][name], path)
-        else:
+        if name in open_workloads.SIZES:
             open_workloads.export(name, path)
+        else:
+            workloads.export(workloads.GROUPS["networks" if group == "bf16" else group][name], path)
     return chosen
 
 
@@ -87,6 +92,12 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def is_as_close_as_openvino(engines: dict[str, Any]) -> bool:
+    """To the reference. Where OpenVINO does not round at all, one rounding of 1% may show."""
+    ours, theirs = (engines.get(name, {}).get("error") for name in ("sessile", "openvino"))
+    return None not in (ours, theirs) and ours <= max(1.25 * theirs, 0.01)
+
+
 def measure(
     group: str, name: str, path: Path, threads: int, arguments: argparse.Namespace
 ) -> report.Workload:
@@ -95,7 +106,10 @@ def measure(
     bench = ["bench", path, "--input", path.with_suffix(".npz")]
     bench += ["--rounds", arguments.rounds, "--seconds", arguments.seconds]
     bench += [f"--donate={input_name}" for input_name in workloads.DONATED.get(name, ())]
+    bench += ROUNDING.get(group, [])
     result = ask_sessile(*bench)
+    if group in ROUNDING and result and not is_as_close_as_openvino(result["engines"]):
+        result["speedup"] = None
     workload = {"engines": {}, "speedup": None, **(result or {}), "model": name, "group": group}
     if arguments.torch_compile and group in workloads.GROUPS:
         workload["torch_compile"] = time_torch_compile(group, name, threads, arguments.seconds)

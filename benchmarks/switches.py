@@ -1,4 +1,4 @@
-"""Times each workload against itself: without virtual tensors, without fusion, or with fixed shapes.
+"""Times each workload against itself: without virtual tensors or fusion, or with fixed shapes.
 
 Both take turns in one process, so that a busy machine slows them alike.
 """

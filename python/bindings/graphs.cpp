@@ -17,6 +17,7 @@
 #include "frontend/tile/program.h"
 #include "graph/copy.h"
 #include "graph/excerpt.h"
+#include "graph/last_position.h"
 #include "text.h"
 #include "threads.h"
 
@@ -133,6 +134,8 @@ nb::tuple describe(const std::string& name, const graph::TensorType& type) {
 
 void define_graphs(nb::module_& module) {
   nb::class_<graph::Graph>(module, "Graph")
+      .def("with_last_position", graph::with_last_position)
+      .def("with_required_sizes", graph::with_required_sizes)
       .def("inputs", graph_inputs)
       .def("outputs", graph_outputs)
       .def("__len__", &graph::Graph::size)

@@ -81,6 +81,24 @@ nb::list run(const driver::Model& model, const nb::list& arrays) {
   return to_arrays(std::move(outputs), &inputs);
 }
 
+nb::tuple run_with_room(const driver::Model& model, const nb::list& arrays,
+                        runtime::Lengths lengths) {
+  const BorrowedArrays inputs(arrays);
+  std::vector<Tensor> outputs;
+  {
+    const Running running;
+    outputs = model.run(inputs.tensors(), &lengths);
+  }
+  return nb::make_tuple(to_arrays(std::move(outputs), &inputs), lengths);
+}
+
+nb::list describe_extensions(const driver::Model& model) {
+  nb::list described;
+  for (const runtime::Extension& each : model.extensions())
+    described.append(nb::make_tuple(each.input, each.output, each.axis));
+  return described;
+}
+
 std::vector<double> profile(const driver::Model& model, const nb::list& arrays) {
   const BorrowedArrays inputs(arrays);
   const Unlocked unlocked;
@@ -150,6 +168,7 @@ void define(nb::module_& module) {
       .def("schedule_for_gpu", schedule_for_gpu, "architecture"_a, "processors"_a, "shared_bytes"_a,
            "library"_a, "allows_tf32"_a)
       .def_rw("tf32", &Options::tf32)
+      .def_rw("bf16", &Options::bf16)
       .def_rw("schedules", &Options::schedules);
 
   nb::class_<driver::Model>(module, "Model")
@@ -158,7 +177,9 @@ void define(nb::module_& module) {
       .def("outputs", [](const driver::Model& model) { return describe_ports(model.outputs()); })
       .def("donors", &driver::Model::donors)
       .def("knobs", &driver::Model::knobs)
+      .def("extensions", describe_extensions)
       .def("run", run)
+      .def("run_with_room", run_with_room)
       .def("profile", profile)
       .def("report", report);
 

@@ -9,12 +9,13 @@ Example:
 """
 
 from sessile._compile import compile
+from sessile._decoder import Decoder
 from sessile._error import Error
 from sessile._kernel import Kernel, grad, kernel
 from sessile._model import Model
 from sessile._saving import load
 
-__all__ = ["Error", "Kernel", "Model", "compile", "grad", "kernel", "load"]
+__all__ = ["Decoder", "Error", "Kernel", "Model", "compile", "grad", "kernel", "load"]
 __version__ = "0.1.0"
 
 

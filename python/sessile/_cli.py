@@ -47,7 +47,7 @@ def gather_inputs(
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `sessile.compile` that the flags give."""
-    names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions", "tf32")
+    names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions", "tf32", "bf16")
     return {name: getattr(arguments, name) for name in names}
 
 
@@ -74,7 +74,11 @@ def run(arguments: argparse.Namespace) -> None:
     check_spared(arguments.input, arguments.output, "the inputs")
     start = time.perf_counter()
     if is_saved := is_saved_model(arguments.model):
-        switches = arguments.virtual_tensors and arguments.fuse_contractions and not arguments.tf32
+        switches = (
+            arguments.virtual_tensors
+            and arguments.fuse_contractions
+            and not (arguments.tf32 or arguments.bf16)
+        )
         if arguments.target != "cpu" or arguments.donate or arguments.print_ir or not switches:
             raise Error("a saved model keeps the options of its compile, apart from --threads")
         model = load(arguments.model, arguments.threads)
@@ -189,6 +193,7 @@ def bench(arguments: argparse.Namespace) -> None:
         virtual_tensors=arguments.virtual_tensors,
         fuse_contractions=arguments.fuse_contractions,
         tf32=arguments.tf32,
+        bf16=arguments.bf16,
         peers=arguments.peer or race.PEERS,
         rounds=arguments.rounds,
         seconds=arguments.seconds,
@@ -287,6 +292,9 @@ def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, dest=switch, action="store_false", help=meaning)
     parser.add_argument(
         "--tf32", action="store_true", help="let Tensor Cores round float32 operands to TF32"
+    )
+    parser.add_argument(
+        "--bf16", action="store_true", help="let a CPU round float32 operands to bfloat16"
     )
 
 

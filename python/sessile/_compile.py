@@ -30,6 +30,7 @@ def compile(
     fuse_contractions: bool = True,
     *,
     tf32: bool = False,
+    bf16: bool = False,
 ) -> Model:
     """Compile a model to native code.
 
@@ -46,6 +47,7 @@ def compile(
         virtual_tensors: If false, each data-movement operator of the source is a real copy.
         fuse_contractions: If false, no kernel holds more than one contraction.
         tf32: If true, Tensor Cores may round the operands of float32 products to TF32.
+        bf16: If true, a CPU may round the weights of float32 products to bfloat16.
 
     Raises:
         Error: The file, the model or an option is at fault, or the device is missing.
@@ -60,6 +62,7 @@ def compile(
         "virtual_tensors": virtual_tensors,
         "fuse_contractions": fuse_contractions,
         "tf32": tf32,
+        "bf16": bf16,
     }
     return compile_model(origin, graph, options)
 

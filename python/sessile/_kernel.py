@@ -178,6 +178,7 @@ def kernel(
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
     tf32: bool = False,
+    bf16: bool = False,
 ) -> Kernel:
     """Make a kernel of a function in Tile or in Tensor Comprehensions.
 
@@ -213,6 +214,7 @@ def kernel(
         "virtual_tensors": virtual_tensors,
         "fuse_contractions": fuse_contractions,
         "tf32": tf32,
+        "bf16": bf16,
     }
     inputs = [name for name in names if name not in fixed]
     return Kernel(Recipe(NotationSource(encoded, fixed)), options, inputs, notation.outputs())

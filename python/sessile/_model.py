@@ -12,6 +12,7 @@ from typing import IO, Any, Protocol
 from sessile import _native
 from sessile._cuda import export_tensors, gpu_of, load_packaged_nvrtc
 from sessile._error import Error
+from sessile._extensions import Extender
 from sessile._files import cache_directory, write_file
 from sessile._recipe import Recipe
 from sessile._signature import Array, Inputs, Signature
@@ -20,6 +21,7 @@ from sessile._taidl.description import Accelerator
 
 MOST_THREADS = 1024
 
+Names = tuple[str, ...]
 Observer = Callable[[str, str], None]
 Schedules = dict[str, dict[str, int]]
 Target = str | Accelerator
@@ -43,6 +45,9 @@ class Model:
         self._is_on_gpu = target == "cuda"
         self._donors = compiled.donors()
         self._overwritten = [donor for donor in self._donors if donor >= 0]
+        extended = [position for position, _, _ in compiled.extensions()]
+        self._overwritten += extended
+        self._extender = Extender(compiled) if extended else None
         self._origin: tuple[Recipe, dict[str, Any]] | None = None
         """The recipe and the options that it was compiled from."""
         self._choices: dict[str, Any] = {}
@@ -51,7 +56,7 @@ class Model:
         self._source: ModelSource | None = None
         """Set if the model is that source as it is, and not, say, its gradient."""
         self._defaults: frozenset[str] = frozenset()
-        self._variants: dict[tuple[tuple[str, ...], tuple[str, ...]], Model] = {}
+        self._variants: dict[tuple[Names, Names, bool], Model] = {}
 
     @property
     def input_names(self) -> list[str]:
@@ -75,15 +80,20 @@ class Model:
             values = self._signature.order(inputs)
             if any(gpu_of(value) is not None for value in values):
                 return self._run_on_gpu(values)
-        arrays = self._signature.arrange(inputs, self._overwritten)
+        arrays = [] if self._extender else self._signature.arrange(inputs, self._overwritten)
         try:
-            outputs = self._compiled.run(arrays)
-        except Error:
-            # Exporters give one name to unrelated sizes. If these are related, the error stands.
-            names = self._signature.conflicting_names(arrays)
-            if names and self._source and not self._source.is_text:
+            if self._extender:
+                outputs = self._extender.run(self._signature.order(inputs), self._arrange)
+            else:
+                outputs = self._compiled.run(arrays)
+        except Error as error:
+            # Exporters give one name to unrelated sizes, and a growing cache is planned for a mask
+            # of its own length. If the sizes do not suit the model either, the error stands.
+            names = self._signature.conflicting_names(self._arrange(inputs))
+            is_unplanned = self._extender is not None and "expected shape" in str(error)
+            if (names or is_unplanned) and self._source and not self._source.is_text:
                 with contextlib.suppress(Error):
-                    return self._variant((), names).run(inputs)
+                    return self._variant((), names, donates=not is_unplanned).run(inputs)
             raise
         if self._signature.is_encoded:
             return [
@@ -91,6 +101,9 @@ class Model:
                 for each, port in zip(outputs, self._signature.outputs, strict=True)
             ]
         return outputs
+
+    def _arrange(self, inputs: Inputs) -> list[Array]:
+        return self._signature.arrange(inputs, self._overwritten)
 
     def _run_on_gpu(self, values: Sequence[Any]) -> list[Any]:
         """The outputs stay there, also if there are no inputs."""
@@ -129,23 +142,25 @@ class Model:
             raise Error("only a model from `sessile.compile` or `sessile.load` can be saved")
         return self._contents
 
-    def _variant(self, lifted: tuple[str, ...], unshared: tuple[str, ...]) -> "Model":
-        """The model as `ModelSource.read` gives it for these arguments."""
-        if (lifted, unshared) not in self._variants:
+    def _variant(self, lifted: Names, unshared: Names, donates: bool = True) -> "Model":
+        """The model as `ModelSource.read` gives it for these names."""
+        if (key := (lifted, unshared, donates)) not in self._variants:
             source = self._source
             assert source is not None
-            graph = source.read(list(lifted), unshared)[0]
-            model = compile_graph(graph, **{**self._choices, "schedules": None})
+            choices: dict[str, Any] = {**self._choices, "schedules": None}
+            if not donates:
+                choices["donate"] = ()
+            model = compile_graph(source.read(list(lifted), unshared)[0], **choices)
             model._encode(source.encodings)
-            self._variants[lifted, unshared] = model
-        return self._variants[lifted, unshared]
+            self._variants[key] = model
+        return self._variants[key]
 
     def _encode(self, encodings: Mapping[str, str]) -> None:
         self._signature.encode(encodings)
 
     def _profile(self, inputs: Inputs) -> list[float]:
         """Run once, and return the seconds spent in each of the report's kernels."""
-        return self._compiled.profile(self._signature.arrange(inputs, self._overwritten))
+        return self._compiled.profile(self._arrange(inputs))
 
 
 def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choices: Any) -> Model:
@@ -172,6 +187,7 @@ def make_options(
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
     tf32: bool = False,
+    bf16: bool = False,
     schedules: Schedules | None = None,
     cpu_variant: str = "",
     cpu_shrinkage: int = 1,
@@ -191,6 +207,7 @@ def make_options(
     options.virtual_tensors = bool(virtual_tensors)
     options.fuse_contractions = bool(fuse_contractions)
     options.tf32 = bool(tf32)
+    options.bf16 = bool(bf16)
     options.schedules = schedules or {}
     options.cpu_variant = cpu_variant
     options.cpu_shrinkage = cpu_shrinkage

@@ -16,7 +16,9 @@ __all__ = ["configure"]
 _options: dict[str, Any] = {}
 
 
-def configure(target: Target = "cpu", threads: int | None = None, *, tf32: bool = False) -> None:
+def configure(
+    target: Target = "cpu", threads: int | None = None, *, tf32: bool = False, bf16: bool = False
+) -> None:
     """Choose what JAX's programs are compiled for. The arguments are those of `sessile.compile`.
 
     Functions that were compiled before are compiled again. Arrays stay valid.
@@ -25,7 +27,7 @@ def configure(target: Target = "cpu", threads: int | None = None, *, tf32: bool 
 
     check_target(target)
     check_threads(threads)
-    _options.update(target=target, threads=threads, tf32=tf32)
+    _options.update(target=target, threads=threads, tf32=tf32, bf16=bf16)
     jax.clear_caches()
 
 

@@ -1,6 +1,7 @@
 #include "base/cpu_target.h"
 
 #include <fmt/format.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,12 +13,14 @@ namespace {
 
 std::vector<CpuTarget> variants() {
   const std::string x86 = "x86_64-unknown-linux-gnu";
+  const std::string arm = "aarch64-unknown-linux-gnu";
   const std::string avx2 = "+avx2,+fma,+f16c,+bmi,+bmi2";
   const std::string avx512 = avx2 + ",+avx512f,+avx512vl,+avx512bw,+avx512dq";
   return {{"avx512", x86, avx512, 64, 32, true},
           {"avx2", x86, avx2, 32, 16, false},
           {"sse2", x86, "+sse2", 16, 16, false},
-          {"neon", "aarch64-unknown-linux-gnu", "+neon", 16, 32, false}};
+          {"neon_dot", arm, "+neon,+dotprod", 16, 32, false},
+          {"neon", arm, "+neon", 16, 32, false}};
 }
 
 }  // namespace
@@ -42,6 +45,7 @@ std::vector<std::string> runnable_cpu_targets() {
   names.emplace_back("sse2");
   return names;
 #elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return {"neon_dot", "neon"};
   return {"neon"};
 #else
 #error "Sessile runs on x86-64 and AArch64"
@@ -74,6 +78,7 @@ CpuTarget cpu_target(std::string_view name) {
   if (std::ranges::count(runnable_cpu_targets(), name) != 0) {
 #if defined(__x86_64__)
     if (name == "avx512" && __builtin_cpu_supports("avx512vnni")) target.features += ",+avx512vnni";
+    if (name == "avx512" && __builtin_cpu_supports("avx512bf16")) target.features += ",+avx512bf16";
     if (name == "avx2" && __builtin_cpu_supports("avxvnni")) target.features += ",+avxvnni";
 #endif
     // Asking may trap into a hypervisor. Machines that do not say keep the defaults.

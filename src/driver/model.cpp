@@ -40,6 +40,8 @@ Model::Model(Compiled compiled) : state_(new State{std::move(compiled)}) {
   };
   for (const runtime::SlotId id : program.inputs) state_->inputs.push_back(port(id));
   for (const runtime::SlotId id : program.outputs) state_->outputs.push_back(port(id));
+  for (const runtime::Extension& extension : program.extensions)
+    state_->outputs[extension.output].type.shape[extension.axis] = extension.length;
 }
 
 const std::vector<Port>& Model::inputs() const { return state_->inputs; }
@@ -54,9 +56,15 @@ std::vector<int> Model::donors() const {
   return donors;
 }
 
-std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) const {
-  return state_->offloaded ? state_->offloaded->run(inputs)
-                           : state_->compiled.executor->run(inputs);
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs, runtime::Lengths* lengths) const {
+  return state_->offloaded
+             ? state_->offloaded->run(inputs)
+             : state_->compiled.executor->run(inputs, runtime::Residence::host, lengths);
+}
+
+std::span<const runtime::Extension> Model::extensions() const {
+  if (state_->offloaded) return {};
+  return state_->compiled.executor->program().extensions;
 }
 
 std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs) const {

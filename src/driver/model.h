@@ -11,6 +11,7 @@
 #include "backend/gpu/target.h"
 #include "graph/graph.h"
 #include "plan/ir/schedule.h"
+#include "runtime/executor.h"
 
 namespace sessile::driver {
 
@@ -35,6 +36,8 @@ struct Options {
   bool virtual_tensors = true;
   /// Whether Tensor Cores may round the operands of float32 products to TF32.
   bool tf32 = false;
+  /// Whether a CPU may round the constant operands of float32 products to bfloat16.
+  bool bf16 = false;
   /// The positions of the inputs whose memory a run may overwrite and return as an output.
   std::vector<int> donated;
   /// What to choose in the place of the cost models.
@@ -63,7 +66,10 @@ class Model {
   std::vector<int> donors() const;
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller. One with
   /// a donor shares that tensor's elements, unless they are misaligned or overlap another input.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
+                          runtime::Lengths* lengths = nullptr) const;
+  /// The outputs that extend donated inputs.
+  std::span<const runtime::Extension> extensions() const;
   /// The same, with the elements of inputs and outputs in the device's memory.
   std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs) const;
   /// Runs once, and gives the seconds spent in each kernel, in the order of the report.

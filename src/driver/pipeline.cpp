@@ -18,6 +18,7 @@
 #include "backend/gpu/schedule/schedule.h"
 #include "base/error.h"
 #include "driver/cuda_trials.h"
+#include "driver/extensions.h"
 #include "driver/lowering.h"
 #include "driver/residue.h"
 #include "graph/printer.h"
@@ -81,10 +82,6 @@ int thread_count(const Options& options) {
   return std::min(runtime::available_cores(), runtime::kLargestThreadCount);
 }
 
-CpuTarget chosen_cpu(const Options& options) {
-  return cpu_target(options.cpu_variant.empty() ? runnable_cpu_targets()[0] : options.cpu_variant);
-}
-
 /// What the caller calls the inputs and outputs, whatever the planner named their buffers.
 void name_ports(runtime::Program& program, const graph::Graph& graph) {
   for (size_t position = 0; position < program.inputs.size(); ++position) {
@@ -126,16 +123,32 @@ plan::Plan make_plan(const graph::Graph& graph, plan::Options planner, const Opt
   return plan::make_plan(graph, planner);
 }
 
-CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options,
+std::pair<plan::Plan, std::vector<runtime::Extension>> plan_with_room(
+    const graph::Graph& graph, const plan::Options& planner, const Options& options,
+    const Statistics& statistics) {
+  if (const auto extended =
+          options.virtual_tensors ? with_room(graph, options.donated) : std::nullopt) {
+    Options roomy = options;
+    roomy.donated = extended->donated;
+    plan::Plan plan = make_plan(extended->graph, planner, roomy, statistics);
+    if (is_in_place(plan, *extended)) return {std::move(plan), extended->extensions};
+  }
+  return {make_plan(graph, planner, options, statistics), {}};
+}
+
+CpuProgram translate_to_cpu(const graph::Graph& given, const Options& options,
                             Statistics& statistics, Progress& progress) {
+  const auto agreeing = with_agreeing_lengths(given, options.donated);
+  const graph::Graph& graph = agreeing ? *agreeing : given;
   cpu::Machine machine{chosen_cpu(options), thread_count(options), options.cpu_shrinkage};
   machine.target.level1_bytes /= machine.shrinkage;
   machine.target.level2_bytes /= machine.shrinkage;
   statistics = {options.target, machine.target.name, machine.threads};
   progress.show("graph", [&] { return to_string(graph); });
 
-  const plan::Options planner = cpu::planner_options(machine);
-  plan::Plan plan = make_plan(graph, planner, options, statistics);
+  plan::Options planner = cpu::planner_options(machine);
+  planner.round_to_bfloat16 = options.bf16;
+  auto [plan, extensions] = plan_with_room(graph, planner, options, statistics);
   statistics.least = least_work(graph, plan);
   cpu::pack_operands(plan, machine);
   progress.finish("plan");
@@ -166,6 +179,7 @@ CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options,
   }
   progress.finish("generate");
 
+  add_extensions(lowered.program, extensions);
   name_ports(lowered.program, graph);
   plan::place(lowered.program);
   progress.finish("place");
@@ -332,6 +346,16 @@ Compiled compile_for_opencl(const graph::Graph& graph, const Options& options,
     progress.finish("load");
     return {std::move(executor), std::move(statistics)};
   }
+}
+
+CpuTarget chosen_cpu(const Options& options) {
+  CpuTarget target =
+      cpu_target(options.cpu_variant.empty() ? runnable_cpu_targets()[0] : options.cpu_variant);
+  // Those instructions take subnormal numbers as zero, and saved code should not need them.
+  constexpr std::string_view kBfloat16 = ",+avx512bf16";
+  if (const size_t at = target.features.find(kBfloat16); at != std::string::npos && !options.bf16)
+    target.features.erase(at, kBfloat16.size());
+  return target;
 }
 
 CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/gpu/target.h"
+#include "base/cpu_target.h"
 #include "driver/model.h"
 #include "driver/report/least_work.h"
 #include "plan/cost/load.h"
@@ -65,5 +66,8 @@ struct OpenclProgram {
 /// The stages for OpenCL that need no device.
 OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
                                   const gpu::Target& target);
+
+/// With the features that the options let its code use.
+CpuTarget chosen_cpu(const Options& options);
 
 }  // namespace sessile::driver

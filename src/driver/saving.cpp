@@ -11,6 +11,7 @@ namespace sessile::driver {
 namespace {
 
 constexpr std::string_view kSettings = "settings 1";
+/// Version 2 of the file only widens what this may hold.
 constexpr std::string_view kGraph = "graph 1";
 
 std::string_view only_section(const runtime::Container& container, std::string_view name) {
@@ -20,7 +21,7 @@ std::string_view only_section(const runtime::Container& container, std::string_v
 }
 
 runtime::Code code_for(const graph::Graph& graph, const Options& options) {
-  const CpuTarget target = cpu_target(options.cpu_variant);
+  const CpuTarget target = chosen_cpu(options);
   CpuProgram compiled = translate_to_cpu(graph, options);
   // What could not be loaded must fail now, and not where the file is deployed.
   runtime::link_objects(compiled.objects);

@@ -94,6 +94,27 @@ Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes) {
   return result;
 }
 
+Graph with_required_sizes(const Graph& source) {
+  std::map<int, Expr> sizes;
+  const auto is_required = [&](const Expr& condition) {
+    return std::ranges::count(source.requirements(), condition, &Requirement::condition) != 0;
+  };
+  for (const NodeId id : source.parameters()) {
+    for (const Expr& size : source[id].type.shape) {
+      const AtomNode* symbol = size.atom();
+      if (symbol == nullptr || symbol->kind != AtomKind::symbol ||
+          !sizes.try_emplace(symbol->number, size).second)
+        continue;
+      for (const Requirement& requirement : source.requirements()) {
+        const Expr least = size - requirement.condition;
+        if (least.constant() && is_required(least - size)) sizes[symbol->number] = least;
+      }
+    }
+  }
+  std::erase_if(sizes, [](const auto& entry) { return !entry.second.constant(); });
+  return with_sizes(source, sizes);
+}
+
 Graph with_fixed_draws(const Graph& source) {
   std::map<int, Expr> draws;
   const std::function<void(const Graph&)> find = [&](const Graph& graph) {

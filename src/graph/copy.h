@@ -20,6 +20,10 @@ Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& v
 /// they break one of its requirements.
 Graph with_sizes(const Graph& source, const std::map<int, Expr>& sizes);
 
+/// The graph with constants for the open dimensions of inputs that it requires to equal them, as
+/// attention does the size of a cache's heads.
+Graph with_required_sizes(const Graph& source);
+
 /// The graph with the same random numbers in every run.
 Graph with_fixed_draws(const Graph& source);
 

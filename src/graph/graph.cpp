@@ -56,7 +56,8 @@ bool same(const Index& left, const Index& right) { return left.value == right.va
 bool same(const View& left, const View& right) { return left.map == right.map; }
 bool same(const Map& left, const Map& right) { return left.operation == right.operation; }
 bool same(const Reduce& left, const Reduce& right) {
-  return left.operation == right.operation && left.ties == right.ties;
+  return left.operation == right.operation && left.ties == right.ties &&
+         left.may_round == right.may_round;
 }
 bool same(const Scan& left, const Scan& right) { return left.operation == right.operation; }
 bool same(const Scatter& left, const Scatter& right) {

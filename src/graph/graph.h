@@ -65,6 +65,9 @@ struct Reduce {
   Operation operation;
   int count = 0;
   Ties ties = Ties::shared;
+  /// Of a product with quantised weights: whether the other operand may be rounded to 8 bits, block
+  /// by block.
+  bool may_round = false;
 };
 
 /// The inclusive running reduction along the last axis. Types are as for `Reduce`.

@@ -20,7 +20,13 @@ void transfer(Archive& archive, While& loop) { archive(loop.body, loop.carried, 
 
 void transfer(Archive& archive, Reduce& reduce) {
   archive(reduce.operation, reduce.count);
-  archive.choice(reduce.ties, static_cast<int>(Ties::none) + 1);
+  // Version 1 has only the ties, which are the low bits.
+  constexpr int kTies = static_cast<int>(Ties::none) + 1;
+  int flags = static_cast<int>(reduce.ties) + (reduce.may_round ? kTies : 0);
+  archive.choice(flags, int64_t{2} * kTies);
+  if (!archive.is_reading()) return;
+  reduce.ties = static_cast<Ties>(flags % kTies);
+  reduce.may_round = flags >= kTies;
 }
 
 void transfer(Archive& archive, Scatter& scatter) {

@@ -33,6 +33,13 @@ constexpr int64_t floor_modulo(int64_t dividend, int64_t divisor) {
   return divisor <= 0 ? 0 : dividend - (floor_divide(dividend, divisor) * divisor);
 }
 
+/// The value of an atom that has two operands.
+constexpr int64_t combine(AtomKind kind, int64_t left, int64_t right) {
+  if (kind == AtomKind::quotient) return floor_divide(left, right);
+  if (kind == AtomKind::modulo) return floor_modulo(left, right);
+  return (kind == AtomKind::minimum) == (left < right) ? left : right;
+}
+
 int64_t checked_add(int64_t left, int64_t right);
 int64_t checked_multiply(int64_t left, int64_t right);
 

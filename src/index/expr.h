@@ -69,6 +69,10 @@ class Expr {
   std::shared_ptr<const Sum> sum_;
 };
 
+struct HashOfExpr {
+  size_t operator()(const Expr& expression) const { return expression.hash(); }
+};
+
 enum class AtomKind : uint8_t { symbol, variable, lookup, quotient, modulo, minimum, maximum };
 
 struct AtomNode {

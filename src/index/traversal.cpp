@@ -68,18 +68,7 @@ int64_t fold(const Expr& expression, const Leaf& leaf);
 template <typename Leaf>
 int64_t fold(const AtomNode& atom, const Leaf& leaf) {
   if (atom.kind <= AtomKind::lookup) return leaf(atom);
-  const int64_t left = fold(atom.left, leaf);
-  const int64_t right = fold(atom.right, leaf);
-  switch (atom.kind) {
-    case AtomKind::quotient:
-      return detail::floor_divide(left, right);
-    case AtomKind::modulo:
-      return detail::floor_modulo(left, right);
-    case AtomKind::minimum:
-      return std::min(left, right);
-    default:
-      return std::max(left, right);
-  }
+  return detail::combine(atom.kind, fold(atom.left, leaf), fold(atom.right, leaf));
 }
 
 template <typename Leaf>

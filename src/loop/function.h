@@ -51,7 +51,9 @@ enum class Opcode : uint8_t {
   fault,   ///< [index, extent] Reports an index out of range. The task goes on.
 
   /// [int32 sums, one word, a word for each sum] Adds to each sum the dot product of the first word
-  /// and its own. Words are two int16 each, or four uint8 and four int8.
+  /// and its own. Words are two int16 each; four uint8 and four int8; or four int8 and a uint32 of
+  /// four unsigned bytes. The last kind may instead have two int16 sums for each word, which take a
+  /// pair of products each and must not overflow.
   dot_product,
 
   // The rest are for GPUs, where a task is a block of threads that all run the function.

@@ -159,6 +159,13 @@ Value matrix_product(const Value& left, const Value& right) {
   return contract(left_view, plain_view(to_accumulator(right), shape, std::move(in_right)), 1);
 }
 
+Value allowing_rounding(const Value& product) {
+  graph::Graph& graph = product.builder().graph();
+  graph::Node node = graph[product.node()];
+  if (auto* reduce = std::get_if<graph::Reduce>(&node.primitive)) reduce->may_round = true;
+  return {product.builder(), graph.add(std::move(node))};
+}
+
 Value einsum(std::string_view equation, const std::vector<Value>& operands) {
   std::string text(equation);
   std::erase(text, ' ');

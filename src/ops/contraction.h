@@ -15,6 +15,8 @@ Value to_accumulator(const Value& input);
 Value contract(const Value& left, const Value& right, int count);
 /// NumPy's `matmul`.
 Value matrix_product(const Value& left, const Value& right);
+/// The same product, with the permission that `graph::Reduce::may_round` describes.
+Value allowing_rounding(const Value& product);
 /// NumPy's `einsum`. Operands are contracted in pairs, from the left.
 Value einsum(std::string_view equation, const std::vector<Value>& operands);
 

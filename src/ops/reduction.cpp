@@ -197,9 +197,11 @@ Standardized standardize(const Value& input, const std::vector<int>& axes, doubl
   return {centred * inverse, centre, inverse};
 }
 
-Value normalize_root_mean_square(const Value& input, const std::vector<int>& axes, double epsilon) {
+Standardized normalize_root_mean_square(const Value& input, const std::vector<int>& axes,
+                                        double epsilon) {
   const Value wide = widen(input);
-  return wide * (1.0 / square_root(mean(wide * wide, axes, true) + epsilon));
+  const Value inverse = 1.0 / square_root(mean(wide * wide, axes, true) + epsilon);
+  return {wide * inverse, broadcast_to(scalar_like(inverse, 0), inverse.shape()), inverse};
 }
 
 }  // namespace sessile::ops

@@ -44,7 +44,8 @@ struct Standardized {
 };
 /// Zero mean and unit variance over `axes`, in two passes, which a large mean does not disturb.
 Standardized standardize(const Value& input, const std::vector<int>& axes, double epsilon);
-/// A root mean square of one over `axes`, in float32 at least.
-Value normalize_root_mean_square(const Value& input, const std::vector<int>& axes, double epsilon);
+/// A root mean square of one over `axes`, in float32 at least. The mean counts as zero.
+Standardized normalize_root_mean_square(const Value& input, const std::vector<int>& axes,
+                                        double epsilon);
 
 }  // namespace sessile::ops

@@ -5,7 +5,6 @@
 
 #include "ops/bits.h"
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
 
 namespace sessile::ops {
 namespace {
@@ -30,17 +29,33 @@ int largest_code(const SmallType& type) {
   return type.kind == Kind::without_infinity ? all - 1 : all;
 }
 
-double value_of(int code, const SmallType& type) {
+Value decode_power(const Value& code) {
+  // The least is not a normal float32.
+  const Value bits =
+      maximum(shifted(Operation::shift_left, code, kFractionBits), 1 << (kFractionBits - 1));
+  return select(less(code, 255.0), bit_cast(bits, ElementType::float32),
+                std::numeric_limits<double>::quiet_NaN());
+}
+
+/// In arithmetic, so that a product can decode its weights in registers.
+Value decode_float(const Value& code, const SmallType& type) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-  if (type.kind == Kind::power_of_two) return code == 255 ? kNan : std::ldexp(1, code - type.bias);
   const int sign = 1 << (type.bits - 1);
-  const int rest = code & (sign - 1);
-  const int exponent = rest >> type.fraction_bits;
-  const int steps = rest - (std::max(exponent - 1, 0) << type.fraction_bits);
-  double size = std::ldexp(steps, std::max(exponent, 1) - type.bias - type.fraction_bits);
-  if (rest > largest_code(type) || (code == sign && type.kind == Kind::without_negative_zero))
-    size = type.kind == Kind::standard && rest == largest_code(type) + 1 ? INFINITY : kNan;
-  return (code & sign) != 0 ? -size : size;
+  const Value rest = low_bits(code, type.bits - 1);
+  const Value normal =
+      bit_cast(shifted(Operation::shift_left, rest, kFractionBits - type.fraction_bits) +
+                   ((kBias - type.bias) << kFractionBits),
+               ElementType::float32);
+  Value size = select(
+      less(rest, 1 << type.fraction_bits),
+      cast(rest, ElementType::float32) * std::ldexp(1, 1 - type.bias - type.fraction_bits), normal);
+  if (largest_code(type) < sign - 1) size = select(less(rest, largest_code(type) + 1), size, kNan);
+  if (type.kind == Kind::standard)
+    size = select(~equal(rest, scalar_like(rest, largest_code(type) + 1)), size, INFINITY);
+  if (type.kind == Kind::without_negative_zero)
+    size = select(~equal(code, scalar_like(code, sign)), size, kNan);
+  const Value top = shifted(Operation::shift_left, code & scalar_like(code, sign), 32 - type.bits);
+  return bit_cast(bit_cast(size, ElementType::int32) | top, ElementType::float32);
 }
 
 Value encode_power(const Value& size, bool saturates, SmallType::Rounding rounding) {
@@ -69,11 +84,8 @@ Value decode(const Value& bits, const SmallType& type) {
         shifted(Operation::shift_left, bit_cast(bits, ElementType::int8), 8 - type.bits);
     return shifted(Operation::shift_right, top, 8 - type.bits);
   }
-  Tensor table = Tensor::zeros(ElementType::float32, {256});
-  for (int code = 0; code < table.size(); ++code)
-    table.set(code,
-              Literal::from_double(table.type, value_of(code & ((1 << type.bits) - 1), type)));
-  return gather(Value(bits.builder(), table), cast(bits, ElementType::int64), 0);
+  const Value code = cast(low_bits(bits, type.bits), ElementType::int32);
+  return type.kind == Kind::power_of_two ? decode_power(code) : decode_float(code, type);
 }
 
 Value encode(const Value& input, const SmallType& type, bool saturates,

@@ -50,11 +50,18 @@ void overlap_windows(Plan& plan, const Hardware& hardware);
 /// Orders each stage's variables, and the axes of every buffer that is free to follow them.
 void choose_layouts(Plan& plan);
 
-/// Gives products of quantised tensors 16-bit operands and integer sums.
-void narrow_quantized_products(Plan& plan);
+/// Gives products of quantised tensors narrow operands and integer sums, and keeps quantised
+/// tensors in bytes.
+void narrow_quantized_products(Plan& plan, const Options& options);
 
 /// Gives convolutions with small windows Winograd's forms, for the sizes at which those win.
 void apply_winograd(Plan& plan, const CostModel& model);
+
+/// Keeps quantised weights in their own width, for products that decode them.
+void encode_weights(Plan& plan, const Options& options);
+
+/// Halves the float32 weights of products, and the other operand where that is faster.
+void round_to_bfloat16(Plan& plan, const Options& options);
 
 /// Joins stages that work on the same rows into kernels, and makes buffers local to them.
 void group_stages(Plan& plan, const Options& options, const CostModel& model);

@@ -22,6 +22,18 @@ struct Options {
   bool use_winograd = false;
   /// Whether the target multiplies pairs of 16-bit integers in one step.
   bool multiply_pairs = false;
+  /// How quantised activations are stored, and whether it multiplies four of them by int8 in one
+  /// step.
+  ElementType activation_byte = ElementType::uint8;
+  bool multiply_bytes = false;
+  /// The same for pairs of bfloat16.
+  bool multiply_bfloat16 = false;
+  /// Whether the back end decodes quantised weights as it multiplies, and whether it multiplies
+  /// their codes by bytes.
+  bool decode_weights = false;
+  bool multiply_codes = false;
+  /// Whether the user lets products with weights round their operands to bfloat16.
+  bool round_to_bfloat16 = false;
   /// Whether the back end runs a kernel's `Stream`.
   bool stream_softmax = false;
   /// A contraction with fewer results is not cut into the slices that its readers take.

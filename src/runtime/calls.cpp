@@ -9,16 +9,25 @@
 
 namespace sessile::runtime {
 
-Call make_call(const Launch& launch, int number, std::span<const int64_t> symbols) {
-  Call call;
-  call.kernel = launch.kernel;
-  call.launch = number;
-  call.tasks = std::max<int64_t>(0, evaluate(launch.tasks, symbols));
-  call.buffers.resize(launch.slots.size());
-  if (call.tasks == 0) return call;
-  call.scratch_bytes = evaluate(launch.scratch_bytes, symbols);
-  call.scalars.reserve(launch.scalars.size());
-  for (const Expr& scalar : launch.scalars) call.scalars.push_back(evaluate(scalar, symbols));
+LaunchSizes::LaunchSizes(const Launch& launch, Formulas& formulas)
+    : tasks(formulas.add(launch.tasks)), scratch_bytes(formulas.add(launch.scratch_bytes)) {
+  for (const Expr& scalar : launch.scalars) scalars.push_back(formulas.add(scalar));
+}
+
+void LaunchSizes::set(Call& call, Formulas::Values& values) const {
+  call.tasks = std::max<int64_t>(0, values[tasks]);
+  call.scratch_bytes = call.tasks == 0 ? 0 : values[scratch_bytes];
+  call.scalars.clear();
+  if (call.tasks == 0) return;
+  for (const Formulas::Id scalar : scalars) call.scalars.push_back(values[scalar]);
+}
+
+Call make_call(const Launch& launch) {
+  Formulas formulas;
+  const LaunchSizes sizes(launch, formulas);
+  Formulas::Values values(formulas, {});
+  Call call{.kernel = launch.kernel, .buffers = std::vector<std::byte*>(launch.slots.size())};
+  sizes.set(call, values);
   return call;
 }
 

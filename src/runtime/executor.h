@@ -12,6 +12,11 @@ namespace sessile::runtime {
 /// Where the elements of a run's inputs and outputs lie.
 enum class Residence : uint8_t { host, device };
 
+/// For each of a program's extensions, how much of its axis holds elements: of the input before a
+/// run, or -1 for all, and of the output after it. The rest is room for later runs. A run that is
+/// given no lengths leaves none.
+using Lengths = std::vector<int64_t>;
+
 /// Runs a program on a device. Any number of threads may run it at once. While shapes repeat, and
 /// the caller releases its outputs, each run launches the same sequences at the same addresses.
 class Executor {
@@ -25,8 +30,8 @@ class Executor {
   ~Executor();
 
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
-                          Residence residence = Residence::host) const;
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence = Residence::host,
+                          Lengths* lengths = nullptr) const;
   /// Runs once, and gives the seconds spent in each launch, in the order of `visit_launches`.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
 

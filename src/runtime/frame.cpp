@@ -26,6 +26,21 @@ bool can_overwrite(std::span<const Tensor> arguments, int position, int64_t alig
   return start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps);
 }
 
+/// The inputs with the shapes of their filled parts.
+std::vector<Tensor> without_room(std::vector<Tensor> inputs, const Program& program,
+                                 const Lengths& lengths) {
+  ensure(lengths.size() == program.extensions.size(), "expected a length for each extension");
+  for (size_t number = 0; number < lengths.size(); ++number) {
+    const Extension& extension = program.extensions[number];
+    std::vector<int64_t>& shape = inputs[extension.input].shape;
+    if (lengths[number] < 0) continue;
+    ensure(extension.axis < std::ssize(shape) && lengths[number] <= shape[extension.axis],
+           "a length exceeds its room");
+    shape[extension.axis] = lengths[number];
+  }
+  return inputs;
+}
+
 /// Without a seed nothing is kept, so that forked processes differ too.
 int64_t next_draw(const AtomNode& symbol, const LoadedProgram& loaded) {
   if (symbol.name == kSeededDraw) return loaded.draws[symbol.number]++;
@@ -55,6 +70,10 @@ struct Frame::Activation {
     for (const Segment& segment : loaded.segments) {
       SegmentState& state = states.emplace_back();
       state.workspaces.resize(segment.arenas.size());
+      int number = segment.first_launch;
+      for (const Launch* launch : segment.launches) {
+        state.sequence.calls.push_back({.kernel = launch->kernel, .launch = number++, .buffers = std::vector<std::byte*>(launch->slots.size())});
+      }
       for (const Routine& nested : segment.nested) state.nested.emplace_back(nested);
     }
   }
@@ -79,10 +98,13 @@ Frame::Frame(const LoadedProgram& loaded, Device& device)
 Frame::~Frame() = default;
 
 std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence residence,
-                               std::vector<double>* seconds) {
+                               std::vector<double>* seconds, Lengths* lengths) {
   seconds_ = seconds;
+  lengths_ = lengths;
   symbols_.forget_since(0);
-  symbols_.match(*root_->program, root_->program->inputs, inputs, "input");
+  const Program& program = *root_->program;
+  symbols_.match(program, program.inputs,
+                 lengths ? without_room(inputs, program, *lengths) : inputs, "input");
   const bool transfers = residence == Residence::host && !device_.is_host();
   std::vector<Tensor> uploaded;
   if (!device_.is_host()) {
@@ -118,6 +140,7 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
   for (size_t number = 0; number < activation.states.size(); ++number) {
     const Segment& segment = activation.routine->segments[number];
     SegmentState& state = activation.states[number];
+    extend(activation, arguments, outputs);
     if (state.symbols != symbols_.values()) resize(activation, segment, state);
     for (size_t output = 0; output < segment.outputs.size(); ++output) {
       const int position = segment.outputs[output];
@@ -153,15 +176,60 @@ std::vector<Tensor> Frame::call(Activation& activation, std::span<const Tensor> 
   return results;
 }
 
+void Frame::extend(Activation& activation, std::span<const Tensor> arguments,
+                   std::vector<Tensor>& outputs) {
+  constexpr int64_t kLeastSpareRows = 64;
+  const Program& program = *activation.program;
+  for (size_t number = 0; number < program.extensions.size(); ++number) {
+    const auto& [input, output, axis, room, size] = program.extensions[number];
+    const AtomNode& symbol = *as_symbol(room);
+    if (symbols_.is_known(symbol.number) || !symbols_.can_evaluate(size)) continue;
+    const Tensor& given = arguments[input];
+    const int64_t filled =
+        evaluate(program.slots[program.inputs[input]].shape[axis], symbols_.values());
+    const int64_t length = std::max(evaluate(size, symbols_.values()), filled);
+    const bool stays =
+        length <= given.shape[axis] && can_overwrite(arguments, input, size_of(given.type));
+    const int64_t spare = lengths_ ? (length / 2) + kLeastSpareRows : 0;
+    if (!symbols_.define(symbol, stays ? given.shape[axis] : length + spare))
+      fail("output '{}': {} positions are too many", program.slots[program.outputs[output]].name,
+           length);
+    if (lengths_) (*lengths_)[number] = length;
+
+    const SlotId slot = program.outputs[output];
+    Tensor& grown = outputs[output] = given;
+    if (!stays) {
+      grown.shape = shape_of(program.slots[slot], symbols_.values());
+      // Recycling would keep every size that a cache has outgrown.
+      grown.data = lengths_ ? device_.allocate(grown.bytes()) : recycler_->allocate(grown.bytes());
+      const int64_t runs =
+          Tensor{given.type, {given.shape.begin(), given.shape.begin() + axis}}.size();
+      const int64_t row =
+          Tensor{given.type, {given.shape.begin() + axis + 1, given.shape.end()}}.bytes();
+      for (int64_t run = 0; run < runs && filled * row > 0; ++run) {
+        queue_->copy(grown.data.get() + (run * grown.shape[axis] * row),
+                     given.data.get() + (run * given.shape[axis] * row), filled * row);
+      }
+    }
+    activation.addresses[slot] = grown.data.get();
+  }
+}
+
 void Frame::resize(Activation& activation, const Segment& segment, SegmentState& state) {
   const Program& program = *activation.program;
   const std::vector<int64_t>& symbols = symbols_.values();
   for (const Requirement& requirement : program.requirements) symbols_.check(requirement);
 
+  std::vector<int64_t> bytes(program.slots.size(), -1);
+  const auto bytes_of_slot = [&](SlotId slot) {
+    int64_t& known = bytes[activation.routine->likes[slot]];
+    if (known < 0) known = bytes_of(program.slots[slot], symbols);
+    return known;
+  };
   for (size_t number = 0; number < segment.arenas.size(); ++number) {
     const Arena& arena = *segment.arenas[number];
     const ArenaLayout layout =
-        lay_out(arena, [&](SlotId slot) { return bytes_of(program.slots[slot], symbols); });
+        lay_out(arena, bytes_of_slot);
     SegmentState::Workspace& workspace = state.workspaces[number];
     if (!workspace.memory || workspace.bytes < layout.bytes) {
       workspace.bytes = workspace.memory ? with_headroom(layout.bytes) : layout.bytes;
@@ -179,11 +247,11 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
     state.output_shapes.push_back(shape_of(program.slots[program.outputs[position]], symbols));
   }
   state.sequence.recording.reset();
-  state.sequence.calls.clear();
-  int number = segment.first_launch;
-  for (const Launch* launch : segment.launches) {
-    Call& call = state.sequence.calls.emplace_back(make_call(*launch, number++, symbols));
-    if (!device_.is_host()) call.bytes = buffer_bytes(program, *launch, symbols);
+  Formulas::Values values(activation.routine->formulas, symbols);
+  for (size_t number = 0; number < segment.launches.size(); ++number) {
+    Call& call = state.sequence.calls[number];
+    segment.sizes[number].set(call, values);
+    if (!device_.is_host()) call.bytes = buffer_bytes(program, *segment.launches[number], symbols);
   }
   state.symbols = symbols;
 }

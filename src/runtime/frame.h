@@ -20,7 +20,7 @@ class Frame {
 
   /// Adds the time of each launch to `seconds`, if that is given.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
-                          std::vector<double>* seconds);
+                          std::vector<double>* seconds, Lengths* lengths);
   /// As the previous run left them.
   const Symbols& symbols() const { return symbols_; }
 
@@ -31,6 +31,9 @@ class Frame {
   /// The arguments must have been matched. They and the results lie on the device.
   std::vector<Tensor> execute(Activation& activation, std::span<const Tensor> arguments);
   std::vector<Tensor> call(Activation& activation, std::span<const Tensor> arguments);
+  /// Places the outputs of the extensions whose lengths have become known.
+  void extend(Activation& activation, std::span<const Tensor> arguments,
+              std::vector<Tensor>& outputs);
   void resize(Activation& activation, const Segment& segment, SegmentState& state);
   void launch(const Activation& activation, const Segment& segment, Sequence& sequence);
   void time_calls(const Sequence& sequence);
@@ -61,6 +64,7 @@ class Frame {
   Symbols symbols_;
   std::unique_ptr<Activation> root_;
   std::vector<double>* seconds_ = nullptr;
+  Lengths* lengths_ = nullptr;
 };
 
 }  // namespace sessile::runtime

@@ -24,6 +24,17 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
   count_symbols(program, loaded.symbol_count);
   loaded.port_count += program.inputs.size() + program.outputs.size();
 
+  std::map<std::pair<ElementType, std::vector<Formulas::Id>>, SlotId> firsts;
+  for (const Slot& slot : program.slots) {
+    std::vector<Formulas::Id> shape;
+    shape.reserve(slot.shape.size());
+    for (const Expr& size : slot.shape) shape.push_back(routine.formulas.add(size));
+    const auto id = static_cast<SlotId>(routine.likes.size());
+    routine.likes.push_back(slot.storage == Storage::workspace
+                                ? firsts.try_emplace({slot.type, shape}, id).first->second
+                                : id);
+  }
+
   const auto start_segment = [&] {
     routine.segments.emplace_back().first_launch = static_cast<int>(loaded.launches.size());
   };
@@ -38,6 +49,7 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
     Segment& segment = routine.segments.back();
     if (const auto* launch = std::get_if<Launch>(&step)) {
       segment.launches.push_back(launch);
+      segment.sizes.emplace_back(*launch, routine.formulas);
       loaded.launches.push_back(launch);
       continue;
     }
@@ -56,6 +68,7 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
       routine.donations.push_back({donor, position});
       continue;
     }
+    if (std::ranges::count(program.extensions, position, &Extension::output) != 0) continue;
     // No step mentions an output that is always empty.
     const size_t segment =
         std::min(first_segment[program.outputs[position]], routine.segments.size() - 1);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "runtime/calls.h"
 #include "runtime/weights.h"
 
 namespace sessile::runtime {
@@ -12,6 +13,7 @@ struct Routine;
 /// Consecutive launches, and the step after them that needs the host.
 struct Segment {
   std::vector<const Launch*> launches;
+  std::vector<LaunchSizes> sizes;
   int first_launch = 0;         ///< In `LoadedProgram::launches`.
   const Step* last = nullptr;   ///< Null in a routine's final segment alone.
   std::vector<Routine> nested;  ///< As `nested_programs` of `last`.
@@ -31,6 +33,9 @@ struct Routine {
   Weights weights;
   std::vector<Segment> segments;
   std::vector<DonatedPort> donations;
+  Formulas formulas;
+  /// For each slot of the workspace, the first there of the same type and shape.
+  std::vector<SlotId> likes;
 };
 
 /// What all runs of a program share. It refers to the program, and never changes.

@@ -116,6 +116,18 @@ struct Donation {
   SlotId output = -1;
 };
 
+/// The output starts with the input's elements, and goes on along one axis. It lies in the input's
+/// memory if that has room. Steps name only the output, whose extent on that axis is `room`.
+struct Extension {
+  int input = 0;   ///< In `Program::inputs`.
+  int output = 0;  ///< In `Program::outputs`.
+  int axis = 0;
+  /// A symbol, which a run defines as soon as it knows `length`.
+  Expr room;
+  /// How much of the room is the output.
+  Expr length;
+};
+
 /// For reports: a tensor of the source model that has no storage.
 struct VirtualTensor {
   std::string origin;
@@ -138,6 +150,8 @@ struct Program {
   /// Only the outermost program and the bodies of loops have any.
   std::vector<Donation> donations;
   std::vector<VirtualTensor> virtual_tensors;
+  /// Only the outermost program of a CPU has any.
+  std::vector<Extension> extensions;
 };
 
 /// The position in `Program::inputs` of the input that is donated to the output, or -1.

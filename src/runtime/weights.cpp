@@ -131,7 +131,7 @@ class Loader {
     std::vector<Memory> staged(program_.slots.size());
     for (const Launch* launch : order_) {
       Sequence sequence;
-      Call& call = sequence.calls.emplace_back(make_call(*launch, 0, {}));
+      Call& call = sequence.calls.emplace_back(make_call(*launch));
       call.bytes = buffer_bytes(program_, *launch, {});
       call.buffers.clear();
       for (SlotId slot : launch->slots) {

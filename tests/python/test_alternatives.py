@@ -125,7 +125,9 @@ def test_the_gradient_of_attention_with_a_causal_guard():
 
 def test_every_pass_is_printable(capsys):
     names = _native.pass_names()
-    assert main(["run", str(SMALL_NETWORK), *(f"--print-ir={name}" for name in names)]) == 0
+    assert (
+        main(["run", str(SMALL_NETWORK), "--bf16", *(f"--print-ir={name}" for name in names)]) == 0
+    )
     headings = [line for line in capsys.readouterr().err.splitlines() if line.startswith("===")]
     assert headings == [f"=== {name} ===" for name in names]
 
@@ -137,7 +139,7 @@ def drawn_images(random):
     for step in range(4):
         x, y, wider = f"x{step}", f"x{step + 1}", int(random.choice([1, 12, 32, 44, 64]))
         taps, stride = random.choice([1, 3, 3, 4, 5]), random.choice([1, 1, 1, 2])
-        window = f"pads = [{taps // 2}, {taps // 2}, {taps // 2}, {taps // 2}], strides = [{stride}, {stride}]"
+        window = f"pads = {[int(taps) // 2] * 4}, strides = [{stride}, {stride}]"
         kind = random.choice(["dense", "dense", "depthwise", "MaxPool", "AveragePool"])
         if kind == "dense":
             lines += [f"c{step} = Conv<{window}>({x}, w{step})", f"{y} = Tanh(c{step})"]

@@ -6,10 +6,12 @@ import subprocess
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import sessile
 from hazards import CASES
-from support import ROOT, assert_same, run_onnxruntime
+from support import ROOT, assert_same, make_model, run_onnxruntime
+from test_encoded_weights import matmul_nbits
 from test_large_graphs import FAMILIES, example
 from test_operators import as_array, undisputed_cases
 
@@ -38,12 +40,12 @@ def runner(tmp_path_factory):
     return [EMULATOR, "-L", "/usr/aarch64-linux-gnu", folder / "sessile_run_saved"]
 
 
-def stage(folder, source, feeds):
+def stage(folder, source, feeds, variant="neon"):
     """Writes what the runner reads, and returns this machine's outputs."""
     model = sessile.compile(source, shapes={name: each.shape for name, each in feeds.items()})
     outputs = model.run(feeds)
     folder.mkdir(exist_ok=True)
-    model._contents.choices["cpu_variant"] = "neon"
+    model._contents.choices["cpu_variant"] = variant
     model.save(folder / "model.sessile")
     for position, name in enumerate(model.input_names):
         feeds[name].tofile(folder / f"input_{position}")
@@ -76,6 +78,30 @@ def test_each_schedule(make, runner, tmp_path):
     (expected,) = run_onnxruntime(model, feeds)
     outputs = emulate(runner, tmp_path, model, feeds)
     assert_same(outputs, [expected], 0, 1e-4 * np.abs(expected).max())
+
+
+def integer_product(random):
+    weights = {"w": random.integers(-128, 128, (64, 37), np.int8), "zero": np.array(77, np.uint8)}
+    node = helper.make_node("MatMulInteger", ["x", *weights], ["y"])
+    model = make_model([node], {"x": (np.uint8, [11, 64])}, {"y": (np.int32, None)}, weights)
+    return model, random.integers(0, 256, (11, 64), np.uint8)
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8, None])
+def test_dot_products_of_bytes(bits, runner, tmp_path):
+    random = np.random.default_rng(0)
+    model, x = integer_product(random)
+    if bits:
+        model = matmul_nbits(random, 96, 21, bits, 32, 4, "packed")
+        x = random.integers(-127, 128, (11, 96)).astype(np.float32)
+        x[:, ::16] = 127
+    expected = stage(tmp_path, model, {"x": x}, "neon_dot")
+    subprocess.run([*runner, tmp_path], check=True)
+    assert_same(outputs_in(tmp_path, expected), expected, 0, 1e-5 * np.abs(expected[0]).max())
+    words = np.frombuffer((tmp_path / "model.sessile").read_bytes(), np.uint8)
+    windows = np.lib.stride_tricks.sliding_window_view(words, 4).copy().view(np.uint32)
+    is_sdot = (windows & 0xFFE0FC00 == 0x4E809400) | (windows & 0xFFC0F400 == 0x4F80E000)
+    assert is_sdot.sum() >= 8
 
 
 def test_operators_agree_with_this_machine(runner, tmp_path):

@@ -4,11 +4,12 @@ import os
 
 import numpy as np
 import pytest
+from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as peer
 
 import sessile
 from drawn_operators import OPERATORS, Draw
-from support import assert_same, run_onnxruntime
+from support import assert_same, make_model, run_onnxruntime
 
 SEEDS = int(os.environ.get("SESSILE_TEST_SEEDS", 4))
 REFUSALS = peer.Fail, peer.InvalidArgument, peer.NotImplemented, peer.RuntimeException
@@ -48,3 +49,18 @@ def test_drawn_nodes(operator):
             error.add_note(f"seed {seed}: {draw.attributes} on {shapes}")
             raise
     assert compared >= count / 2
+
+
+def test_a_simplified_normalisation_gives_its_statistics():
+    """ONNX Runtime leaves them unset."""
+    names = ["y", "mean", "inverse", "total"]
+    node = helper.make_node(
+        "SkipSimplifiedLayerNormalization", ["x", "x", "scale"], names, domain="com.microsoft"
+    )
+    outputs = dict.fromkeys(names, (np.float32, None))
+    model = make_model(
+        [node], {"x": (np.float32, [1, 1, 2])}, outputs, {"scale": np.float32([1, 2])}
+    )
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    expected = [np.float32([[row]]) for row in ([1, 2], [0], [0.25], [4, 4])]
+    assert_same(sessile.compile(model).run([np.float32([[[2, 2]]])]), expected)

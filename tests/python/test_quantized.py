@@ -1,6 +1,7 @@
 """Quantised products, against the interpreter, on every CPU variant and on accelerators."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +146,44 @@ def test_bytes_are_multiplied_where_the_cpu_can(element, depth, columns):
         has_bytes = {"avx512": "avx512_vnni", "avx2": "avx_vnni"}.get(variant) in flags
         assert ("int16" not in plan) == (has_bytes and depth % 4 == 0)
         assert "prepared int8" in plan
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_network_stays_in_bytes_between_its_layers(seed):
+    """The scales are powers of two, so that no order of arithmetic rounds otherwise."""
+    program = Program(seed)
+    element, channels = program.pick(*BYTES), program.pick(16, 24, 40)
+
+    def requantised(real, scale):
+        parameters = (
+            program.constant(np.float32(scale)),
+            program.constant(program.integers(element) // 2),
+        )
+        return program.node(
+            "DequantizeLinear", program.node("QuantizeLinear", real, *parameters), *parameters
+        )
+
+    def convolved(x, attributes, *shape):
+        codes = program.constant(program.integers(np.int8, channels, *shape))
+        scales = program.constant(np.float32(2.0 ** program.random.integers(-9, -6, channels)))
+        bias = program.constant(np.float32(program.random.integers(-9, 9, channels)))
+        weights = program.node("DequantizeLinear<axis = 0>", codes, scales)
+        return requantised(program.node(f"Conv{attributes}", x, weights, bias), 4)
+
+    image = 50 * program.random.standard_normal((2, 9, 11, channels), np.float32)
+    x = program.node("Transpose<perm = [0, 3, 1, 2]>", program.feed(image, seed % 2 == 1))
+    first = convolved(requantised(x, 1), "", channels, 1, 1)
+    padded = "pads = [1, 1, 1, 1]"
+    pooled = requantised(program.node(f"MaxPool<kernel_shape = [3, 3], {padded}>", first), 4)
+    second = convolved(pooled, f"<group = {channels}, {padded}>", 1, 3, 3)
+    total = requantised(
+        program.node("Add", convolved(second, f"<{padded}>", channels, 3, 3), first), 8
+    )
+    outputs = [convolved(total, "", channels, 1, 1), program.node("GlobalAveragePool", total)]
+    for plan in program.check(outputs).values():
+        images = re.findall(r"(?:workspace|local) (\w+)\[.*9, 11, ", plan)
+        assert images
+        assert set(images) <= {"uint8", "int8", "int16"}
 
 
 def test_zero_point_that_is_computed_in_the_run():

@@ -107,8 +107,8 @@ def test_any_damage_is_found(network, tmp_path):
         path.write_bytes(each)
         with pytest.raises(sessile.Error, match=r"damaged (is|has) "):
             sessile.load(path)
-    path.write_bytes(contents[:12] + b"\2" + contents[13:])
-    with pytest.raises(sessile.Error, match="format version 2"):
+    path.write_bytes(contents[:12] + b"\3" + contents[13:])
+    with pytest.raises(sessile.Error, match="format version 3"):
         sessile.load(path)
     with pytest.raises(sessile.Error, match="not a saved model"):
         sessile.load(SMALL_NETWORK)

@@ -55,16 +55,16 @@ def convolve(x, w, pad, stride=1):
         ((2, 70, 13, 14), 130, (3, 3), 0, ()),
         ((1, 256, 11, 10), 256, (3, 3), 1, ()),
         ((1, 133, 16, 15), 140, (4, 3), 2, ()),
-        ((2, 64, 9, 21), 64, (3, 3), 1, (0, 2, 3)),
+        ((2, 64, 39, 41), 64, (3, 3), 1, (0, 2, 3)),
     ],
 )
 def test_winograd_convolution(variant, image, outputs, taps, pad, open_axes):
     x, w, bias = normal(0, *image), normal(1, outputs, image[1], *taps), normal(2, outputs)
     nodes = f"c = Conv<pads = {[pad] * 4}>(x, w, bias) y = Relu(c)"
     model, _ = build(nodes, {"x": x}, {"w": w, "bias": bias}, variant, open_axes)
-    assert "Winograd" in model.report()["kernels"][0]["reason"]
     expected = np.maximum(convolve(x, w, pad) + bias[:, None, None], 0)
     assert error(model.run([x])[0], expected) < 5e-6
+    assert "Winograd" in model.report()["kernels"][0]["reason"]
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (7, 2)])

@@ -38,6 +38,7 @@ class Rules:
     virtual_tensors: bool = True
     fuse_contractions: bool = True
     tf32: bool = False
+    bf16: bool = False
     peers: Sequence[str] = PEERS
     rounds: int = 3
     seconds: float = 1.0
@@ -56,6 +57,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         "virtual_tensors": rules.virtual_tensors,
         "fuse_contractions": rules.fuse_contractions,
         "tf32": rules.tf32,
+        "bf16": rules.bf16,
     }
     with tempfile.TemporaryDirectory(prefix="sessile-bench-") as scratch:
         folder, expected = Path(scratch, "round"), Path(scratch, "expected")

@@ -76,7 +76,8 @@ def import_openvino(job: dict[str, Any]) -> tuple[str, Loader]:
 
     def load(path: str, inputs: Inputs) -> Runner:
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it may compute in bfloat16.
+            # Left to itself it may compute in bfloat16.
+            "INFERENCE_PRECISION_HINT": "bf16" if job["options"].get("bf16") else "f32",
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": job["threads"],
             "ENABLE_HYPER_THREADING": True,

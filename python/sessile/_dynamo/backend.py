@@ -15,7 +15,7 @@ from sessile._error import Error
 from sessile._model import check_target, check_threads
 from sessile._signature import quoted
 
-OPTIONS = ("freeze", "target", "tf32", "threads")
+OPTIONS = ("bf16", "freeze", "target", "tf32", "threads")
 
 _reported: set[str] = set()
 

@@ -36,7 +36,8 @@ def make_job(
     ports = signature.inputs
     shapes = ", ".join(f"{name}: {dtype.name}{list(shape)}" for name, dtype, shape in ports)
     by = [step.parameters for step in recipe.gradients]
-    kernel = _native.digest_of(ascii((recipe.source.identity, by, shapes, switches, checked.tf32)))
+    rounding = "bf16" if checked.bf16 else checked.tf32
+    kernel = _native.digest_of(ascii((recipe.source.identity, by, shapes, switches, rounding)))
     threads = checked.threads or _native.default_threads()
     return Job(recipe, {**options, "threads": threads}, kernel[:16], shapes, inputs or [])
 

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "backend/cpu/byte_products.h"
-#include "backend/cpu/codegen/instruction_set.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/tiling.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/encoded.h"
+#include "plan/cost/alternatives.h"
 
 namespace sessile::cpu {
 namespace {
@@ -27,24 +27,46 @@ class Packer {
   Packer(plan::Plan& plan, const Machine& machine) : plan_(plan), machine_(machine) {}
 
   void run() {
-    if (InstructionSet(machine_.target).has_byte_products) narrow_to_bytes(plan_);
     for (Kernel& kernel : std::exchange(plan_.preparation, {})) {
       pack(kernel, true);
       plan_.preparation.push_back(std::move(kernel));
     }
     for (plan::Step& step : std::exchange(plan_.steps, {})) {
-      if (auto* kernel = std::get_if<Kernel>(&step)) pack(*kernel, false);
+      if (auto* kernel = std::get_if<Kernel>(&step)) {
+        add_form_for_few_rows(*kernel);
+        pack(*kernel, false);
+      }
       for (plan::Plan* nested : plan::nested_plans(step)) pack_operands(*nested, machine_);
       plan_.steps.push_back(std::move(step));
     }
   }
 
  private:
+  /// One token's queries do not repay a copy of all the keys before it.
+  void add_form_for_few_rows(Kernel& kernel) {
+    if (kernel.stages.size() == 1 || kernel.is_sealed || !kernel.stream.block.constant()) return;
+    for (const Stage& stage : kernel.stages) {
+      const auto product = as_product(kernel, stage, plan_, machine_.target);
+      if (!product || !product->packs_in_task || product->rows.constant() ||
+          exact_quotient(product->rows, product->columns))
+        continue;
+      const std::array conditions = plan::split_at(product->rows, kRowsThatRepayPacking);
+      Kernel few = kernel;
+      few.most_rows = kRowsThatRepayPacking - 1;
+      few.condition = both(kernel.condition, conditions[1]);
+      kernel.condition = both(kernel.condition, conditions[0]);
+      pack(few, false);
+      plan_.steps.emplace_back(std::move(few));
+      return;
+    }
+  }
+
   void pack(Kernel& kernel, bool is_preparation) {
     condition_ = kernel.condition;
     for (Stage& stage : kernel.stages) {
       if (const auto contraction = plan::as_contraction(stage);
-          contraction && as_product(kernel, stage, plan_, machine_.target)) {
+          contraction && kernel.most_rows != 1 && !plan::as_rounded(contraction->left, plan_) &&
+          as_product(kernel, stage, plan_, machine_.target)) {
         choose_inner_variable(stage, plan::without_widening(contraction->left));
       }
       const auto product = as_product(kernel, stage, plan_, machine_.target);
@@ -71,22 +93,11 @@ class Packer {
     std::rotate(best.base() - 1, best.base(), variables.end());
   }
 
-  static Scalar by_position(const Scalar& value, const std::vector<Expr>& variables) {
-    const Coordinates axes = axis_variables(extents_of(variables));
-    Substitution renaming;
-    for (size_t axis = 0; axis < axes.size(); ++axis) {
-      if (!variables[axis].constant()) renaming[number_of(variables[axis])] = axes[axis];
-    }
-    return substitute(value, renaming);
-  }
-
   /// Alternatives, and layers with tied weights, ask for the same copy.
   std::optional<plan::BufferId> find_copy(const Scalar& contents, const Shape& shape) const {
     for (auto [entry, end] = prepared_.equal_range(contents->hash); entry != end; ++entry) {
       const auto& [known, buffer] = entry->second;
-      // Rewriting makes equal nodes one.
-      const std::vector<Scalar> both = plan::rewrite({known, contents}, {});
-      if (both[0] == both[1] && plan_.buffers[buffer].shape == shape) return buffer;
+      if (plan::are_equal(known, contents) && plan_.buffers[buffer].shape == shape) return buffer;
     }
     return std::nullopt;
   }

@@ -80,6 +80,9 @@ class ProductEmitter {
   bool is_packed() const {
     return stored_right_->kind == ScalarKind::load && buffer_of(stored_right_).panel_width != 0;
   }
+  /// The inner loop then runs through the codes of one word.
+  bool decodes_in_registers() const { return product_.is_encoded && !product_.packs_in_task; }
+
   int elements_per_step() const { return product_.elements_per_step; }
   bool takes_words() const { return elements_per_step() > 1; }
 
@@ -332,7 +335,7 @@ class ProductEmitter {
     const int64_t extent = extent_of(variable).constant().value_or(INT64_MAX);
     if (blocks_ && has_long_inner_loop()) {
       blocks_->loops({&variable, 1}, 1, body);
-    } else if (extent > kLongestUnrolledDepth || !may_unroll) {
+    } else if (!decodes_in_registers() && (extent > kLongestUnrolledDepth || !may_unroll)) {
       builder_.loops({&variable, 1}, body);
     } else {
       for (int64_t position = 0; position < extent; ++position) {
@@ -392,7 +395,7 @@ class ProductEmitter {
     std::vector<Value> vectors;
     for (int vector = 0; vector < tile_.vectors; ++vector) {
       Lanes lanes = bind_vector(vector);
-      if (is_packed()) lanes.mask = kNoValue;
+      if (is_packed() || product_.is_encoded) lanes.mask = kNoValue;
       vectors.push_back(takes_words() ? right_words() : builder_.evaluate({right_}, lanes)[0]);
     }
     prefetch_right(tile_number_);
@@ -415,8 +418,10 @@ class ProductEmitter {
   }
 
   Value multiply_add(Value element, Value vector, Value sum) {
-    if (is_float(type_)) return builder_.apply(Operation::multiply_add, {element, vector, sum});
-    if (!takes_words()) return builder_.add(builder_.multiply(element, vector), sum);
+    if (!takes_words()) {
+      return is_float(type_) ? builder_.apply(Operation::multiply_add, {element, vector, sum})
+                             : builder_.add(builder_.multiply(element, vector), sum);
+    }
     loop::Instruction instruction;
     instruction.opcode = loop::Opcode::dot_product;
     instruction.type = builder_.type_of(sum);

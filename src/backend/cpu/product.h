@@ -11,6 +11,9 @@ using plan::RegisterTile;
 /// A task that packs a panel for itself takes up to so many rows, so that it is packed once.
 inline constexpr int64_t kMostRowsBesidePanel = 512;
 
+/// With fewer, a right operand that changes in each run is read where it lies.
+inline constexpr int64_t kRowsThatRepayPacking = 8;
+
 struct Product {
   plan::Contraction contraction;
   RegisterTile tile;
@@ -25,6 +28,9 @@ struct Product {
   /// How many values of the reduction's last variable one instruction takes: two with a left
   /// operand of int16, and four with one of uint8. The right operand then has those side by side.
   int elements_per_step = 1;
+  /// Whether the right operand is encoded, and whether the left one is too.
+  bool is_encoded = false;
+  bool multiplies_codes = false;
 };
 
 /// The stage as a product, if register tiles suit it. Packing does not change the answer.

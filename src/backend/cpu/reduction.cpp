@@ -94,7 +94,7 @@ Value partial_results(KernelBuilder& builder, const Reduction& reduction, int la
       element_count(extents_of({reduction.variables.begin(), reduction.variables.end() - 1})) *
       ceiling_divide(extent_of(inner), width);
   const Expr excess =
-      loop::is_long_sum(reduction, kTermsInBlock) ? steps - 2 * kTermsInBlock - 1 : -1;
+      loop::is_long_sum(reduction, kTermsInBlock) ? steps - kTermsInBlock * 5 / 4 - 1 : -1;
   builder.branch(builder.holds({excess.interval().upper < 0 ? -1 : excess}), in_blocks, in_one_go);
   return combined();
 }

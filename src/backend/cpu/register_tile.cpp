@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "backend/cpu/codegen/instruction_set.h"
+#include "backend/cpu/codegen/dot_products.h"
 #include "backend/cpu/left_operand.h"
 #include "backend/cpu/product.h"
 #include "backend/cpu/tiling.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/encoded.h"
 
 namespace sessile::cpu {
 namespace {
@@ -14,20 +15,23 @@ namespace {
 using plan::Scalar;
 using plan::ScalarKind;
 
-int elements_per_step(const plan::Contraction& contraction, const Expr& inner,
-                      const plan::Plan& plan, const CpuTarget& target) {
-  if (contraction.right->type != ElementType::int32 ||
-      !is_known_before_running(contraction.right, plan)) {
-    return 1;
-  }
+int elements_per_step(const Product& product, const Expr& inner, const plan::Plan& plan,
+                      const CpuTarget& target) {
+  const plan::Contraction& contraction = product.contraction;
+  const ElementType sum = contraction.right->type;
   const Scalar& left = plan::without_widening(contraction.left);
   const ElementType right = plan::without_widening(contraction.right)->type;
-  const bool has_pairs = left->type == ElementType::int16 &&
+  // Weights of one byte are widened to pairs, for which any target has a way.
+  const bool has_pairs = sum == ElementType::int32 && left->type == ElementType::int16 &&
                          (right == ElementType::int16 || right == ElementType::int8);
-  const bool has_bytes = left->type == ElementType::uint8 && right == ElementType::int8 &&
-                         InstructionSet(target).has_byte_products;
-  const int count = size_of(ElementType::int32) / size_of(left->type);
-  return (has_pairs || has_bytes) && is_made_of_words(left, inner, count) ? count : 1;
+  const bool has_instruction =
+      size_of(sum) == 4 && size_of(left->type) == size_of(right) &&
+      (is_integer(sum) ? right == ElementType::int8 : product.tile.lanes >= 4) &&
+      find_dot_product(target.features, sum, left->type, right) != nullptr;
+  if (!(has_pairs || has_instruction) || !is_known_before_running(contraction.right, plan))
+    return 1;
+  const int count = size_of(sum) / size_of(left->type);
+  return is_made_of_words(left, inner, count) ? count : 1;
 }
 
 /// Columns that would break up long runs of stores, as the images of a batch do, count as batches.
@@ -55,6 +59,22 @@ RegisterTile choose_tile(const Product& product, const plan::Stage& stage, const
     return best_tile(product.rows, product.columns, product.depth, lanes, stage.schedule, hardware);
   return with_rows({1, static_cast<int>(width / lanes), lanes}, product.rows, stage.schedule,
                    hardware);
+}
+
+Product with_encoding(Product product, const plan::Encoded& encoded, const plan::Kernel& kernel,
+                      const plan::Stage& stage, const plan::Plan& plan, const CpuTarget& target) {
+  const plan::Hardware hardware = hardware_of(target);
+  product.is_encoded = true;
+  product.multiplies_codes = plan::as_rounded(product.contraction.left, plan).has_value();
+  product.tile =
+      with_rows({1, static_cast<int>(encoded.panel_width / hardware.lanes), hardware.lanes},
+                product.rows, stage.schedule, hardware);
+  // Words, codes and a mask take the other half of the registers.
+  if (product.multiplies_codes)
+    product.tile.rows = std::min(product.tile.rows, hardware.registers / 2 / product.tile.vectors);
+  product.needs_packing = product.packs_in_task =
+      !product.multiplies_codes && kernel.most_rows != 1;
+  return product;
 }
 
 void decide_packing(Product& product, const plan::Kernel& kernel, const plan::Stage& stage,
@@ -86,7 +106,8 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
                                   const plan::Plan& plan, const CpuTarget& target) {
   auto contraction = plan::as_contraction(stage);
   if (!contraction || contraction->right->type == ElementType::boolean) return std::nullopt;
-  if (kernel.stages.size() == 1) keep_columns_contiguous(*contraction, stage);
+  if (kernel.stages.size() == 1 && !plan::as_encoded(contraction->right, plan))
+    keep_columns_contiguous(*contraction, stage);
   const Scalar& right = contraction->right;
   Product product{*contraction,
                   {},
@@ -96,8 +117,10 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
   for (const Expr& variable : kernel.shared) {
     if (!varies_with(right, variable, plan)) product.rows = product.rows * extent_of(variable);
   }
+  if (kernel.most_rows != 0) product.rows = minimum(product.rows, kernel.most_rows);
   if (product.depth == 0) return std::nullopt;
-  constexpr int64_t kRowsThatRepayPacking = 8;
+  if (const auto encoded = plan::as_encoded(right, plan))
+    return with_encoding(product, *encoded, kernel, stage, plan, target);
   const bool is_direct = right->kind == ScalarKind::load && contraction->columns.size() == 1 &&
                          stride_of(right->indices[0], stage.variables.back()) == 1;
   if (!is_direct) {
@@ -113,7 +136,7 @@ std::optional<Product> as_product(const plan::Kernel& kernel, const plan::Stage&
   product.tile = choose_tile(product, stage, plan, target);
   decide_packing(product, kernel, stage, is_direct, plan, target);
   product.elements_per_step =
-      elements_per_step(*contraction, stage.reduction->variables.back(), plan, target);
+      elements_per_step(product, stage.reduction->variables.back(), plan, target);
   return product;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cpu/code_products.h"
+#include "backend/cpu/codegen/dot_products.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/reduction.h"
 #include "backend/cpu/tasks.h"
@@ -122,6 +124,8 @@ class TaskEmitter {
       emit_elementwise(builder_, stage, lane_variable(stage), target_);
     } else if (stage.is_sequential) {
       emit_sequential(builder_, stage, target_);
+    } else if (product && product->multiplies_codes) {
+      emit_code_product(builder_, stage, *product, target_);
     } else if (product) {
       emit_product(builder_, stage, *product, target_);
     } else if (reduces_along_memory(stage, plan_)) {
@@ -154,6 +158,15 @@ plan::Options planner_options(const Machine& machine) {
   options.use_winograd = true;
   options.stream_softmax = true;
   options.multiply_pairs = true;
+  options.decode_weights = true;
+  using enum ElementType;
+  const auto has = [&](ElementType sum, ElementType left, ElementType right) {
+    return find_dot_product(machine.target.features, sum, left, right) != nullptr;
+  };
+  options.multiply_codes = has(int32, int8, uint32) || has(int16, int8, uint32);
+  options.activation_byte = has(int32, int8, int8) ? int8 : uint8;
+  options.multiply_bytes = has(int32, options.activation_byte, int8);
+  options.multiply_bfloat16 = has(float32, bfloat16, bfloat16);
   return options;
 }
 

@@ -46,7 +46,7 @@ class DirectKernel {
   };
 
   Bound bind(const runtime::Launch& launch) const {
-    Bound bound{&launch, make_call(launch, 0, {})};
+    Bound bound{&launch, make_call(launch)};
     bound.scratch = runtime::allocate_on_host(bound.call.scratch_bytes);
     const std::vector<runtime::SlotId>& inputs = program_.inputs;
     for (size_t position = 0; position < launch.slots.size(); ++position) {

@@ -167,6 +167,10 @@ Json describe_donations(const runtime::Program& program) {
     donations.push_back({{"input", program.slots[donation.input].name},
                          {"output", program.slots[donation.output].name}});
   }
+  for (const runtime::Extension& extension : program.extensions) {
+    donations.push_back({{"input", program.slots[program.inputs[extension.input]].name},
+                         {"output", program.slots[program.outputs[extension.output]].name}});
+  }
   return donations;
 }
 

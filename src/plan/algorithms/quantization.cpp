@@ -1,189 +1,189 @@
 // A product of quantised tensors is a sum of products of small integers, whether the model spells
-// it with integer operators or dequantises first. Both operands then fit 16 bits, with their zero
-// points subtracted, and a CPU multiplies and adds two such pairs in one step. Weights that fit a
-// byte are kept in one.
+// it with integer operators or dequantises first. With their zero points subtracted both operands
+// fit 16 bits. To stay in 8, the activations keep theirs: the sum of (a - zero) * w is that of a *
+// w, less zero times the sum of w, which is known before running. Integer sums wrap, so the two are
+// equal.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
+#include "plan/algorithms/activations.h"
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
 #include "plan/analysis/dependences.h"
+#include "plan/analysis/padded_load.h"
+#include "plan/ir/arithmetic.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
 namespace {
 
 constexpr ElementType kWide = ElementType::int32;
-constexpr ElementType kNarrow = ElementType::int16;
 
-bool is(const Scalar& node, Operation operation) {
-  return node->kind == ScalarKind::operation && node->operation == operation;
-}
-
-Scalar cast(const Scalar& value, ElementType type) {
-  return make_operation(Operation::cast, type, {value});
-}
-
-/// `steps` times `scale`, which is null for an integer operand.
-struct Quantized {
-  Scalar steps;
-  Scalar scale;
-};
-
-std::optional<Quantized> as_quantized(const Scalar& value) {
-  if (value->type == kWide) return Quantized{value, nullptr};
-  if (!is(value, Operation::multiply) || !is(value->operands[0], Operation::cast))
-    return std::nullopt;
-  const Scalar& steps = value->operands[0]->operands[0];
-  return steps->type == kWide ? std::optional(Quantized{steps, value->operands[1]}) : std::nullopt;
-}
-
-struct Range {
-  int64_t lowest = 0;
-  int64_t highest = 0;
-
-  template <typename Integer>
-  bool fits() const {
-    return std::in_range<Integer>(lowest) && std::in_range<Integer>(highest);
-  }
-  int64_t magnitude() const { return std::max(-lowest, highest); }
-};
-
+/// Rewrites one stage.
 class Narrower {
  public:
-  explicit Narrower(Plan& plan) : plan_(plan) {
-    const std::vector<int> counts = count_writers(plan);
-    for (Stage* stage : stages_of(plan)) {
-      for (const Store& store : stage->stores) {
-        if (counts[store.buffer] == 1 && !stage->is_sequential) writers_[store.buffer] = stage;
-      }
+  Narrower(Plan& plan, Stage& stage, const Quantized& weight, ElementType weight_type)
+      : plan_(plan),
+        stage_(stage),
+        weight_(weight),
+        weights_(cast(cast(steps_of(weight), weight_type), kWide)) {
+    for (const Expr& variable : stage.variables) {
+      if (depends_on(weights_, variable) || (weight.scale && depends_on(weight.scale, variable)))
+        preparation_.variables.push_back(variable);
     }
+    preparation_.reduction = {Operation::add, stage.reduction->variables, weights_};
+    inherit(preparation_, stage);
   }
 
-  void narrow(Stage& stage) {
-    const auto contraction = as_contraction(stage);
-    if (!contraction || !is_known_before_running(contraction->right, plan_)) return;
-    const Scalar& left = contraction->left;
-    const bool is_padded = left->kind == ScalarKind::choice;
-    const Scalar& load = is_padded ? left->operands[0] : left;
-    const Store* source = store_of(load);
-    const Expr& inner = stage.reduction->variables.back();
-    if (source == nullptr || extent_of(inner).constant().value_or(1) % 2 != 0 ||
-        stride_of(position_of(load, plan_), inner) != 1 ||
-        (is_padded && !is_plain_padding(left, inner))) {
-      return;
+  /// `left` less `zero`, which may be null, is the activations' steps. Gives what must be prepared.
+  Stage run(const Scalar& left, const Scalar& zero, const Scalar& scale) && {
+    stage_.reduction->term = apply(Operation::multiply, {cast(left, kWide), weights_});
+    Scalar sum = make_reduced(kWide);
+    if (zero && !(zero->kind == ScalarKind::literal && zero->literal.bits == 0)) {
+      sum = apply(Operation::subtract,
+                  {sum, zero->kind == ScalarKind::literal
+                            ? prepared(apply(Operation::multiply, {zero, sum}))
+                            : apply(Operation::multiply, {zero, prepared(sum)})});
     }
-    const auto first = as_quantized(source->value);
-    const auto second = as_quantized(definition_of(contraction->right));
-    if (!first || !second || (first->scale && first->scale->kind != ScalarKind::literal) ||
-        (second->scale && !variables_in(second->scale, stage.reduction->variables).empty())) {
-      return;
+    if (scale) {
+      const ElementType type = stage_type_;
+      rescale(cast(sum, type),
+              apply(Operation::multiply, {cast(scale, type), cast(weight_.scale, type)}));
+    } else {
+      rewrite(stage_, {},
+              [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? sum : node; });
     }
-    // Integer sums wrap by definition, but a float sum must not.
-    const int64_t depth = element_count(extents_of(stage.reduction->variables)).interval().upper;
-    const Range activations = range_of(first->steps);
-    const Range weights = range_of(second->steps);
-    const int64_t largest = activations.magnitude() * weights.magnitude();
-    if (!activations.fits<int16_t>() || !weights.fits<int16_t>() ||
-        (first->scale && depth > INT32_MAX / std::max<int64_t>(largest, 1))) {
-      return;
-    }
-    Scalar narrow = make_load(kNarrow, narrow_copy(load->buffer, first->steps), load->indices);
-    if (is_padded) narrow = make_choice(left->indices, narrow, make_literal({kNarrow, 0}));
-    const Scalar weight = cast(second->steps, weights.fits<int8_t>() ? ElementType::int8 : kNarrow);
-    stage.reduction->term =
-        make_operation(Operation::multiply, kWide, {cast(narrow, kWide), cast(weight, kWide)});
-    if (!first->scale) return;
-    const ElementType type = first->scale->type;
-    const Scalar sum =
-        make_operation(Operation::multiply, type,
-                       {cast(make_reduced(kWide), type),
-                        make_operation(Operation::multiply, type, {first->scale, second->scale})});
-    rewrite(stage, {},
-            [&](const Scalar& node) { return node->kind == ScalarKind::reduced ? sum : node; });
+    return std::move(preparation_);
   }
 
  private:
-  static bool is_plain_padding(const Scalar& choice, const Expr& inner) {
-    const Scalar& fill = choice->operands[1];
-    return fill->kind == ScalarKind::literal && fill->literal.bits == 0 &&
-           std::ranges::none_of(choice->indices, [&](const Expr& condition) {
-             return depends_on(condition, inner);
-           });
+  /// The sum times `factor`, plus `offset`.
+  struct Line {
+    Scalar factor;
+    Scalar offset;
+  };
+
+  Scalar prepared(const Scalar& value) {
+    const Coordinates& place = preparation_.variables;
+    const BufferId buffer =
+        plan_.add({value->type, extents_of(place), Storage::prepared, "for each column"});
+    preparation_.stores.push_back({buffer, place, value});
+    return make_load(value->type, buffer, place);
   }
 
-  const Store* store_of(const Scalar& load) const {
-    const auto writer =
-        load->kind == ScalarKind::load ? writers_.find(load->buffer) : writers_.end();
-    return writer == writers_.end()
-               ? nullptr
-               : &*std::ranges::find(writer->second->stores, load->buffer, &Store::buffer);
+  bool can_prepare(const Scalar& value) const {
+    return is_known_before_running(value, plan_) &&
+           variables_in(value, stage_.variables).size() ==
+               variables_in(value, preparation_.variables).size();
   }
 
-  /// What a load of a prepared buffer would give, computed in place.
-  Scalar definition_of(const Scalar& load) const {
-    const Store* store = store_of(load);
-    if (store == nullptr || writers_.at(load->buffer)->reduction) return load;
-    const auto solution =
-        invert(store->coordinates, plan_.buffers[load->buffer].shape, load->indices);
-    return solution ? substitute(store->value, *solution) : load;
-  }
-
-  /// Bounds on an integer.
-  Range range_of(const Scalar& value, int depth = 0) const {
-    constexpr int kDeepest = 6;
-    constexpr Range kUnknown = {INT32_MIN, INT32_MAX};
-    const auto known = [&](const Range& range) { return range.fits<int16_t>() ? range : kUnknown; };
-    if (value->kind == ScalarKind::literal && is_integer(value->type))
-      return known({value->literal.as_integer(), value->literal.as_integer()});
-    if (size_of(value->type) == 1)
-      return is_signed_integer(value->type) ? Range{INT8_MIN, INT8_MAX} : Range{0, UINT8_MAX};
-    if (depth == kDeepest || !is_signed_integer(value->type)) return kUnknown;
-    if (value->kind == ScalarKind::load &&
-        plan_.buffers[value->buffer].storage == Storage::constant) {
-      const Tensor& tensor = plan_.buffers[value->buffer].constant;
-      Range range;
-      for (int64_t position = 0; position < tensor.size() && range.fits<int16_t>(); ++position) {
-        const int64_t element = tensor.get(position).as_integer();
-        range = position == 0
-                    ? Range{element, element}
-                    : Range{std::min(range.lowest, element), std::max(range.highest, element)};
-      }
-      return known(range);
-    }
-    if (const Store* store = store_of(value)) return range_of(store->value, depth + 1);
-    if (is(value, Operation::cast)) return range_of(value->operands[0], depth + 1);
-    if (!is(value, Operation::add) && !is(value, Operation::subtract)) return kUnknown;
-    const Range left = range_of(value->operands[0], depth + 1);
-    const Range right = range_of(value->operands[1], depth + 1);
-    return known(is(value, Operation::add)
-                     ? Range{left.lowest + right.lowest, left.highest + right.highest}
-                     : Range{left.lowest - right.highest, left.highest - right.lowest});
-  }
-
-  BufferId narrow_copy(BufferId wide, const Scalar& steps) {
-    if (const auto found = copies_.find(wide); found != copies_.end()) return found->second;
-    Buffer buffer = plan_.buffers[wide];
-    buffer.type = kNarrow;
-    if (buffer.storage == Storage::output) buffer.storage = Storage::workspace;
-    const BufferId narrow = copies_[wide] = plan_.add(std::move(buffer));
-    std::vector<Store>& stores = writers_.at(wide)->stores;
-    stores.push_back({narrow, std::ranges::find(stores, wide, &Store::buffer)->coordinates,
-                      cast(steps, kNarrow)});
-    return narrow;
+  /// A bias, and the division by the next scale, join the scales in one multiply-add.
+  void rescale(const Scalar& sum, const Scalar& factor) {
+    std::map<Scalar, Line> lines;
+    const auto along = [&](const Line& line) {
+      const Scalar value = line.offset ? apply(Operation::multiply_add,
+                                               {sum, prepared(line.factor), prepared(line.offset)})
+                                       : apply(Operation::multiply, {sum, prepared(line.factor)});
+      return lines.emplace(value, line).first->first;
+    };
+    const Scalar start =
+        can_prepare(factor) ? along({factor}) : apply(Operation::multiply, {sum, factor});
+    rewrite(stage_, {}, [&](const Scalar& node) {
+      if (node->kind == ScalarKind::reduced) return start;
+      const auto known = node->operands.size() == 2 ? lines.find(node->operands[0]) : lines.end();
+      if (known == lines.end() || !can_prepare(node->operands[1])) return node;
+      const auto [slope, offset] = known->second;
+      const Scalar& other = node->operands[1];
+      if (is(node, Operation::add) && !offset) return along({slope, other});
+      if (!is(node, Operation::divide) || other->kind != ScalarKind::literal ||
+          !std::isnormal(other->literal.as_double()))
+        return node;
+      return along({apply(Operation::divide, {slope, other}),
+                    offset ? apply(Operation::divide, {offset, other}) : nullptr});
+    });
   }
 
   Plan& plan_;
-  std::map<BufferId, Stage*> writers_;
-  std::map<BufferId, BufferId> copies_;
+  Stage& stage_;
+  ElementType stage_type_ = stage_.reduction->term->type;
+  const Quantized& weight_;
+  Scalar weights_;
+  Stage preparation_;
 };
+
+/// Gives the stage that prepares for it, which has no stores if there is nothing to do.
+Stage narrow(Stage& stage, Plan& plan, const Definitions& definitions, Activations& activations,
+             const Options& options) {
+  auto factors = factors_of(stage);
+  if (!factors) return {};
+  if (is_known_before_running((*factors)[0], plan)) std::swap((*factors)[0], (*factors)[1]);
+  const auto left = as_padded_load((*factors)[0]);
+  if (!left || left->fill != 0 || !is_known_before_running((*factors)[1], plan)) return {};
+  const std::vector<Expr>& terms = stage.reduction->variables;
+  const auto activation = activations.find(left->load);
+  const auto weight = activation ? as_quantized((*factors)[1], definitions) : std::nullopt;
+  if (!activation || !weight || weight->meaning ||
+      (weight->scale && !variables_in(weight->scale, terms).empty()))
+    return {};
+
+  // Integer sums wrap by definition, but a float sum must not.
+  const Expr depth = element_count(extents_of(terms));
+  const Range weights = range_of_steps(*weight, definitions);
+  const int64_t largest =
+      range_of_steps(*activation, definitions).magnitude() * weights.magnitude();
+  if (!weights.fits<int16_t>() || !depth.constant() ||
+      (activation->scale && depth.offset() > INT32_MAX / std::max<int64_t>(largest, 1)))
+    return {};
+  const auto product = as_contraction(stage);
+  if (product && product->right != (*factors)[1]) return {};
+  Narrower narrower(plan, stage, *weight,
+                    weights.fits<int8_t>() ? ElementType::int8 : ElementType::int16);
+
+  // Padding becomes the zero point, which must then be a literal byte.
+  const ElementType byte = options.activation_byte;
+  const Scalar zero = activations.zero_of_bytes(*activation);
+  const int64_t fill =
+      zero && zero->kind == ScalarKind::literal ? zero->literal.as_integer() : INT32_MAX;
+  const Literal padding = Literal::from_integer(byte, fill);
+  const bool has_bytes = zero && (left->guard.empty() || padding.as_integer() == fill);
+  const bool is_fixed = element_count(extents_of(variables_in((*factors)[1], stage.variables)))
+                            .constant()
+                            .has_value();
+  if (has_bytes && is_fixed &&
+      (product ? options.multiply_bytes && weights.fits<int8_t>() &&
+                     left->has_words(terms.back(), 4, plan)
+               : !reduces_along_memory(stage, plan))) {
+    return std::move(narrower).run(
+        left->from(activations.bytes_of(left->load->buffer, *activation), padding), zero,
+        activation->scale);
+  }
+  if (!product || !is_fixed || !left->has_words(terms.back(), 2, plan)) return {};
+  return std::move(narrower).run(
+      left->from(activations.steps_of(left->load->buffer, *activation), {ElementType::int16, 0}),
+      nullptr, activation->scale);
+}
 
 }  // namespace
 
-void narrow_quantized_products(Plan& plan) {
-  Narrower narrower(plan);
-  for (Stage* stage : stages_of(plan)) narrower.narrow(*stage);
+void narrow_quantized_products(Plan& plan, const Options& options) {
+  const Definitions definitions(plan);
+  Activations activations(plan, definitions, options.activation_byte);
+  std::vector<Stage> preparations;
+  for (Step& step : plan.steps) {
+    auto* kernel = std::get_if<Kernel>(&step);
+    preparations.push_back(kernel != nullptr
+                               ? narrow(kernel->stages[0], plan, definitions, activations, options)
+                               : Stage());
+  }
+  activations.replace_floats();
+  auto preparation = preparations.begin();
+  for (Step& step : std::exchange(plan.steps, {})) {
+    if (Stage& stage = *preparation++; !stage.stores.empty())
+      plan.steps.emplace_back(Kernel{.stages = {std::move(stage)}, .is_sealed = true});
+    plan.steps.push_back(std::move(step));
+  }
   remove_unread_stores(plan);
 }
 

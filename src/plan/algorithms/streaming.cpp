@@ -98,14 +98,12 @@ class Streamer {
     std::vector<Expr> rows = kernel_.shared;
     std::erase_if(rows,
                   [&](const Expr& variable) { return depends_on(attention_.values, variable); });
-    // Blocks that a guard lets it skip repay it sooner.
-    const bool has_guard = !without_guard(stage(kScores).stores[0].value).second.empty();
-    return both(split_at(length_, has_guard ? shortest_ / 2 : shortest_)[0],
+    return both(split_at(length_, hides_keys() ? shortest_ / 4 : shortest_)[0],
                 split_at(element_count(extents_of(rows)), std::min(kFewestRows, shortest_ / 4))[0]);
   }
 
   void rewrite_kernel() {
-    const int64_t longest = shortest_ / 4;
+    const int64_t longest = std::max<int64_t>(shortest_ / (hides_keys() ? 8 : 4), 2);
     int64_t size = longest;
     for (int64_t exact = longest; exact >= longest / 2 && length_ % size != 0; exact -= 16) {
       if (length_ % exact == 0) size = exact;
@@ -137,6 +135,12 @@ class Streamer {
   std::vector<Kernel>& checks() { return checks_; }
 
  private:
+  /// A selection is likely to be a causal mask, whose skipped blocks repay streaming sooner.
+  bool hides_keys() const {
+    const Scalar& score = stage(kScores).stores[0].value;
+    return is(score, Operation::select) && masked_where(score) != nullptr;
+  }
+
   const Stage& stage(int role) const { return attention_.stages[role]; }
   BufferId buffer(int role) const { return stage(role).stores[0].buffer; }
   static Scalar load(BufferId buffer, Coordinates at = {}) {

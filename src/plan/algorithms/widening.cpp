@@ -6,7 +6,7 @@ void widen_accumulator(Stage& stage, bool running_sums) {
   constexpr int64_t kMostNarrowFactors = 64;
   constexpr ElementType kWide = ElementType::float64;
   if (!stage.reduction || !stage.reduction->term) return;
-  const auto [operation, variables, term] = *stage.reduction;
+  const auto [operation, variables, term, may_round] = *stage.reduction;
   const ElementType type = term->type;
   const bool is_long_product =
       operation == Operation::multiply &&

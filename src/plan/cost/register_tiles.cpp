@@ -38,7 +38,8 @@ RegisterTile with_rows(RegisterTile tile, const Expr& rows, const Schedule& sche
   };
   tile.rows = 1;
   // Without a spare register, an early load makes the allocator spill a sum.
-  for (RegisterTile other = tile; other.rows <= fitting(1); ++other.rows) {
+  for (RegisterTile other = tile;
+       other.rows <= std::min<int64_t>(fitting(1), rows.interval().upper); ++other.rows) {
     if (cycles(other) < cycles(tile)) tile = other;
   }
   tile.rows = static_cast<int>(schedule.choose(

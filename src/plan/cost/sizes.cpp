@@ -14,6 +14,7 @@ constexpr double kLargestBatch = 8192;
 /// Of the other sizes, in multiples of their typical ones.
 constexpr double kSmallestScale = 1.0 / 32;
 constexpr double kLargestScale = 1 << 16;
+constexpr double kLargestScaleInBatch = 8;
 constexpr double kMostElements = 1 << 26;
 
 double value_at(const Expr& size, const Sizes::Sample& sample) {
@@ -41,11 +42,16 @@ class Sampler {
     }
     for (const BufferId input : plan.inputs) {
       const Shape& shape = plan.buffers[input].shape;
+      for (const Expr& size : shape) {
+        if (const AtomNode* symbol = runtime::as_symbol(size))
+          owners_.emplace(symbol->number, input);
+      }
       const AtomNode* first = shape.size() > 1 ? shape[0].atom() : nullptr;
       if (first != nullptr && first->kind == AtomKind::symbol &&
           first->typical == Expr::kTypicalSize)
         batches_.insert(first->number);
     }
+    if (!plan.donations.empty()) find_steps(plan);
   }
 
   std::vector<Sizes::Sample> run() {
@@ -59,23 +65,40 @@ class Sampler {
   }
 
  private:
+  /// A model that keeps state mostly takes one step. Its first input tells of how many positions.
+  void find_steps(const Plan& plan) {
+    const auto first = std::ranges::find_if(plan.inputs, [&](BufferId input) {
+      return std::ranges::count(plan.donations, input, &Donation::input) == 0;
+    });
+    if (first == plan.inputs.end()) return;
+    for (const Expr& size : plan.buffers[*first].shape) {
+      if (const AtomNode* symbol = runtime::as_symbol(size)) steps_.insert(symbol->number);
+    }
+  }
+
   /// The standard fixes what its engines give, but not its distributions.
   double fraction() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
   double between(double low, double high) { return low * std::pow(high / low, fraction()); }
 
-  /// The sides of an image grow together. A cache and the tokens that are added to it do not.
+  /// The sides of one input, such as an image, grow together. A cache and the tokens that are added
+  /// to it need not.
   Sizes::Sample draw() {
     const double batch = fraction() < 0.4 ? 1 : between(1, kLargestBatch);
-    const double scale = between(kSmallestScale, kLargestScale);
     const bool are_related = fraction() < 0.5;
+    const bool is_step = !steps_.empty() && fraction() < 0.4;
+    // What comes in large batches is small.
+    const double largest = batches_.empty() || batch == 1 ? kLargestScale : kLargestScaleInBatch;
+    std::map<int, double> scales;
     Sizes::Sample sample;
     for (const auto& [number, symbol] : symbols_) {
+      const auto owner = owners_.find(number);
+      const int group = owner == owners_.end() ? -1 - number : owner->second;
+      const double scale =
+          scales.try_emplace(are_related ? 0 : group, between(kSmallestScale, largest))
+              .first->second;
       double size = scale * between(0.7, 1.4) * static_cast<double>(symbol->typical);
-      if (batches_.contains(number)) {
-        size = batch;
-      } else if (!are_related && symbol->typical == Expr::kTypicalSize) {
-        size = fraction() < 0.2 ? 1 : between(1, kLargestScale * Expr::kTypicalSize);
-      }
+      if (batches_.contains(number)) size = batch;
+      if (is_step && steps_.contains(number)) size = 1;
       sample[number] = std::clamp(std::max<int64_t>(std::llround(size), 1), symbol->interval.lower,
                                   symbol->interval.upper);
     }
@@ -92,7 +115,10 @@ class Sampler {
 
   std::vector<const Shape*> shapes_;
   std::map<int, Atom> symbols_;
+  /// For a symbol, the first input that has it.
+  std::map<int, BufferId> owners_;
   std::set<int> batches_;
+  std::set<int> steps_;
   std::mt19937_64 random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed)
 };
 

@@ -25,12 +25,8 @@ class Sizes {
   Figures product_of(std::span<const Expr> sizes) const;
 
  private:
-  struct Hash {
-    size_t operator()(const Expr& size) const { return size.hash(); }
-  };
-
   std::vector<Sample> samples_;
-  mutable std::unordered_map<Expr, Figures, Hash> known_;
+  mutable std::unordered_map<Expr, Figures, HashOfExpr> known_;
 };
 
 }  // namespace sessile::plan

@@ -174,6 +174,16 @@ class Grouper {
            factors_of(kernel.stages.back()).has_value() == (count == Attention::kRoles);
   }
 
+  /// Whether it contracts a softmax of open length, and has nothing to follow that yet.
+  static bool has_open_attention(const Kernel& kernel) {
+    if (kernel.stages.size() < Attention::kRoles) return false;
+    const auto stages = std::span(kernel.stages).last(Attention::kRoles);
+    const std::optional<Reduction>& largest = stages[Attention::kMaximum].reduction;
+    return factors_of(stages.front()) && factors_of(stages.back()) && largest &&
+           largest->operation == Operation::maximum &&
+           !element_count(extents_of(largest->variables)).constant();
+  }
+
   /// The variables that a stage can give up and still fill its vectors and registers.
   std::vector<Expr> shareable(const Stage& stage) const {
     std::vector<Expr> variables = stage.variables;
@@ -266,6 +276,9 @@ class Grouper {
       return {false, "fusing contractions is switched off", false};
     if (!shares_whole_batches(kernel))
       return {false, "the rows of one product are batches of another", false};
+
+    if (has_open_attention(producer) && kernel.shared.size() < producer.shared.size())
+      return {false, "attention over an open length needs its heads apart, to run online", false};
 
     const auto seconds = [&](const Kernel& of) { return model_.seconds({&of, 1}, plan_); };
     const std::array apart = {seconds(producer), seconds(consumer)};

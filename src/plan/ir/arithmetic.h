@@ -15,6 +15,10 @@ inline Scalar apply(Operation operation, std::vector<Scalar> operands) {
   return make_operation(operation, type, std::move(operands));
 }
 
+inline Scalar cast(const Scalar& value, ElementType type) {
+  return value->type == type ? value : make_operation(Operation::cast, type, {value});
+}
+
 inline bool is(const Scalar& node, Operation operation) {
   return node->kind == ScalarKind::operation && node->operation == operation;
 }

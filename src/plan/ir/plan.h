@@ -31,6 +31,8 @@ struct Buffer {
   /// If not zero, it is a product's right operand in panels of so many columns. The last one is
   /// filled out, and so may be loaded without a mask.
   int64_t panel_width = 0;
+  /// If not zero, its elements are words of codes of so many bits. See `analysis/encoded.h`.
+  int code_bits = 0;
   /// Why a copy fills it, if one does.
   std::string copy_reason;
 };
@@ -65,6 +67,8 @@ struct Kernel {
   Condition condition;
   /// Whether a pass has given it its final form, so that nothing may join it.
   bool is_sealed = false;
+  /// If not zero, its condition leaves its products at most so many rows.
+  int most_rows = 0;
 };
 
 struct Plan;

@@ -150,6 +150,21 @@ Scalar substitute(const Scalar& scalar, const Substitution& values) {
   return rewrite({scalar}, [&](const Expr& index) { return substitute(index, values); })[0];
 }
 
+bool are_equal(const Scalar& left, const Scalar& right) {
+  // Rewriting makes equal nodes one.
+  const std::vector<Scalar> both = rewrite({left, right}, {});
+  return both[0] == both[1];
+}
+
+Scalar by_position(const Scalar& value, const std::vector<Expr>& variables) {
+  const Coordinates axes = axis_variables(extents_of(variables));
+  Substitution renaming;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (!variables[axis].constant()) renaming[number_of(variables[axis])] = axes[axis];
+  }
+  return substitute(value, renaming);
+}
+
 bool depends_on(const Scalar& scalar, const Expr& variable) {
   bool found = false;
   plan::visit({scalar}, [&](const Scalar& node) {

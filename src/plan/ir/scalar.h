@@ -59,6 +59,10 @@ std::vector<Scalar> rewrite(const std::vector<Scalar>& roots, const IndexRewrite
                             const NodeRewrite& on_node = {});
 
 Scalar substitute(const Scalar& scalar, const Substitution& values);
+bool are_equal(const Scalar& left, const Scalar& right);
+/// The scalar in terms of the axis variables that take the place of these, for comparing it.
+Scalar by_position(const Scalar& value, const std::vector<Expr>& variables);
+
 bool depends_on(const Scalar& scalar, const Expr& variable);
 
 }  // namespace sessile::plan

@@ -31,6 +31,8 @@ struct Reduction {
   Operation operation = Operation::add;
   std::vector<Expr> variables;
   Scalar term;
+  /// As in `graph::Reduce`.
+  bool may_round = false;
 };
 
 /// One loop nest. For each value of `variables` it runs the reduction, if any, then the stores.

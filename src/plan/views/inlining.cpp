@@ -58,6 +58,8 @@ struct Demand {
   /// That of a reduction among the readers.
   Schedule reduction;
   bool must_be_stored = false;
+  /// By anything but a run's lookups.
+  bool is_read_whole = false;
 };
 
 std::string in_words(const Shape& shape) {
@@ -152,6 +154,33 @@ class Inliner {
                sessile::size_of(node.type.element);
   }
 
+  /// Exporters scale the keys before their product. Storing that would copy a cache at each step.
+  bool is_scaled_cache(const Node& node) const {
+    const auto* map = node.as<graph::Map>();
+    if (options_.donated.empty() || map == nullptr || map->operation != Operation::multiply ||
+        footprints_[node.inputs[1]] != 1)
+      return false;
+    const Node* source = &graph_[node.inputs[0]];
+    while (source->as<graph::View>() && source->inputs.size() == 1)
+      source = &graph_[source->inputs[0]];
+    return source->as<graph::Scatter>() != nullptr;
+  }
+
+  /// A table of embeddings stays in its codes, since a run needs few of its rows.
+  static bool may_dequantize(const Node& node) {
+    const Operation operation = std::get<graph::Map>(node.primitive).operation;
+    return operation == Operation::cast || operation == Operation::subtract ||
+           operation == Operation::multiply;
+  }
+
+  bool looks_up(const Node& node) const {
+    const auto* view = node.as<graph::View>();
+    return view != nullptr && view->map.size() == 1 &&
+           std::ranges::any_of(node.inputs, [&](NodeId input) {
+             return input != node.inputs[view->map[0].source] && !is_constant_[input];
+           });
+  }
+
   bool is_worth_storing(NodeId id, const Demand& demand) const {
     const Node& node = graph_[id];
     if (demand.must_be_stored) return true;
@@ -160,9 +189,10 @@ class Inliner {
     if (const auto* view = node.as<graph::View>()) {
       return view->map.size() > kMostInlinedPieces || (demand.is_repeated && is_costly_view(node));
     }
-    if (node.as<graph::Index>() || is_widening(id)) return false;
+    if (node.as<graph::Index>() || is_widening(id) || is_scaled_cache(node)) return false;
     if (!node.as<graph::Map>()) return true;
     if (is_constant_[id] && size_of(node) == 1) return false;
+    if (is_constant_[id] && !demand.is_read_whole && may_dequantize(node)) return false;
     return (demand.readers > 1 && !is_cheaper_to_recompute(id)) || demand.is_repeated ||
            (is_constant_[id] && demand.is_at_run_time);
   }
@@ -183,7 +213,8 @@ class Inliner {
 
   void choose_stored_nodes() {
     std::vector<Demand> demands(graph_.size());
-    for (const graph::Output& output : graph_.outputs()) demands[output.node] = {2, false, true};
+    for (const graph::Output& output : graph_.outputs())
+      demands[output.node] = {.readers = 2, .is_at_run_time = true, .is_read_whole = true};
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
       if (demands[id].readers == 0 && !node.as<graph::Extent>() && !defines_symbols(node)) continue;
@@ -210,6 +241,7 @@ class Inliner {
         demand.readers = std::min(demand.readers + own.readers, 2);
         demand.is_repeated |= own.is_repeated || (may_repeat && repeats(node, graph_[input]));
         demand.is_at_run_time |= own.is_at_run_time || !is_constant_[id];
+        demand.is_read_whole |= !looks_up(node) && (should_store_[id] || own.is_read_whole);
         if (own.reduction) demand.reduction = own.reduction;
       }
     }
@@ -380,7 +412,7 @@ class Inliner {
     Stage stage = elementwise(buffers_[id], axes, make_reduced(node.type.element), node.origin);
     stage.variables = without_constants({all.begin(), first_reduced});
     stage.reduction = {reduce ? reduce->operation : std::get<graph::Scan>(node.primitive).operation,
-                       reduced, term};
+                       reduced, term, reduce != nullptr && reduce->may_round};
     stage.is_sequential = reduce == nullptr;
     return stage;
   }

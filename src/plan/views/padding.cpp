@@ -7,15 +7,11 @@
 #include "plan/analysis/access.h"
 #include "plan/analysis/contraction.h"
 #include "plan/analysis/dependences.h"
+#include "plan/analysis/padded_load.h"
 #include "plan/passes.h"
 
 namespace sessile::plan {
 namespace {
-
-bool is_padded_load(const Scalar& operand) {
-  return operand->kind == ScalarKind::choice && operand->operands[0]->kind == ScalarKind::load &&
-         operand->operands[1]->kind == ScalarKind::literal;
-}
 
 /// Whether some test slides a few results along a longer reduction.
 bool is_tested_along_the_sum(const Scalar& operand, const Stage& stage) {
@@ -78,7 +74,9 @@ void copy_padded_operands(Plan& plan) {
     for (size_t side = 0; factors && side < factors->size(); ++side) {
       Stage& stage = kernel->stages[0];
       Scalar& factor = factors->at(side);
-      if (!is_padded_load(factor) || !is_tested_along_the_sum(factor, stage)) continue;
+      if (factor->kind != ScalarKind::choice || !as_padded_load(factor) ||
+          !is_tested_along_the_sum(factor, stage))
+        continue;
       factor = from_padded_copy(factor, stage, plan, plan.steps);
       stage.reduction->term =
           make_operation(Operation::multiply, factor->type, {factors->begin(), factors->end()});

@@ -8,7 +8,7 @@
 
 namespace sessile::runtime {
 
-// Together with the interface of kernels, these are the section "code 1".
+// Together with the interface of kernels, these are the sections "code 1" and "code 2".
 
 void transfer(Archive& archive, Slot& slot) {
   archive.choice(slot.storage, static_cast<int>(Storage::result) + 1);
@@ -40,6 +40,10 @@ void transfer(Archive& archive, Arena& arena) { archive(arena.step, arena.placem
 
 void transfer(Archive& archive, Donation& donation) { archive(donation.input, donation.output); }
 
+void transfer(Archive& archive, Extension& extension) {
+  archive(extension.input, extension.output, extension.axis, extension.room, extension.length);
+}
+
 void transfer(Archive& archive, VirtualTensor& tensor) {
   archive(tensor.origin, tensor.type, tensor.shape, tensor.map, tensor.is_written_through);
 }
@@ -51,10 +55,13 @@ void transfer(Archive& archive, Program& program) {
 
 namespace {
 
-constexpr std::string_view kSection = "code 1";
+constexpr std::string_view kSection = "code 2";
+/// It lacks the extensions.
+constexpr std::string_view kFirstSection = "code 1";
 
-void transfer_body(Archive& archive, Code& code) {
+void transfer_body(Archive& archive, Code& code, bool is_first_version = false) {
   archive(code.threads, code.program, code.objects, code.least_flops, code.least_bytes);
+  if (!is_first_version) archive(code.program.extensions);
 }
 
 }  // namespace
@@ -67,14 +74,16 @@ void add_code(Code code, Sections& sections, Blobs& blobs) {
 }
 
 std::optional<Code> find_code(const Container& container, size_t* position) {
-  const std::vector<std::string_view> sections = container.sections(kSection);
+  const bool is_first_version = container.sections(kSection).empty();
+  const std::vector<std::string_view> sections =
+      container.sections(is_first_version ? kFirstSection : kSection);
   for (size_t number = 0; number < sections.size(); ++number) {
     Code code;
     bool is_runnable = false;
     container.decode(sections[number], [&](Archive& archive) {
       archive(code.variant, code.triple, code.features);
       is_runnable = can_run(code.triple, code.features);
-      if (is_runnable) transfer_body(archive, code);
+      if (is_runnable) transfer_body(archive, code, is_first_version);
     });
     if (position != nullptr) *position = number;
     if (is_runnable) return code;

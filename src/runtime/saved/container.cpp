@@ -12,7 +12,7 @@ namespace {
 
 /// Its ends show a file that was transferred as text.
 constexpr std::string_view kMagic = "\x89Sessile\r\n\x1A\n";
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr int64_t kLargestCheckedAtOnce = 32 << 20;
 
 struct Header {
@@ -91,7 +91,7 @@ Container::Container(std::string name, Tensor contents)
   if (bytes().size() < sizeof header) fail("{} is cut off", name_);
   if (!bytes().starts_with(kMagic)) fail("{} is damaged: its line ends were converted", name_);
   std::memcpy(&header, bytes().data(), sizeof header);
-  if (header.version != kVersion) {
+  if (header.version == 0 || header.version > kVersion) {
     fail("{} has format version {}, but this release reads only up to {}", name_, header.version,
          kVersion);
   }

@@ -57,7 +57,7 @@ TEST(Driver, TheObserverSeesEachStage) {
   const auto observer = [&](std::string_view stage, std::string_view text) {
     if (!text.empty()) stages.emplace_back(stage);
   };
-  const Model model(two_negations(), {.observer = observer});
+  const Model model(two_negations(), {.bf16 = true, .observer = observer});
   std::vector<std::string> expected = {"graph"};
   for (const std::string_view pass : plan::pass_names()) expected.emplace_back(pass);
   expected.insert(expected.end(), {"plan", "loop", "llvm"});
@@ -65,7 +65,7 @@ TEST(Driver, TheObserverSeesEachStage) {
 }
 
 TEST(Driver, BadOptionsAreRefused) {
-  const std::string foreign = runnable_cpu_targets()[0] == "neon" ? "sse2" : "neon";
+  const std::string foreign = runnable_cpu_targets().back() == "neon" ? "sse2" : "neon";
   for (const Options& options : {Options{.target = "abacus"}, Options{.cpu_variant = foreign},
                                  Options{.threads = -1}, Options{.threads = 1 << 20}}) {
     EXPECT_THROW(Model(two_negations(), options), Error);

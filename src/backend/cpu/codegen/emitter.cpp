@@ -230,9 +230,11 @@ class Emitter {
   LLVMValueRef dot_product(const Instruction& instruction) {
     LLVMValueRef word =
         LLVMBuildBitCast(builder_, operand(instruction, 1), writer_.type({ElementType::int32}), "");
-    return writer_.dot_product(operand(instruction, 0),
-                               shuffle(word, word, std::vector(instruction.type.lanes, 0)),
-                               operand(instruction, 2), operand_type(instruction, 2));
+    const int words = instruction.type.lanes * size_of(instruction.type.element) / 4;
+    return writer_.dot_product(
+        operand(instruction, 0), shuffle(word, word, std::vector(words, 0)),
+        operand(instruction, 2),
+        {instruction.type, operand_type(instruction, 1), operand_type(instruction, 2)});
   }
 
   /// Such stores are weakly ordered, but the atomic update with which a thread reports its tasks

@@ -28,6 +28,10 @@ std::vector<Object> generate(const std::vector<loop::Function>& functions, const
                     [&](size_t number) { return functions[number].instructions.size(); });
   std::vector<std::optional<Compiler>> compilers(threads);
   runtime::share_work(missing.size(), threads, [&](size_t thread, size_t position) {
+    // If memory ran out while LLVM sets up one of its statics, every later compile would wait for
+    // that.
+    constexpr int64_t kHeadroom = 16 << 20;
+    runtime::allocate_on_host(kHeadroom);
     std::optional<Compiler>& compiler = compilers[thread];
     if (!compiler) compiler.emplace(target);
     Object& object = objects[missing[position]];

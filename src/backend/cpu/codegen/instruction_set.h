@@ -13,7 +13,7 @@ struct InstructionSet {
         has_float16_casts(is_arm || target.features.find("+f16c") != std::string::npos),
         has_scaling(target.features.find("+avx512f") != std::string::npos),
         has_cheap_masks(target.has_cheap_masks),
-        has_byte_products(target.features.find("vnni") != std::string::npos) {}
+        features(target.features) {}
 
   /// Whether `shift_left` may take float32, to multiply by two to the power of a whole number.
   bool can_scale(int lanes) const { return has_scaling && lanes == 16; }
@@ -24,8 +24,7 @@ struct InstructionSet {
   bool has_float16_casts;
   bool has_scaling;
   bool has_cheap_masks;
-  /// Whether a dot product may take uint8 and int8.
-  bool has_byte_products;
+  std::string features;
 };
 
 }  // namespace sessile::cpu

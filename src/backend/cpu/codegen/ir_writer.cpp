@@ -1,8 +1,10 @@
 #include "backend/cpu/codegen/ir_writer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "backend/cpu/codegen/dot_products.h"
 #include "runtime/library.h"
 
 namespace sessile::cpu {
@@ -68,30 +70,29 @@ LLVMValueRef IrWriter::call(LLVMValueRef function, std::vector<LLVMValueRef> arg
 }
 
 LLVMValueRef IrWriter::dot_product(LLVMValueRef sums, LLVMValueRef left, LLVMValueRef right,
-                                   loop::Type parts) const {
+                                   const std::array<loop::Type, 3>& types) const {
   constexpr int kWordBits = 32;
-  const int bits = 8 * size_of(parts.element);
-  const loop::Type result = {ElementType::int32, parts.lanes * bits / kWordBits};
-  const bool has_bytes = parts.element == ElementType::int8;
-  // Versions of LLVM differ in the lanes that they give these operands.
-  const auto intrinsic = [&](const std::string& name, Operands operands) {
-    LLVMValueRef function = declare(name, {});
+  const loop::Type result = types[0];
+  const unsigned bytes = result.lanes * size_of(result.element);
+  const DotProduct* found =
+      find_dot_product(instructions_.features, result.element, types[1].element, types[2].element);
+  if (found != nullptr && bytes >= 16) {
+    std::vector<LLVMTypeRef> overloads;
+    if (instructions_.is_arm)
+      overloads = {type(result), type({found->first, static_cast<int>(bytes)})};
+    LLVMValueRef function = declare(found->intrinsics.at(std::countr_zero(bytes / 16)), overloads);
+    Operands operands =
+        types[1].element == found->first ? Operands{left, right} : Operands{right, left};
+    if (found->accumulates) operands.insert(operands.begin(), sums);
+    // Versions of LLVM differ in the lanes that they give these operands.
     for (unsigned position = 0; position < operands.size(); ++position) {
       operands[position] = LLVMBuildBitCast(builder(), operands[position],
                                             LLVMTypeOf(LLVMGetParam(function, position)), "");
     }
-    return call(function, std::move(operands));
-  };
-  if (has_bytes && instructions_.has_byte_products && result.lanes >= 4) {
-    return intrinsic("llvm.x86.avx512.vpdpbusd." + std::to_string(kWordBits * result.lanes),
-                     {sums, left, right});
+    LLVMValueRef products = call(function, std::move(operands));
+    return found->accumulates ? products : LLVMBuildAdd(builder(), sums, products, "");
   }
-  if (!has_bytes && !instructions_.is_arm && result.lanes >= 4) {
-    const char* name = result.lanes == 4 ? "llvm.x86.sse2.pmadd.wd" : "llvm.x86.avx2.pmadd.wd";
-    return LLVMBuildAdd(
-        builder(), sums,
-        intrinsic(result.lanes == 16 ? "llvm.x86.avx512.pmaddw.d.512" : name, {left, right}), "");
-  }
+  const int bits = 8 * size_of(types[1].element);
   const auto part = [&](LLVMValueRef words, int above, bool is_signed) {
     LLVMValueRef top = LLVMBuildShl(builder(), LLVMBuildBitCast(builder(), words, type(result), ""),
                                     integer(result.element, above, result.lanes), "");
@@ -99,7 +100,7 @@ LLVMValueRef IrWriter::dot_product(LLVMValueRef sums, LLVMValueRef left, LLVMVal
                           integer(result.element, kWordBits - bits, result.lanes), "");
   };
   for (int above = 0; above < kWordBits; above += bits) {
-    LLVMValueRef first = part(left, above, !has_bytes);
+    LLVMValueRef first = part(left, above, is_signed_integer(types[1].element));
     sums = LLVMBuildAdd(builder(), sums,
                         LLVMBuildMul(builder(), first, part(right, above, true), ""), "");
   }
@@ -349,23 +350,32 @@ LLVMValueRef IrWriter::cast(LLVMValueRef value, loop::Type source, loop::Type ta
 
 // LLVM's saturating conversions would go lane by lane on x86.
 LLVMValueRef IrWriter::saturate(LLVMValueRef value, loop::Type source, loop::Type target) const {
-  const bool is_small = size_of(target.element) < 4;
-  const ElementType wide = is_small ? ElementType::int32 : target.element;
-  LLVMValueRef result = LLVMBuildCast(builder(), is_signed_integer(wide) ? LLVMFPToSI : LLVMFPToUI,
-                                      value, type({wide, target.lanes}), "");
-  const auto replace_where = [&](LLVMRealPredicate predicate, double bound, double by) {
-    LLVMValueRef limit = constant(Literal::from_double(source.element, bound), source.lanes);
-    result = select(
-        LLVMBuildFCmp(builder(), predicate, value, limit, ""),
-        integer(wide, Literal::from_double(target.element, by).as_integer(), target.lanes), result);
-  };
   const bool is_signed = is_signed_integer(target.element);
   const double above = std::ldexp(1.0, 8 * size_of(target.element) - (is_signed ? 1 : 0));
   const double lowest = is_signed ? -above : 0;
-  replace_where(LLVMRealOGE, above, above);
-  replace_where(LLVMRealOLE, lowest, lowest);
-  replace_where(LLVMRealUNO, 0, 0);
-  return is_small ? LLVMBuildTrunc(builder(), result, type(target), "") : result;
+  const auto number = [&](double bound) {
+    return constant(Literal::from_double(source.element, bound), source.lanes);
+  };
+  const auto holds = [&](LLVMRealPredicate predicate, LLVMValueRef of, double bound) {
+    return LLVMBuildFCmp(builder(), predicate, of, number(bound), "");
+  };
+  if (size_of(target.element) < 4) {
+    // Both bounds are exact as floats, and each selection is one instruction.
+    if (is_signed) value = select(holds(LLVMRealUNO, value, 0), number(0), value);
+    value = select(holds(LLVMRealOGT, value, lowest), value, number(lowest));
+    value = select(holds(LLVMRealOLT, value, above - 1), value, number(above - 1));
+    return LLVMBuildTrunc(
+        builder(), LLVMBuildFPToSI(builder(), value, type({ElementType::int32, target.lanes}), ""),
+        type(target), "");
+  }
+  LLVMValueRef result =
+      LLVMBuildCast(builder(), is_signed ? LLVMFPToSI : LLVMFPToUI, value, type(target), "");
+  for (const auto& [predicate, bound] :
+       {std::pair(LLVMRealOGE, above), {LLVMRealOLE, lowest}, {LLVMRealUNO, 0}}) {
+    result = select(holds(predicate, value, bound),
+                    constant(Literal::from_double(target.element, bound), target.lanes), result);
+  }
+  return result;
 }
 
 }  // namespace sessile::cpu

@@ -35,10 +35,10 @@ class IrWriter {
   LLVMValueRef apply(Operation operation, loop::Type result, loop::Type operand,
                      const std::vector<LLVMValueRef>& operands) const;
 
-  /// `loop::Opcode::dot_product`, with a word of `left` for each sum. `parts` is the type of
-  /// `right`.
+  /// `loop::Opcode::dot_product`, with a word of `left` for each of `right`. `types` are those of
+  /// the three operands.
   LLVMValueRef dot_product(LLVMValueRef sums, LLVMValueRef left, LLVMValueRef right,
-                           loop::Type parts) const;
+                           const std::array<loop::Type, 3>& types) const;
 
  private:
   using Operands = std::vector<LLVMValueRef>;

@@ -67,13 +67,14 @@ Operands layer_normalization(Call& call) {
           cast(standard.inverse_deviation, stash)};
 }
 
-Value rms_normalization(Call& call) {
+Operands rms_normalization(Call& call) {
   const Value input = call.input(0);
   const Value scale = call.input(1);
-  const Value unit = normalize_root_mean_square(
+  const Standardized unit = normalize_root_mean_square(
       stashed(call, input), axis_range(call.axis(input.rank(), -1), input.rank()),
       call.real("epsilon", 1e-5F));
-  return cast(unit * parameter_for(scale, unit), scale.element());
+  return {cast(unit.value * parameter_for(scale, unit.value), scale.element()),
+          unit.inverse_deviation};
 }
 
 Operands batch_normalization(Call& call) {
@@ -181,9 +182,9 @@ void add_normalization(Registry& registry) {
   registry.add("LpNormalization", lp_normalization);
   registry.add("LRN", local_response_normalization);
   registry.add("MeanVarianceNormalization", mean_variance_normalization);
-  registry.add("RMSNormalization", rms_normalization);
+  registry.add_general("RMSNormalization", rms_normalization);
   // ONNX Runtime put its own name for this in the standard domain.
-  registry.add("SimplifiedLayerNormalization", rms_normalization);
+  registry.add_general("SimplifiedLayerNormalization", rms_normalization);
   registry.add("Softmax", [](Call& call) { return softmax(call.input(0), softmax_axes(call)); });
 }
 

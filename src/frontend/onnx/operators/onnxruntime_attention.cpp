@@ -215,8 +215,12 @@ Operands grouped_query_attention(Call& call) {
     Value cache = past ? past : slice(parts[side], 2, 0, 0);
     if (cache.rank() != 4) fail("expected a cache of rank 4, found {}", describe(cache));
     cache = pad(cache, Shape(4), {0, 0, maximum(total - cache.size(2), 0), 0});
-    parts[side] = scatter_elements(
-        cache, broadcast_to(unsqueeze(places, {1, 3}), parts[side].shape()), parts[side], 2, {});
+    const Value added = conform(parts[side], {cache.size(0), cache.size(1), length, cache.size(3)},
+                                "the new keys or values");
+    const Coordinates at = axis_variables(added.shape());
+    parts[side] = scatter_window(
+        cache, added,
+        {{at[0]}, {at[1]}, {0, unsqueeze(places, {1, 3}), cache.size(2) - 1, true}, {at[3]}}, {});
   }
   AttentionOptions options = with_scale(call);
   options.cap = call.real("softcap", 0);
@@ -227,10 +231,14 @@ Operands grouped_query_attention(Call& call) {
   options.sinks = call.optional_input(11);
   if (call.integer("smooth_softmax", 0) > 0 && !options.sinks)
     options.sinks = scalar_like(parts[0], 0);
-  // What was never written may be anything, and must not meet a weight of zero.
-  const Value values = select(less(positions_along(builder, total, 2, 4),
-                                   unsqueeze(before, {2, 3}) + index_scalar(builder, length)),
-                              slice(parts[2], 2, 0, total), 0.0);
+  // What was never written may be anything, and must not meet a weight of zero. A row's last value
+  // stands in for it.
+  const Shape seen = {batch, shared, total, parts[2].size(3)};
+  const Coordinates at = axis_variables(seen);
+  const Value written = minimum(positions_along(builder, total, 2, 4),
+                                unsqueeze(before, {2, 3}) + index_scalar(builder, length - 1));
+  const Value values =
+      gather_window(parts[2], seen, {{at[0]}, {at[1]}, {0, written, total - 1}, {at[3]}});
   Value result = merged_attention(parts[0], slice(parts[1], 2, 0, total), values, options);
   // An empty window sums no values.
   if (window == 0) result = broadcast_to(scalar_like(result, 0), result.shape());

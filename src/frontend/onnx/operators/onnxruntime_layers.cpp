@@ -31,12 +31,10 @@ Operands skip_normalization(Call& call, bool is_simplified) {
       plus_input(call, widen(call.input(0)) + widen(call.input(1)), is_simplified ? 3 : 4);
   const double epsilon = call.real("epsilon", 1e-12F);
   const Value scale = widen(call.input(2));
-  if (is_simplified) {
-    const Value unit = normalize_root_mean_square(total, {total.rank() - 1}, epsilon);
-    return {cast(unit * scale, type), {}, {}, cast(total, type)};
-  }
-  const Standardized standard = standardize(total, {total.rank() - 1}, epsilon);
-  return {cast(plus_input(call, standard.value * scale, 3), type), standard.mean,
+  const Standardized standard = (is_simplified ? normalize_root_mean_square : standardize)(
+      total, {total.rank() - 1}, epsilon);
+  const Value scaled = standard.value * scale;
+  return {cast(is_simplified ? scaled : plus_input(call, scaled, 3), type), standard.mean,
           standard.inverse_deviation, cast(total, type)};
 }
 

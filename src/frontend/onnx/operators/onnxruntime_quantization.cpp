@@ -161,7 +161,7 @@ Value fields_of(const Value& bytes, int64_t bits, const Expr& count) {
 }
 
 Value packed_product(Call& call) {
-  call.ignore({"accuracy_level"});  // It only allows less precision.
+  constexpr int64_t kInt8Accuracy = 4;
   const Value input = call.input(0);
   const int64_t depth = call.integer("K");
   const int64_t columns = call.integer("N");
@@ -170,6 +170,7 @@ Value packed_product(Call& call) {
   if (std::min({depth, columns, block}) < 1 ||
       std::max({depth, columns, block}) > kLargestTensorElements)
     fail("expected positive sizes K, N and block_size");
+  if (call.flag("weight_prepacked")) fail("weights that were packed for a GPU are not supported");
   const int64_t blocks = (depth + block - 1) / block;
   const auto by_column = [&](const Value& value) {
     return reshape(value, {columns, element_count(value.shape()) / columns});
@@ -189,7 +190,9 @@ Value packed_product(Call& call) {
     steps = steps - (1 << (bits - 1));
   }
   const Value weights = cast(steps * by_element(by_column(call.input(2))), input.element());
-  return cast(plus_bias(call, matrix_product(input, move_axis(weights, 0, 1)), 5), input.element());
+  Value product = matrix_product(input, move_axis(weights, 0, 1));
+  if (call.integer("accuracy_level", 0) == kInt8Accuracy) product = allowing_rounding(product);
+  return cast(plus_bias(call, product, 5), input.element());
 }
 
 /// Gathers before it dequantises, so that a table of embeddings stays small.

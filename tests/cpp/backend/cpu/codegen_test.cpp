@@ -311,7 +311,8 @@ TEST(MachineCode, EveryTargetCompilesEverythingAndCallsOnlyForFloat64) {
       });
       const int lanes = std::min(16, cpu_target(variant).vector_bytes / size_of(type));
       const std::string code = assembly_of(elementwise_function(type, lanes, uses), variant);
-      const bool calls = code.find(variant == "neon" ? "\tbl\t" : "\tcall") != std::string::npos;
+      const bool calls =
+          code.find(variant.starts_with("neon") ? "\tbl\t" : "\tcall") != std::string::npos;
       EXPECT_EQ(calls, type == float64) << name_of(type) << " on " << variant;
     }
   }
