@@ -173,7 +173,7 @@ def compare(case: str, seconds: float, rounds: int) -> str:
                 f"{own[0]['accuracy']:.4f}" for own in figures.values()
             )
         else:
-            expected, actual = (read_arrays(Path(folder, platform), []) for platform in figures)
+            expected, actual = (read_arrays([Path(folder, platform)], []) for platform in figures)
             errors = [relative_error(actual[name], expected[name]) for name in expected]
             check = f"error {max(errors):.1e}"
     times, ready = (

@@ -19,6 +19,7 @@ set_target_properties(_native PROPERTIES LINK_DEPENDS "${exports}")
 
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION sessile)
+  include(cmake/notices.cmake)
 else()
   set_target_properties(_native PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/sessile")

@@ -115,8 +115,8 @@ def replay(folder: Path) -> None:
     """Raises unless the case in the folder gives what it should. The later runs replay a graph."""
     model = sessile.load(folder / "model.sessile")
     ports = model._signature
-    inputs = read_arrays(folder / "inputs.npz", ports.inputs)
-    expected = read_arrays(folder / "expected.npz", ports.outputs)
+    inputs = read_arrays([folder / "inputs.npz"], ports.inputs)
+    expected = read_arrays([folder / "expected.npz"], ports.outputs)
     is_narrow = any(port.dtype.name.endswith("float16") for port in ports.inputs + ports.outputs)
     for _ in range(3):
         for name, actual in zip(model.output_names, model.run(inputs), strict=True):

@@ -23,7 +23,7 @@ TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 def _inputs(path: Path, settings: Settings) -> dict[str, Array]:
     ports = Signature(read_graph(path)).inputs
     if (beside := path.with_suffix(".npz")).is_file():
-        return read_arrays(beside, ports)
+        return read_arrays([beside], ports)
     sizes = {size: USUAL_SIZE for port in ports for size in port.shape if isinstance(size, str)}
     sizes |= {size: 1 for port in ports for size in port.shape[:1] if isinstance(size, str)}
     return seeded_arrays(ports, sizes | settings.sizes)

@@ -79,7 +79,7 @@ nb::tuple import_hlo(const nb::bytes& source, std::map<std::string, std::vector<
     imported = hlo::import_text(text, {std::move(shapes), is_for_xla});
   }
   return nb::make_tuple(std::move(imported.graph), to_text(imported.name), imported.donated,
-                        digest_of(text));
+                        imported.complex, digest_of(text));
 }
 
 void copy_weights(Weights* weights, const Names& names, const nb::list& arrays) {

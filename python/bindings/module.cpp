@@ -19,6 +19,7 @@
 #include "gpu.h"
 #include "graph/interpreter.h"
 #include "graphs.h"
+#include "onnx_files.h"
 #include "opencl.h"
 #include "pjrt.h"
 #include "plan/planner.h"
@@ -150,6 +151,7 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate, error_class.release().ptr());
 
   define_graphs(module);
+  define_onnx_files(module);
   module.def("interpret", interpret, "graph"_a, "arrays"_a);
 
   using driver::Options;

@@ -26,7 +26,7 @@ nb::capsule start_plugin(const nb::callable& compile, pjrt::Version version) {
     try {
       const nb::object given = compile(nb::bytes(bytecode.data(), bytecode.size()));
       return {nb::cast<const driver::Model&>(given[0]), nb::cast<std::string>(given[1]),
-              nb::cast<std::vector<int>>(given[2])};
+              nb::cast<std::vector<int>>(given[2]), nb::cast<std::vector<int>>(given[3])};
     } catch (const nb::python_error& error) {
       if (!error.matches(nb::module_::import_("sessile._error").attr("Error"))) throw;
       throw Error(nb::str(error.value()).c_str());

@@ -14,8 +14,19 @@ from sessile._error import Error
 from sessile._kernel import Kernel, grad, kernel
 from sessile._model import Model
 from sessile._saving import load
+from sessile._session import InferenceSession
 
-__all__ = ["Decoder", "Error", "Kernel", "Model", "compile", "grad", "kernel", "load"]
+__all__ = [
+    "Decoder",
+    "Error",
+    "InferenceSession",
+    "Kernel",
+    "Model",
+    "compile",
+    "grad",
+    "kernel",
+    "load",
+]
 __version__ = "0.1.0"
 
 

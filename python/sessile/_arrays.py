@@ -1,6 +1,8 @@
-"""Arrays for measurements: read from and written to .npz files, made up, and compared."""
+"""Arrays for measurements: read from and written to files, made up, and compared."""
 
+import itertools
 import math
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -9,31 +11,78 @@ from typing import IO, Any
 
 import numpy as np
 
+from sessile import _native
 from sessile._error import Error
 from sessile._files import write_file
 from sessile._signature import Array, Port, quoted
 
 
 def restore_type(array: Array, dtype: np.dtype[Any]) -> Array:
-    """NumPy's files record bfloat16 as two bytes of no type."""
-    return array.view(dtype) if dtype.name == "bfloat16" and array.dtype == "V2" else array
+    """NumPy's files record bfloat16 and the small types as bytes of no type."""
+    is_untyped = array.dtype == f"V{dtype.itemsize}" and dtype.isbuiltin == 2
+    return array.view(dtype) if is_untyped else array
 
 
-def read_arrays(path: Path, ports: Sequence[Port]) -> dict[str, Array]:
+def input_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder of ONNX's test data stands for its inputs."""
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        numbered = (path / f"input_{number}.pb" for number in itertools.count())
+        if not (found := list(itertools.takewhile(Path.exists, numbered))):
+            raise Error(f"cannot read {path}: it is a folder with no input_0.pb")
+        files += found
+    return files
+
+
+def read_arrays(paths: Sequence[Path], ports: Sequence[Port]) -> dict[str, Array]:
+    """A file of one array fills the input of its name, or else the first that is left."""
+    names = [port.name for port in ports]
+    arrays: dict[str, Array] = {}
+    unplaced = []
+    for path in input_files(paths):
+        is_single = path.suffix.lower() in (".npy", ".pb")
+        for name, array in _read_file(path).items():
+            if name in arrays:
+                raise Error(f"{path}: the input {name!r} is given twice")
+            if is_single and name not in names:
+                unplaced.append((path, array))
+            else:
+                arrays[name] = array
+    left = [name for name in names if name not in arrays]
+    if len(unplaced) > len(left):
+        raise Error(f"no input is left for {unplaced[len(left)][0]}: there are {quoted(names)}")
+    arrays |= {name: array for name, (_, array) in zip(left, unplaced, strict=False)}
+    for port in ports:
+        if port.name in arrays:
+            arrays[port.name] = restore_type(arrays[port.name], port.dtype)
+    return arrays
+
+
+def _read_file(path: Path) -> dict[str, Array]:
+    suffix = path.suffix.lower()
+    if suffix == ".pb":
+        import ml_dtypes
+
+        name, array, small = _native.read_onnx_tensor(os.fsencode(path))
+        return {name: array.view(getattr(ml_dtypes, small)) if small else array}
     try:
+        if suffix == ".npy":
+            with path.open("rb") as single:
+                return {path.stem: np.lib.format.read_array(single)}
         with zipfile.ZipFile(path) as archive:
             arrays = {}
             for member in archive.namelist():
                 with archive.open(member) as file:
                     arrays[member.removesuffix(".npy")] = np.lib.format.read_array(file)
+            return arrays
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-        raise Error(f"{path} is not a .npz file of numeric arrays: {error}") from None
-    for port in ports:
-        if port.name in arrays:
-            arrays[port.name] = restore_type(arrays[port.name], port.dtype)
-    return arrays
+        kind = ".npy" if suffix == ".npy" else ".npz"
+        raise Error(f"{path} is not a {kind} file of numeric arrays: {error}") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -1,6 +1,7 @@
 """The `sessile` command."""
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -13,36 +14,45 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sessile import __version__, _native
-from sessile._arrays import fixed_shapes, open_sizes, read_arrays, seeded_arrays, write_arrays
+from sessile._arrays import (
+    fixed_shapes,
+    input_files,
+    open_sizes,
+    read_arrays,
+    seeded_arrays,
+    write_arrays,
+)
 from sessile._bench import race
-from sessile._compile import DEFAULT_SECONDS, compile_model, compile_recipe
+from sessile._compile import DEFAULT_SECONDS, compile_model
 from sessile._devices import list_devices
 from sessile._error import Error
 from sessile._explain import measurement, page, terminal
 from sessile._explain.tables import counted
 from sessile._files import check_spared, write_text
-from sessile._model import check_threads, make_options
+from sessile._model import Model, check_threads, make_options
 from sessile._recipe import Recipe
 from sessile._saving import is_saved_model, load
 from sessile._signature import Array, Signature
-from sessile._source import read_graph, read_model
+from sessile._source import ModelSource, read_model
 from sessile._tune import tuner
+from sessile._waiting import showing_progress
 
 MODEL_HELP = "an ONNX, StableHLO or HLO file"
 STAGES = ("graph", "plan", "loop", "llvm", "cuda", "opencl")
 
 
 def gather_inputs(
-    signature: Signature, path: Path | None, sizes: dict[str, int]
+    signature: Signature, paths: list[Path], sizes: dict[str, int]
 ) -> dict[str, Array]:
-    if path is None:
+    if not paths:
         sizes = open_sizes(signature.inputs, sizes)
         listed = ", ".join(f"{name}={size}" for name, size in sizes.items())
         note = f" with {listed} (set with --size)" if sizes else ""
         print(f"No --input given: using seeded random inputs{note}.", file=sys.stderr)
         return seeded_arrays(signature.inputs, sizes)
-    arrays = signature.arrange(read_arrays(path, signature.inputs))
-    return {port.name: array for port, array in zip(signature.inputs, arrays, strict=True)}
+    arrays = signature.arrange(read_arrays(paths, signature.inputs))
+    pairs = zip(signature.inputs, arrays, strict=True)
+    return {port.name: array.view(port.dtype) for port, array in pairs}
 
 
 def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -51,18 +61,41 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
-def path_of_inputs(arguments: argparse.Namespace) -> Path | None:
-    given: Path | None = arguments.input
+def paths_of_inputs(arguments: argparse.Namespace) -> list[Path]:
+    given: list[Path] = arguments.input
     beside: Path = arguments.model.with_suffix(".npz")
-    return given or (beside if not arguments.size and beside.is_file() else None)
+    return given or ([beside] if not arguments.size and beside.is_file() else [])
+
+
+def check_inputs_spared(paths: list[Path], output: Path | None) -> None:
+    for path in input_files(paths):
+        check_spared(path, output, "the inputs")
 
 
 def inputs_for_timing(signature: Signature, arguments: argparse.Namespace) -> dict[str, Array]:
     check_threads(arguments.threads)
     signature.positions(arguments.donate)
-    if (path := path_of_inputs(arguments)) != arguments.input:
-        print(f"No --input given: using {path}.", file=sys.stderr)
-    return gather_inputs(signature, path, dict(arguments.size))
+    if (paths := paths_of_inputs(arguments)) != arguments.input:
+        print(f"No --input given: using {paths[0]}.", file=sys.stderr)
+    return gather_inputs(signature, paths, dict(arguments.size))
+
+
+def read_source(path: Path) -> tuple[_native.Graph, ModelSource, Signature]:
+    with showing_progress("Reading"):
+        graph, source = read_model(path)
+    signature = Signature(graph)
+    signature.encode(source.encodings)
+    return graph, source, signature
+
+
+def open_saved(arguments: argparse.Namespace) -> Model:
+    switches = arguments.virtual_tensors and arguments.fuse_contractions
+    is_rounded = arguments.tf32 or arguments.bf16
+    prints = getattr(arguments, "print_ir", False)
+    if arguments.target != "cpu" or arguments.donate or prints or is_rounded or not switches:
+        raise Error("a saved model keeps the options of its compile, apart from --threads")
+    with showing_progress("Loading"):
+        return load(arguments.model, arguments.threads)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -71,31 +104,23 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"=== {stage} ===\n{text.rstrip()}", file=sys.stderr, flush=True)
 
     check_spared(arguments.model, arguments.output)
-    check_spared(arguments.input, arguments.output, "the inputs")
+    check_inputs_spared(arguments.input, arguments.output)
     start = time.perf_counter()
     if is_saved := is_saved_model(arguments.model):
-        switches = (
-            arguments.virtual_tensors
-            and arguments.fuse_contractions
-            and not (arguments.tf32 or arguments.bf16)
-        )
-        if arguments.target != "cpu" or arguments.donate or arguments.print_ir or not switches:
-            raise Error("a saved model keeps the options of its compile, apart from --threads")
-        model = load(arguments.model, arguments.threads)
+        model = open_saved(arguments)
         import_seconds = time.perf_counter() - start
         inputs = gather_inputs(model._signature, arguments.input, dict(arguments.size))
         start = time.perf_counter()
     else:
-        graph, source = read_model(arguments.model)
+        graph, source, signature = read_source(arguments.model)
         if arguments.output:
             source.check_spared(arguments.output)
         import_seconds = time.perf_counter() - start
-        signature = Signature(graph)
-        signature.encode(source.encodings)
         inputs = gather_inputs(signature, arguments.input, dict(arguments.size))
         start = time.perf_counter()
         observer = print_stage if arguments.print_ir else None
-        model = compile_model(source, graph, options_of(arguments), observer)
+        with contextlib.nullcontext() if observer else showing_progress("Compiling"):
+            model = compile_model(source, graph, options_of(arguments), observer)
     compiled = time.perf_counter()
     results = model.run(inputs)
     compile_seconds, run_seconds = import_seconds + compiled - start, time.perf_counter() - compiled
@@ -125,18 +150,19 @@ def run(arguments: argparse.Namespace) -> None:
 
 def compile(arguments: argparse.Namespace) -> None:
     start = time.perf_counter()
-    graph, source = read_model(arguments.model)
+    graph, source, signature = read_source(arguments.model)
     if arguments.size:
-        shapes = fixed_shapes(Signature(graph).inputs, dict(arguments.size))
+        shapes = fixed_shapes(signature.inputs, dict(arguments.size))
         graph, source = read_model(arguments.model, shapes)
     if arguments.output:
         source.check_spared(arguments.output)
     if arguments.emit is None:
         if arguments.architecture:
             raise Error("--architecture needs --emit: otherwise the GPU decides")
-        model = compile_model(source, graph, options_of(arguments))
-        if arguments.output:
-            model.save(arguments.output)
+        with showing_progress("Compiling"):
+            model = compile_model(source, graph, options_of(arguments))
+            if arguments.output:
+                model.save(arguments.output)
         report = model.report()
         seconds = time.perf_counter() - start
         summary = {"compile_seconds": seconds, "report": report}
@@ -166,12 +192,18 @@ def compile(arguments: argparse.Namespace) -> None:
 
 
 def explain(arguments: argparse.Namespace) -> None:
-    graph, source = read_model(arguments.model)
-    if arguments.html:
-        source.check_spared(arguments.html)
-        check_spared(path_of_inputs(arguments), arguments.html, "the inputs")
-    inputs = inputs_for_timing(Signature(graph), arguments)
-    model = compile_recipe(Recipe(source), graph, options_of(arguments))
+    check_spared(arguments.model, arguments.html)
+    check_inputs_spared(paths_of_inputs(arguments), arguments.html)
+    if is_saved_model(arguments.model):
+        model = open_saved(arguments)
+        inputs = inputs_for_timing(model._signature, arguments)
+    else:
+        graph, source, signature = read_source(arguments.model)
+        if arguments.html:
+            source.check_spared(arguments.html)
+        inputs = inputs_for_timing(signature, arguments)
+        with showing_progress("Compiling"):
+            model = compile_model(source, graph, options_of(arguments))
     explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
     if arguments.html:
         write_text(arguments.html, page.render(explanation))
@@ -184,7 +216,8 @@ def explain(arguments: argparse.Namespace) -> None:
 
 
 def bench(arguments: argparse.Namespace) -> None:
-    signature = Signature(read_graph(arguments.model))
+    is_saved = is_saved_model(arguments.model)
+    signature = open_saved(arguments)._signature if is_saved else read_source(arguments.model)[2]
     inputs = inputs_for_timing(signature, arguments)
     rules = race.Rules(
         threads=arguments.threads or _native.default_threads(),
@@ -199,7 +232,8 @@ def bench(arguments: argparse.Namespace) -> None:
         seconds=arguments.seconds,
         tolerance=arguments.tolerance,
     )
-    result = race.race(arguments.model, inputs, signature.outputs, rules)
+    with showing_progress("Racing"):
+        result = race.race(arguments.model, inputs, signature.outputs, rules)
     print(json.dumps(result, indent=2) if arguments.json else race.describe(result))
     if result["engines"]["sessile"]["agrees"] is False:
         raise Error(
@@ -269,7 +303,15 @@ def add_size_argument(parser: "argparse._ActionsContainer", meaning: str) -> Non
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help=MODEL_HELP)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--input", type=Path, metavar="FILE", help="a .npz file of inputs by name")
+    source.add_argument(
+        "--input",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="inputs by name in a .npz file, one input in a .npy or .pb file, or a folder of "
+        "ONNX's test data; may be repeated",
+    )
     add_size_argument(source, "the size of an open dimension in seeded inputs (default: 1)")
     add_compiler_arguments(parser)
 

@@ -35,8 +35,8 @@ def compile(
     """Compile a model to native code.
 
     Args:
-        source: The path of an .onnx, .mlir or .hlo file, an `onnx.ModelProto`, or the text of a
-            program in StableHLO or HLO.
+        source: The path of an .onnx, .mlir or .hlo file, an `onnx.ModelProto` or its bytes, or
+            the text of a program in StableHLO or HLO.
         target: The device to run on: "cpu", "cuda", "opencl", "opencl:N" to choose one, or a
             `sessile.isa.Accelerator`, which is simulated.
         threads: How many threads a run uses. By default, the cores that this process may use.
@@ -112,7 +112,9 @@ def compile_recipe(
     is_simulated = isinstance(choices.get("target"), Accelerator)
     if seconds and is_simulated:
         raise Error("tune measures time, but an accelerator's code is chosen by its stated costs")
-    if seconds or (os.path.exists(records_path()) and not is_simulated):
+    if seconds or (
+        os.path.exists(records_path()) and not is_simulated and "schedules" not in choices
+    ):
         # Imported here, so that programs that never tune do not hold it in memory.
         from sessile._tune import tuner
 

@@ -27,6 +27,10 @@ def list_devices() -> list[dict[str, Any]]:
     return [cpu, *cuda, *opencl]
 
 
+def has_cuda_gpu() -> bool:
+    return bool(_if_installed(_native.describe_gpus))
+
+
 def describe_device(target: str, threads: int) -> str:
     """Devices with the same description are taken to favour the same schedules."""
     if target == "cuda":

@@ -1,5 +1,6 @@
 """Kernels in index notation, and gradients."""
 
+import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,6 +26,11 @@ from sessile._signature import Array, Signature, quoted
 from sessile._source import ModelSource
 
 TYPE_AND_SHAPE = operator.attrgetter("dtype", "shape")
+KNOBS = (
+    *("copies", "fused", "winograd", "winograd_fused", "tile_rows", "tile_vectors", "task_rows"),
+    *("task_panels", "block_depth", "packed", "packed_in_task", "task_elements", "shared_rows"),
+    *("tiling", "parts"),
+)
 MOST_VARIANTS = 256
 """A kernel forgets the oldest of its compiled shapes beyond these. The cache on disk keeps them."""
 
@@ -174,6 +180,7 @@ def kernel(
     threads: int | None = None,
     *,
     constants: Mapping[str, Any] | None = None,
+    schedule: Mapping[str, int] | None = None,
     tune: bool | float = False,
     virtual_tensors: bool = True,
     fuse_contractions: bool = True,
@@ -186,6 +193,7 @@ def kernel(
         text: The function.
         constants: Arrays, by name, for inputs that never change. They are copied and prepared
             once, as a model's weights are, and are left out of calls.
+        schedule: Values for the knobs of tuning, by name, for each stage that has them.
 
     The other arguments are those of `compile`.
 
@@ -207,7 +215,7 @@ def kernel(
     if unknown := [name for name in constants or () if name not in names]:
         raise Error(f"unknown constant {quoted(unknown)}: the kernel's inputs are {quoted(names)}")
     fixed = copy_constants([Declared(*each) for each in notation.inputs()], constants or {})
-    options = {
+    options: dict[str, Any] = {
         "target": target,
         "threads": threads,
         "tune": tune,
@@ -216,8 +224,23 @@ def kernel(
         "tf32": tf32,
         "bf16": bf16,
     }
+    if schedule is not None:
+        if tune:
+            raise Error("give either schedule or tune: tuning chooses the schedule")
+        options["schedules"] = {"*": _checked_schedule(schedule)}
     inputs = [name for name in names if name not in fixed]
     return Kernel(Recipe(NotationSource(encoded, fixed)), options, inputs, notation.outputs())
+
+
+def _checked_schedule(schedule: object) -> dict[str, int]:
+    if not isinstance(schedule, Mapping):
+        raise Error(f"schedule must be a dict of numbers by knob, but is {type(schedule).__name__}")
+    for knob, value in schedule.items():
+        if knob not in KNOBS:
+            raise Error(f"schedule names the unknown knob {knob!r}: there are {quoted(KNOBS)}")
+        if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**63:
+            raise Error(f"the knob {knob!r} must be a whole number of 0 or more, but is {value!r}")
+    return {knob: int(value) for knob, value in schedule.items()}
 
 
 def grad(function: Kernel | Model, wrt: str | Iterable[str]) -> Kernel:

@@ -15,7 +15,7 @@ from sessile._error import Error
 from sessile._extensions import Extender
 from sessile._files import cache_directory, write_file
 from sessile._recipe import Recipe
-from sessile._signature import Array, Inputs, Signature
+from sessile._signature import Array, Inputs, PublicPort, Signature
 from sessile._source import ModelSource
 from sessile._taidl.description import Accelerator
 
@@ -57,6 +57,16 @@ class Model:
         """Set if the model is that source as it is, and not, say, its gradient."""
         self._defaults: frozenset[str] = frozenset()
         self._variants: dict[tuple[Names, Names, bool], Model] = {}
+
+    @property
+    def inputs(self) -> list[PublicPort]:
+        """The `name`, `dtype` and `shape` of each input. An open size is its name, or None."""
+        return self._signature.public(self._signature.inputs)
+
+    @property
+    def outputs(self) -> list[PublicPort]:
+        """The same for each output."""
+        return self._signature.public(self._signature.outputs)
 
     @property
     def input_names(self) -> list[str]:

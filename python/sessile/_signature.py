@@ -20,6 +20,15 @@ class Port(NamedTuple):
     """An open dimension is its name."""
 
 
+class PublicPort(NamedTuple):
+    """An input or an output of a model."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...]
+    """An open dimension is its name, or None if the model's inputs give it none."""
+
+
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
@@ -43,6 +52,20 @@ class Signature:
                     ports[position] = port._replace(
                         dtype=np.dtype(getattr(ml_dtypes, encodings[port.name]))
                     )
+
+    def public(self, ports: Sequence[Port]) -> list[PublicPort]:
+        """The ports without the names that the compiler made up for sizes."""
+        names = {
+            size
+            for port in self.inputs
+            for axis, size in enumerate(port.shape)
+            if size != f"{port.name}[{axis}]"
+        }
+
+        def shown(size: int | str) -> int | str | None:
+            return size if isinstance(size, int) or size in names else None
+
+        return [PublicPort(name, dtype, tuple(map(shown, shape))) for name, dtype, shape in ports]
 
     def order(self, inputs: Inputs) -> Sequence[Any]:
         """One value for each input, by position."""

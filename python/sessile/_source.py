@@ -20,7 +20,7 @@ class ModelProto(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-Source = str | os.PathLike[str] | ModelProto
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 Shapes = Mapping[str, Sequence[int]]
 
 TEXT_SUFFIXES = (b".mlir", b".hlo", b".stablehlo", b".txt")
@@ -81,6 +81,14 @@ class ModelSource(NamedTuple):
         return _native.import_onnx(source, self.path is not None, self.shapes, lifted, unshared)[:2]
 
 
+class Entry(NamedTuple):
+    """What a program's text says of its main function, beside the graph."""
+
+    name: str
+    donated: list[int]
+    complex_outputs: list[int]
+
+
 def read_model(source: Source, shapes: Shapes | None = None) -> tuple[_native.Graph, ModelSource]:
     fixed = _checked_shapes({} if shapes is None else shapes)
     if isinstance(source, str) and PROGRAM_TEXT.search(source) and not os.path.isfile(source):
@@ -90,32 +98,37 @@ def read_model(source: Source, shapes: Shapes | None = None) -> tuple[_native.Gr
         if b"\0" in path:
             raise Error(f"the path {os.fspath(source)!r} holds a null character")
         return _read_path(path, fixed)
-    if isinstance(source, ModelProto):
-        try:
-            serialised = source.SerializeToString()
-        except Exception as error:  # Each implementation of protobuf raises its own class.
-            raise Error(
-                f"cannot serialise the model ({error}); "
-                "save one over 2 GB with external data and compile its path"
-            ) from None
-        graph, _, _, structure, encodings, defaults = _native.import_onnx(
-            serialised, False, fixed, []
-        )
-        return graph, ModelSource(
-            None, serialised, fixed, structure, encodings=encodings, defaults=tuple(defaults)
-        )
-    raise Error(
-        f"source must be a path, an onnx.ModelProto, or StableHLO or HLO text, "
-        f"but is {type(source).__name__}"
+    serialised = serialise(source)
+    graph, _, _, structure, encodings, defaults = _native.import_onnx(serialised, False, fixed, [])
+    return graph, ModelSource(
+        None, serialised, fixed, structure, encodings=encodings, defaults=tuple(defaults)
     )
+
+
+def serialise(source: object) -> bytes:
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source)
+    if not isinstance(source, ModelProto):
+        raise Error(
+            "source must be a path, an onnx.ModelProto or its bytes, or StableHLO or HLO text, "
+            f"but is {type(source).__name__}"
+        )
+    try:
+        return source.SerializeToString()
+    except Exception as error:  # Each implementation of protobuf raises its own class.
+        raise Error(
+            f"cannot serialise the model ({error}); "
+            "save one over 2 GB with external data and compile its path"
+        ) from None
 
 
 def read_text(
     text: bytes, shapes: dict[str, list[int]] | None = None, is_for_xla: bool = False
-) -> tuple[_native.Graph, ModelSource, str, list[int]]:
-    """StableHLO or HLO. This also gives its name, and the positions of what it marks as donated."""
-    graph, name, donated, digest = _native.import_hlo(text, shapes or {}, is_for_xla)
-    return graph, ModelSource(None, text, shapes or {}, digest, (), True, is_for_xla), name, donated
+) -> tuple[_native.Graph, ModelSource, Entry]:
+    """StableHLO or HLO."""
+    graph, name, donated, pairs, digest = _native.import_hlo(text, shapes or {}, is_for_xla)
+    source = ModelSource(None, text, shapes or {}, digest, (), True, is_for_xla)
+    return graph, source, Entry(name, donated, pairs)
 
 
 def _read_path(path: bytes, shapes: dict[str, list[int]]) -> tuple[_native.Graph, ModelSource]:
@@ -123,7 +136,7 @@ def _read_path(path: bytes, shapes: dict[str, list[int]]) -> tuple[_native.Graph
     if path.lower().endswith(TEXT_SUFFIXES):
         text = _read_file(path)
         try:
-            graph, source, _, _ = read_text(text, shapes)
+            graph, source, _ = read_text(text, shapes)
         except Error as error:
             raise Error(f"{os.fsdecode(path)}: {error}") from None
         source = ModelSource(None, b"", shapes, source.structure, is_text=True)

@@ -47,7 +47,7 @@ def initialize() -> None:
     xla_bridge.register_plugin("sessile", priority=-100, c_api=plugin)
 
 
-def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int]]:
+def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int], list[int]]:
     from jax._src.interpreters import mlir
     from jaxlib.mlir.dialects import stablehlo
 
@@ -57,7 +57,7 @@ def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int]]:
     for axes in re.findall(rb'mhlo\.layout_mode = "\{([^"]*)\}"', text):
         if axes and axes.split(b",") != [b"%d" % axis for axis in range(axes.count(b","), -1, -1)]:
             raise Error("only row-major layouts are supported")
-    graph, source, name, donated = read_text(text, is_for_xla=True)
+    graph, source, entry = read_text(text, is_for_xla=True)
     inputs = graph.inputs()
-    options = {**_options, "donate": [inputs[position][0] for position in donated]}
-    return compile_recipe(Recipe(source), graph, options)._compiled, name, donated
+    options = {**_options, "donate": [inputs[position][0] for position in entry.donated]}
+    return compile_recipe(Recipe(source), graph, options)._compiled, *entry

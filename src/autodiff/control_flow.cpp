@@ -46,6 +46,24 @@ Values record_trips(const graph::While& loop, const Values& inputs) {
   return {results.begin() + loop.carried, results.end()};
 }
 
+/// `total + term`. A term that is zero but for a few slices, as the gradient of one trip's row of a
+/// tensor is, changes only those.
+Value accumulated(const Value& total, const Value& term, int depth = 0) {
+  constexpr int kDeepest = 8;
+  Builder& builder = total.builder();
+  graph::Node node = builder.graph()[term.node()];
+  const auto input = [&](size_t position) { return Value(builder, node.inputs[position]); };
+  if (const auto* map = node.as<graph::Map>();
+      map != nullptr && map->operation == Operation::add && depth < kDeepest)
+    return accumulated(accumulated(total, input(0), depth + 1), input(1), depth + 1);
+  const auto* scatter = node.as<graph::Scatter>();
+  const auto base = scatter != nullptr ? uniform_element(input(0)) : std::nullopt;
+  if (!base || base->bits != 0 || scatter->combiner != Operation::add || node.type != total.type())
+    return total + term;
+  node.inputs[0] = total.node();
+  return {builder, builder.graph().add(std::move(node))};
+}
+
 }  // namespace
 
 Values through_branch(const graph::If& branch, const Application& node, const Values& cotangents) {
@@ -115,7 +133,7 @@ Values through_loop(const graph::While& loop, const Application& node, const Val
       if (!is_wanted[position]) continue;
       const Value& gradient = gradients[position];
       next.push_back(position <= carried ? with_shape(gradient, so_far[position].shape())
-                                         : so_far[position] + gradient);
+                                         : accumulated(so_far[position], gradient));
     }
     return next;
   };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "index/atom.h"
 
 namespace sessile {
@@ -137,7 +138,13 @@ Expr extremum(AtomKind kind, const Expr& left, const Expr& right) {
 
 }  // namespace
 
-bool is_nonnegative(const Expr& expression) { return Prover().nonnegative(expression); }
+bool is_nonnegative(const Expr& expression) {
+  try {
+    return Prover().nonnegative(expression);
+  } catch (const Error&) {
+    return false;  // A step of the proof overflowed, which says nothing about the expression.
+  }
+}
 
 Expr minimum(const Expr& left, const Expr& right) {
   return extremum(AtomKind::minimum, left, right);

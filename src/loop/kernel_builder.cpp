@@ -203,8 +203,30 @@ Value KernelBuilder::load_from(plan::BufferId buffer, const Expr& position, cons
   if (stride_of(position, lanes.variable) == 1) {
     return load(address(buffer, position, lanes), lanes.count, lanes.mask);
   }
+  if (shuffles_loads_ && stride_of(position, lanes.variable) == 2 && lanes.count >= 4 &&
+      size_of(buffer_of(buffer).type) == 4)
+    return load_alternate(address(buffer, position, lanes), lanes);
   const auto [pointer, offsets] = scattered_address(buffer, position, lanes);
   return gather(pointer, offsets, lanes.mask);
+}
+
+// The second vector starts one element early, so that it ends with the last one that is wanted.
+Value KernelBuilder::load_alternate(Value pointer, const Lanes& lanes) {
+  const int count = lanes.count;
+  const auto half = [&](int start) {
+    std::vector<int> owners(count);
+    for (int lane = 0; lane < count; ++lane)
+      owners[lane] = (start + lane) % 2 == 0 ? (start + lane) / 2 : count;
+    const Value mask = lanes.mask == kNoValue
+                           ? kNoValue
+                           : shuffle(broadcast(lanes.mask, count),
+                                     literal({ElementType::boolean, 0}, count), owners);
+    return load(offset(pointer, integer(start)), count, mask);
+  };
+  std::vector<int> wanted(count);
+  for (int lane = 0; lane < count; ++lane) wanted[lane] = 2 * lane + (2 * lane >= count ? 1 : 0);
+  const Value first = half(0);
+  return shuffle(first, half(count - 1), wanted);
 }
 
 std::pair<Value, Value> KernelBuilder::scattered_address(plan::BufferId buffer,

@@ -56,6 +56,8 @@ class KernelBuilder : public Builder {
   /// Whole cache lines that are stored to the buffer go straight to memory. It must be aligned, and
   /// the variable in the lanes must be bound to multiples of their count.
   void bypass_caches(plan::BufferId buffer) { uncached_.insert(buffer); }
+  /// Loads of every other element become two unaligned vectors, rather than a gather.
+  void shuffle_loads() { shuffles_loads_ = true; }
   Value pointer_to(plan::BufferId buffer);
   Value address(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
 
@@ -90,6 +92,7 @@ class KernelBuilder : public Builder {
   /// A pointer, and each lane's offset from it.
   std::pair<Value, Value> scattered_address(plan::BufferId buffer, const Expr& position,
                                             const Lanes& lanes);
+  Value load_alternate(Value pointer, const Lanes& lanes);
   Value check_index(Value index, Value extent, const Lanes& lanes);
   /// Whether any lane is on, as a scalar mask.
   Value any_lane(Value mask);
@@ -100,6 +103,7 @@ class KernelBuilder : public Builder {
   std::map<plan::BufferId, Value> pointers_;
   std::deque<plan::Buffer> temporaries_;
   std::set<plan::BufferId> uncached_;
+  bool shuffles_loads_ = false;
 };
 
 }  // namespace sessile::loop

@@ -172,6 +172,47 @@ Value zero_outside(const Value& value, const Guard& guard) {
                       scalar_like(value, 0));
 }
 
+/// The sum as a scan, if each element's terms are a prefix or a suffix along one of the tensor's
+/// axes. Otherwise nothing.
+Value as_running_sum(const Tuples& tuples, const Factor& factor, const Guard& guard) {
+  if (tuples.reduced_axes().size() != 1) return {};
+  const Expr term = axis_variables(tuples.shape).back();
+  const auto moves = [&](const Expr& each) { return depends_on(each, term); };
+  if (std::ranges::count_if(factor.coordinates, moves) != 1) return {};
+  const auto axis = static_cast<int>(std::ranges::find_if(factor.coordinates, moves) -
+                                     factor.coordinates.begin());
+  const Expr& position = factor.coordinates[axis];
+  const Expr last = factor.tensor.size(axis) - 1;
+  const Expr step = stride_of(position, term).value_or(0);
+  if (step != 1 && step != -1) return {};
+  Guard on_results;
+  Expr lowest = 0;
+  Expr highest = last;
+  for (const Expr& condition :
+       join(join(guard, factor.guard), {term, extent_of(term) - 1 - term})) {
+    const Expr slope = stride_of(condition, term).value_or(2) * step;
+    const Expr rest = condition - slope * position;
+    if (slope == 0) {
+      on_results.push_back(condition);
+    } else if (slope == 1) {
+      if (!is_nonnegative(rest)) lowest = maximum(lowest, -rest);
+    } else if (slope != -1) {
+      return {};
+    } else if (!is_nonnegative(rest - last)) {
+      highest = minimum(highest, rest);
+    }
+  }
+  const bool is_prefix = lowest == 0;
+  const Expr reach = is_prefix ? highest : last - lowest;
+  if ((!is_prefix && highest != last) || !reach.has_variables()) return {};
+  Coordinates coordinates = factor.coordinates;
+  coordinates[axis] = reach;
+  const Value sums =
+      scan(Operation::add, is_prefix ? factor.tensor : reverse(factor.tensor, axis), axis);
+  return guarded_view(sums, tuples.result_shape(), join(on_results, {reach}), coordinates,
+                      scalar_like(sums, 0));
+}
+
 }  // namespace
 
 Tuples tuples_of(const AffineSystem& system, const Shape& shape) {
@@ -200,6 +241,8 @@ Value sum_of_products(const Tuples& tuples, std::vector<Factor> factors,
   const Value zero = scalar_like(factors[0].tensor, 0);
   const auto guard = simplify(tuples.guard);
   if (!guard) return plain_view(zero, tuples.result_shape(), {});
+  if (const Value sums = factors.size() == 1 ? as_running_sum(tuples, factors[0], *guard) : Value())
+    return sums;
   Guard on_results;
   Guard on_products;
   for (const Expr& condition : *guard) {

@@ -78,7 +78,9 @@ Expr Builder::extent(graph::NodeId scalar, Interval range) {
 
 Expr Builder::shortened(const Expr& size) {
   constexpr int64_t kLongestSize = 64;
-  if (size.complexity() <= kLongestSize) return size;
+  // As of a concatenation of many open parts, which nothing later takes apart again.
+  constexpr size_t kMostTerms = 6;
+  if (size.complexity() <= kLongestSize && size.terms().size() <= kMostTerms) return size;
   for (auto [entry, end] = names_.equal_range(size.hash()); entry != end; ++entry) {
     if (entry->second.first == size) return entry->second.second;
   }

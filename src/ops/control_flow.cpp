@@ -15,18 +15,38 @@ Value parameter(Builder& builder, const TensorType& type) {
   return {builder, graph.parameter(fmt::format("argument{}", graph.parameters().size()), type)};
 }
 
-// Known values are copied into a nested graph, so that they stay known. The others are passed.
+// Known values and views of a constant are copied into a nested graph, so that sizes stay known and
+// weights are packed before running. The others are passed.
+
+/// The views that lead from a constant to the value, after that constant. Nothing for other values.
+std::vector<graph::NodeId> views_of_constant(const Value& value) {
+  const graph::Graph& graph = value.builder().graph();
+  std::vector<graph::NodeId> chain = {value.node()};
+  while (graph[chain[0]].as<graph::View>() != nullptr && graph[chain[0]].inputs.size() == 1 &&
+         fixed_sizes(graph[chain[0]].type.shape))
+    chain.insert(chain.begin(), graph[chain[0]].inputs[0]);
+  if (graph[chain[0]].as<graph::Constant>() == nullptr) chain.clear();
+  return chain;
+}
+
+Value receive(Builder& builder, const Value& outer) {
+  if (outer.is_known()) return outer.copy_to(builder);
+  graph::NodeId copy = -1;
+  for (const graph::NodeId id : views_of_constant(outer)) {
+    graph::Node node = outer.builder().graph()[id];
+    if (copy >= 0) node.inputs = {copy};
+    copy = builder.graph().add(std::move(node));
+  }
+  return copy >= 0 ? Value(builder, copy) : parameter(builder, outer.type());
+}
 
 void receive(Builder& builder, const std::vector<Value>& outer, std::vector<Value>& arguments) {
-  for (const Value& value : outer) {
-    arguments.push_back(value.is_known() ? value.copy_to(builder)
-                                         : parameter(builder, value.type()));
-  }
+  for (const Value& value : outer) arguments.push_back(receive(builder, value));
 }
 
 void pass(const std::vector<Value>& outer, std::vector<graph::NodeId>& inputs) {
   for (const Value& value : outer) {
-    if (!value.is_known()) inputs.push_back(value.node());
+    if (!value.is_known() && views_of_constant(value).empty()) inputs.push_back(value.node());
   }
 }
 

@@ -285,6 +285,13 @@ Value scatter_window(const Value& data, const Value& updates, const std::vector<
   return scattered(std::move(coordinates), combiner, inputs, mask && !combiner);
 }
 
+Value along_rows(const Value& rows, const Value& positions) {
+  std::vector<Place> places;
+  for (const Expr& variable : axis_variables(positions.shape())) places.push_back({variable});
+  places.back() = {0, positions, rows.size(-1) - 1};
+  return gather_window(rows, positions.shape(), places);
+}
+
 Value to_positions(const Value& integers) {
   expect_integers(integers);
   const bool may_wrap = integers.element() == ElementType::uint64;

@@ -42,6 +42,8 @@ Value gather_window(const Value& data, const Shape& shape, const std::vector<Pla
 /// Updates are dropped where the optional `mask`, which broadcasts to them, is false.
 Value scatter_window(const Value& data, const Value& updates, const std::vector<Place>& places,
                      std::optional<Operation> combiner, const Value& mask = {});
+/// Each row's elements at its own `positions`, which are clamped.
+Value along_rows(const Value& rows, const Value& positions);
 /// Any integers as int64. An unsigned one that is too large for that saturates.
 Value to_positions(const Value& integers);
 

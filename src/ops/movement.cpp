@@ -85,6 +85,21 @@ Expr padded_coordinate(PadMode mode, const Expr& position, const Expr& size, con
   return size - 1 - magnitude(position % maximum(2 * size - 2, 1) - (size - 1));
 }
 
+/// A concatenation whose boundaries cannot be proved to be in order. As a view, it would test all
+/// of them for each element.
+Value written_in_turn(const std::vector<Value>& parts, const Shape& shape, int axis) {
+  Builder& builder = parts[0].builder();
+  graph::NodeId whole = plain_view(scalar_like(parts[0], 0), shape, {}).node();
+  Expr start = 0;
+  for (const Value& part : parts) {
+    Coordinates place = axis_variables(part.shape());
+    place[axis] = place[axis] + start;
+    whole = builder.graph().scatter({std::move(place), std::nullopt}, {whole, part.node()});
+    start = builder.shortened(start + part.size(axis));
+  }
+  return {builder, whole};
+}
+
 }  // namespace
 
 Value plain_view(const Shape& shape, IndexMap map, const std::vector<Value>& inputs) {
@@ -321,6 +336,7 @@ Value concatenate(const std::vector<Value>& inputs, int axis) {
   Shape shape = first.shape();
   shape[axis] = 0;
   std::vector<Value> parts;
+  bool is_named = false;
   for (const Value& input : inputs) {
     const auto mismatch = [&] {
       fail("cannot join {} and {} along axis {}", describe(first), describe(input), axis);
@@ -332,18 +348,21 @@ Value concatenate(const std::vector<Value>& inputs, int axis) {
       if (size.constant() && shape[other].constant()) mismatch();
       shape[other] = first.builder().unify(shape[other], size, "dimensions off the joined axis");
     }
-    shape[axis] = first.builder().shortened(shape[axis] + input.size(axis));
+    const Expr total = shape[axis] + input.size(axis);
+    shape[axis] = first.builder().shortened(total);
+    is_named = is_named || shape[axis] != total;
     if (input.size(axis) != 0) parts.push_back(input);
   }
   if (parts.empty()) return empty_like(first, shape);
   const Coordinates point = axis_variables(shape);
   if (parts.size() == 1) return view(parts[0], shape, point);
+  if (is_named) return written_in_turn(parts, shape, axis);
   IndexMap map;
   Expr end = 0;
   for (const Value& input : parts) {
     Coordinates coordinates = point;
     coordinates[axis] = point[axis] - end;
-    end = first.builder().shortened(end + input.size(axis));
+    end = end + input.size(axis);
     map.push_back({{end - 1 - point[axis]}, static_cast<int>(map.size()), std::move(coordinates)});
   }
   map.back().guard.clear();
@@ -362,6 +381,15 @@ Value tile(const Value& input, const Shape& repeats) {
     if (repeats[axis] != 1) coordinates[axis] = coordinates[axis] % input.size(axis);
   }
   return view(input, shape, std::move(coordinates));
+}
+
+Value in_blocks(const Value& rows, const Expr& count, const Expr& size) {
+  const int last = rows.rank() - 1;
+  const Shape shape = join(part(rows.shape(), 0, last), {count, size});
+  const Coordinates at = axis_variables(shape);
+  const Expr position = at[last] * size + at[last + 1];
+  return guarded_view(rows, shape, {rows.size(last) - 1 - position},
+                      join(part(at, 0, last), {position}), scalar_like(rows, 0));
 }
 
 Value share_heads(const Value& input, const Expr& heads) {

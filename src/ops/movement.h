@@ -49,6 +49,8 @@ Value take(const Value& input, int axis, const Expr& position);
 Value reverse(const Value& input, int axis);
 Value concatenate(const std::vector<Value>& inputs, int axis);
 Value tile(const Value& input, const Shape& repeats);
+/// The last axis as `count` blocks of `size` elements, filled out with zeros.
+Value in_blocks(const Value& rows, const Expr& count, const Expr& size);
 /// Repeats each head of keys or values, on axis 1, for its group of query heads.
 Value share_heads(const Value& input, const Expr& heads);
 

@@ -11,8 +11,12 @@ namespace sessile::ops {
 using Ordering = std::function<Value(const std::vector<Value>&, const std::vector<Value>&,
                                      const std::vector<Value>&)>;
 
-/// Sorts tensors of one shape together, stably, in n log² n steps. Whatever the ordering says, the
-/// result is a permutation. It may read no other outer values than `invariants`.
+/// Unsigned integers in the same order as the input, with NaN as the largest. No float gives zero.
+Value sorting_keys(const Value& input);
+
+/// Sorts tensors of one shape together, stably: in linear time if the ordering compares one key,
+/// and otherwise in n log² n steps. Whatever the ordering says, the result is a permutation. It may
+/// read no other outer values than `invariants`.
 std::vector<Value> sort(const std::vector<Value>& inputs, int axis, const Ordering& ordering,
                         const std::vector<Value>& invariants = {});
 

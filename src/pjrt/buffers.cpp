@@ -9,14 +9,15 @@ namespace {
 
 using enum ElementType;
 /// In PJRT's order, from number one on.
-constexpr std::array kTypes = {boolean, int8,   int16,   int32,   int64,   uint8,   uint16,
-                               uint32,  uint64, float16, float32, float64, bfloat16};
+constexpr std::array kTypes = {boolean, int8,    int16,    int32,   int64,
+                               uint8,   uint16,  uint32,   uint64,  float16,
+                               float32, float64, bfloat16, float32, float64};
+/// From here on, the table has the type of each part.
+constexpr int kFirstComplex = 14;
 
 ElementType type_of(int number) {
   if (number >= 1 && number <= std::ssize(kTypes)) return kTypes[number - 1];
-  const bool is_complex = number == 14 || number == 15;
-  fail("{} are not supported",
-       is_complex ? "complex numbers" : "8-bit floats and types narrower than a byte");
+  fail("8-bit floats and types narrower than a byte are not supported");
 }
 
 /// Copies elements that lie at these strides to `destination`, and moves that on.
@@ -48,20 +49,23 @@ void from_host(FromHost& call) {
     fail("an array has rank {}, above the limit of {}", call.shape.count, kLargestRank);
   expect_row_major(call.layout, call.shape.count);
   Tensor tensor{type_of(call.type), {call.shape.items, call.shape.items + call.shape.count}};
+  const bool is_complex = call.type >= kFirstComplex;
+  if (is_complex) tensor.shape.push_back(2);
   tensor.data = runtime::allocate_on_host(tensor.bytes());
   std::byte* next = tensor.data.get();
   if (tensor.size() != 0 && call.byte_strides.count != 0) {
-    pack(next, call.data, tensor.shape, call.byte_strides.items, size_of(tensor.type));
+    pack(next, call.data, {call.shape.items, call.shape.count}, call.byte_strides.items,
+         int64_t{is_complex ? 2 : 1} * size_of(tensor.type));
   } else {
     std::copy_n(call.data, tensor.bytes(), next);
   }
-  call.buffer = new Buffer{std::move(tensor)};
+  call.buffer = new Buffer{std::move(tensor), is_complex};
   call.done = kSingleton;
 }
 
 void to_host(ToHost& call) {
   const Tensor tensor = call.buffer->get();
-  expect_row_major(call.layout, tensor.shape.size());
+  expect_row_major(call.layout, call.buffer->rank());
   if (call.destination == nullptr) {
     call.bytes = tensor.bytes();
     return;
@@ -78,7 +82,7 @@ Layout layout_of(Buffer& buffer) {
     for (int axis = 0; axis < kLargestRank; ++axis) axes[axis] = kLargestRank - 1 - axis;
     return axes;
   }();
-  const size_t rank = buffer.tensor.shape.size();
+  const size_t rank = buffer.rank();
   return {.header = {sizeof(Layout)}, .axes = {kDescending.data() + kLargestRank - rank, rank}};
 }
 
@@ -91,7 +95,8 @@ Tensor Buffer::get(bool consume) {
   return {tensor.type, tensor.shape, consume ? std::move(tensor.data) : tensor.data};
 }
 
-int number_of(ElementType type) {
+int number_of(ElementType type, bool is_complex) {
+  if (is_complex) return kFirstComplex + (type == float64 ? 1 : 0);
   return static_cast<int>(std::ranges::find(kTypes, type) - kTypes.begin()) + 1;
 }
 
@@ -100,8 +105,9 @@ void define_buffers(Api& api) {
   define<ToHost>(api, "Buffer_ToHostBuffer", [](ToHost& call) { to_host(call); });
   // Elements are shared until one of their owners is donated.
   for (const char* name : {"Buffer_CopyToDevice", "Buffer_CopyToMemory"})
-    define<CopyBuffer>(api, name,
-                       [](CopyBuffer& call) { call.copy = new Buffer{call.buffer->get()}; });
+    define<CopyBuffer>(api, name, [](CopyBuffer& call) {
+      call.copy = new Buffer{call.buffer->get(), call.buffer->is_complex};
+    });
   define<On<Buffer>>(api, "Buffer_Destroy", [](auto& call) { delete call.object; });
   define<On<Buffer>>(api, "Buffer_Delete", [](auto& call) {
     const std::scoped_lock lock(call.object->mutex);
@@ -124,10 +130,10 @@ void define_buffers(Api& api) {
   });
   answer<Buffer>(api, "Buffer_ReadyEvent", [](Buffer&) { return kSingleton; });
   answer<Buffer>(api, "Buffer_ElementType",
-                 [](Buffer& buffer) { return number_of(buffer.tensor.type); });
+                 [](Buffer& buffer) { return number_of(buffer.tensor.type, buffer.is_complex); });
   for (const char* name : {"Buffer_Dimensions", "Buffer_UnpaddedDimensions"})
     answer<Buffer>(api, name, [](Buffer& buffer) {
-      return List<int64_t>{buffer.tensor.shape.data(), buffer.tensor.shape.size()};
+      return List<int64_t>{buffer.tensor.shape.data(), buffer.rank()};
     });
   answer<Buffer>(api, "Buffer_DynamicDimensionIndices", [](Buffer&) { return List<size_t>(); });
   answer<Buffer>(api, "Buffer_GetMemoryLayout", [](Buffer& buffer) { return layout_of(buffer); });

@@ -10,14 +10,20 @@ struct Executable {
   explicit Executable(Compiled given)
       : compiled(std::move(given)), donors(compiled.model.donors()) {
     for (const driver::Port& output : compiled.model.outputs()) {
-      const auto shape = ops::fixed_sizes(output.type.shape);
+      auto shape = ops::fixed_sizes(output.type.shape);
       if (!shape) fail("the shape of a result depends on values, which is not supported");
-      types.push_back(number_of(output.type.element));
+      const bool has_parts = is_complex(types.size());
+      if (has_parts) shape->pop_back();
+      types.push_back(number_of(output.type.element, has_parts));
       sizes.insert(sizes.end(), shape->begin(), shape->end());
       ranks.push_back(shape->size());
     }
     kinds.assign(std::max(types.size(), compiled.model.inputs().size()), kMemoryKind.data());
     kind_lengths.assign(kinds.size(), kMemoryKind.size());
+  }
+
+  bool is_complex(size_t output) const {
+    return std::ranges::count(compiled.complex, static_cast<int>(output)) != 0;
   }
 
   Compiled compiled;
@@ -57,9 +63,10 @@ void execute(Execute& call) {
   for (const int donor : executable.donors) {
     if (donor >= 0 && inputs[donor].data.use_count() > 1) inputs[donor] = inputs[donor].copy();
   }
-  Buffer** next = call.outputs[0];
-  for (Tensor& output : executable.compiled.model.run(inputs))
-    *next++ = new Buffer{std::move(output)};
+  std::vector<Tensor> outputs = executable.compiled.model.run(inputs);
+  for (size_t position = 0; position < outputs.size(); ++position)
+    call.outputs[0][position] =
+        new Buffer{std::move(outputs[position]), executable.is_complex(position)};
   if (call.done != nullptr) call.done[0] = kSingleton;
 }
 

@@ -19,6 +19,8 @@ struct Compiled {
   std::string name;
   /// The positions of the arguments that a run consumes.
   std::vector<int> donated;
+  /// Those of the results whose last axis holds the parts of complex numbers.
+  std::vector<int> complex;
 };
 
 /// It gets MLIR's bytecode, which only the framework's own libraries can turn into text.

@@ -21,9 +21,12 @@ inline Text text_of(std::string_view text) { return {text.data(), text.size()}; 
 struct Buffer {
   /// Raises `Error` if it is deleted. With `consume`, this deletes it.
   Tensor get(bool consume = false);
+  size_t rank() const { return tensor.shape.size() - (is_complex ? 1 : 0); }
 
   /// Its type and shape never change. The mutex guards its elements and the rest.
   Tensor tensor;
+  /// If so, the tensor has a last axis for the parts, which the caller does not see.
+  bool is_complex = false;
   std::mutex mutex;
   bool is_deleted = false;
   /// The elements, once for each reference that the caller holds to them.
@@ -31,7 +34,7 @@ struct Buffer {
 };
 
 /// PJRT's number for the type.
-int number_of(ElementType type);
+int number_of(ElementType type, bool is_complex);
 
 /// Sets a function to a lambda without captures. What it throws becomes an error.
 template <typename Arguments, typename Body>

@@ -21,7 +21,7 @@ void choose_virtual_tensors(Plan& plan, const Hardware& hardware);
 
 /// Puts outputs into the donated inputs that they start as a copy of, where no later reader needs
 /// the old elements.
-void donate_inputs(Plan& plan, const std::vector<int>& donated);
+void donate_inputs(Plan& plan, const Options& options);
 
 /// Cuts copies and reductions where they switch tensors, and variables where they are divided.
 void split_stages(Plan& plan);

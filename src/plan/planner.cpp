@@ -52,7 +52,7 @@ const std::array kPasses = std::to_array<Pass>({
     {"inlining", inline_nodes},
     {"virtual_tensors", [](Planning& s) { choose_virtual_tensors(s.plan, s.options.hardware); },
      [](const Options& o) { return o.virtual_tensors; }},
-    {"donation", [](Planning& s) { donate_inputs(s.plan, s.options.donated); }},
+    {"donation", [](Planning& s) { donate_inputs(s.plan, s.options); }},
     {"splitting", [](Planning& s) { split_stages(s.plan); }},
     {"epilogues", [](Planning& s) { fuse_consumers(s.plan, s.options); }},
     {"slicing", fuse_slices, [](const Options& o) { return o.virtual_tensors; }},

@@ -42,6 +42,8 @@ struct Options {
   bool virtual_tensors = true;
   /// The positions of the inputs whose memory may become an output's.
   std::vector<int> donated;
+  /// Whether the graph runs on each trip of a loop. Its control flow then passes memory on too.
+  bool is_in_loop = false;
   /// Overrules the cost models, and notes what they decided. It may be null.
   std::shared_ptr<Choices> choices;
   /// If set, sees each plan, nested ones too, after each pass.

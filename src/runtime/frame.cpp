@@ -26,6 +26,8 @@ bool can_overwrite(std::span<const Tensor> arguments, int position, int64_t alig
   return start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps);
 }
 
+bool owns_elements(const Tensor& tensor) { return tensor.data.use_count() > 0; }
+
 /// The inputs with the shapes of their filled parts.
 std::vector<Tensor> without_room(std::vector<Tensor> inputs, const Program& program,
                                  const Lengths& lengths) {
@@ -72,16 +74,25 @@ struct Frame::Activation {
       state.workspaces.resize(segment.arenas.size());
       int number = segment.first_launch;
       for (const Launch* launch : segment.launches) {
-        state.sequence.calls.push_back({.kernel = launch->kernel, .launch = number++, .buffers = std::vector<std::byte*>(launch->slots.size())});
+        state.sequence.calls.push_back({.kernel = launch->kernel,
+                                        .launch = number++,
+                                        .buffers = std::vector<std::byte*>(launch->slots.size())});
       }
       for (const Routine& nested : segment.nested) state.nested.emplace_back(nested);
     }
+  }
+
+  void hold(SlotId slot, const Memory& memory) {
+    addresses[slot] = memory.get();
+    if (routine->segments.size() > 1) held.emplace_back(slot, memory);
   }
 
   const Routine* routine;
   const Program* program;
   std::vector<std::byte*> addresses;  ///< By slot.
   std::vector<SegmentState> states;
+  /// The memory that this call may overwrite and pass on, with the slots that lie in it.
+  std::vector<std::pair<SlotId, Memory>> held;
 };
 
 Frame::Frame(const LoadedProgram& loaded, Device& device)
@@ -128,15 +139,24 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence resi
 
 std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tensor> arguments) {
   const Program& program = *activation.program;
+  const bool is_root = &activation == root_.get();
   for (size_t position = 0; position < arguments.size(); ++position) {
-    activation.addresses[program.inputs[position]] = arguments[position].data.get();
+    const Tensor& argument = arguments[position];
+    activation.addresses[program.inputs[position]] = argument.data.get();
+    if (!is_root && owns_elements(argument))
+      activation.hold(program.inputs[position], argument.data);
   }
   std::vector<Tensor> outputs(program.outputs.size());
+  const auto receive = [&](const DonatedPort& donation, Tensor tensor) {
+    activation.hold(donation.slot, tensor.data);
+    if (donation.output >= 0) outputs[donation.output] = std::move(tensor);
+  };
   for (const DonatedPort& donation : activation.routine->donations) {
-    outputs[donation.output] = writable(arguments, donation.input);
-    activation.addresses[program.outputs[donation.output]] = outputs[donation.output].data.get();
+    const Tensor& given = arguments[donation.source];
+    receive(donation, is_root                ? writable(arguments, donation.source)
+                      : owns_elements(given) ? given
+                                             : duplicate(given));
   }
-  std::vector<Memory> held;
   for (size_t number = 0; number < activation.states.size(); ++number) {
     const Segment& segment = activation.routine->segments[number];
     SegmentState& state = activation.states[number];
@@ -155,16 +175,17 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
       read_extent(activation, *extent);
       continue;
     }
-    const auto* choice = std::get_if<Branch>(segment.last);
-    const std::vector<Tensor> results =
-        choice ? branch(activation, *choice, state)
-               : repeat(activation, std::get<Repeat>(*segment.last), state);
+    const std::vector<Tensor> results = std::holds_alternative<Branch>(*segment.last)
+                                            ? branch(activation, segment, state)
+                                            : repeat(activation, segment, state);
     const std::span<const SlotId> slots = results_of(*segment.last);
     symbols_.match(program, slots, results, "result");
-    for (size_t position = 0; position < slots.size(); ++position) {
-      activation.addresses[slots[position]] = held.emplace_back(results[position].data).get();
-    }
+    for (size_t position = 0; position < slots.size(); ++position)
+      activation.hold(slots[position], results[position].data);
+    for (const DonatedPort& donation : segment.donations)
+      receive(donation, results[donation.source]);
   }
+  activation.held.clear();
   return outputs;
 }
 
@@ -228,8 +249,7 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
   };
   for (size_t number = 0; number < segment.arenas.size(); ++number) {
     const Arena& arena = *segment.arenas[number];
-    const ArenaLayout layout =
-        lay_out(arena, bytes_of_slot);
+    const ArenaLayout layout = lay_out(arena, bytes_of_slot);
     SegmentState::Workspace& workspace = state.workspaces[number];
     if (!workspace.memory || workspace.bytes < layout.bytes) {
       workspace.bytes = workspace.memory ? with_headroom(layout.bytes) : layout.bytes;
@@ -306,26 +326,26 @@ void Frame::read_extent(const Activation& activation, const ReadExtent& extent) 
        value);
 }
 
-std::vector<Tensor> Frame::branch(const Activation& activation, const Branch& step,
+std::vector<Tensor> Frame::branch(const Activation& activation, const Segment& segment,
                                   SegmentState& state) {
-  const bool holds = read<uint8_t>(activation.addresses[step.inputs[0]]) != 0;
-  return call(state.nested[holds ? 0 : 1], borrow(activation, std::span(step.inputs).subspan(1)));
+  const std::span<const SlotId> inputs = std::get<Branch>(*segment.last).inputs;
+  const bool holds = read<uint8_t>(activation.addresses[inputs[0]]) != 0;
+  return call(state.nested[holds ? 0 : 1],
+              hand_over(activation, segment, inputs.subspan(1), inputs.size()));
 }
 
-std::vector<Tensor> Frame::repeat(const Activation& activation, const Repeat& step,
+std::vector<Tensor> Frame::repeat(const Activation& activation, const Segment& segment,
                                   SegmentState& state) {
+  const auto& step = std::get<Repeat>(*segment.last);
   const auto limit = read<int64_t>(activation.addresses[step.inputs[0]]);
   bool goes_on = read<uint8_t>(activation.addresses[step.inputs[1]]) != 0;
   // The body's first argument, the trip number, takes the place of the condition.
-  std::vector<Tensor> arguments = borrow(activation, std::span(step.inputs).subspan(1));
+  std::vector<Tensor> arguments =
+      hand_over(activation, segment, std::span(step.inputs).subspan(1), 1 + step.carried);
   std::vector<Tensor> results(step.results.size());
   const auto result_slot = [&](size_t position) -> const Slot& {
     return activation.program->slots[step.results[position]];
   };
-
-  // The body overwrites these, while later steps may still read the initial values.
-  for (const DonatedPort& donation : state.nested[0].routine->donations)
-    arguments[donation.input] = duplicate(arguments[donation.input]);
 
   int64_t trip = 0;
   for (; trip < limit && goes_on; ++trip) {
@@ -343,6 +363,7 @@ std::vector<Tensor> Frame::repeat(const Activation& activation, const Repeat& st
   if (trip > 0) return results;
   for (int position = 0; position < std::ssize(results); ++position) {
     // An initial value may lie in workspace that is reused after this step.
+    if (owns_elements(results[position])) continue;
     results[position] =
         position < step.carried ? duplicate(results[position]) : empty_stack(result_slot(position));
   }
@@ -369,10 +390,14 @@ void Frame::push(Tensor& stack, const Tensor& element, const Slot& slot) {
          to_string(Shape(stack.shape.begin() + 1, stack.shape.end())), stack.shape[0],
          to_string(Shape(element.shape.begin(), element.shape.end())));
   }
-  // The capacity is the next power of two.
+  // The capacity is the number of trips if that is known, and otherwise the next power of two.
   const int64_t count = stack.shape[0];
-  if (std::popcount(static_cast<uint64_t>(count)) <= 1) {
-    Memory larger = recycler_->allocate(std::max<int64_t>(1, 2 * count) * element.bytes());
+  const int64_t trips =
+      symbols_.can_evaluate(slot.shape[0]) ? evaluate(slot.shape[0], symbols_.values()) : 0;
+  if (count < trips ? count == 0
+                    : count == trips || std::has_single_bit(static_cast<uint64_t>(count))) {
+    const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count) + 1));
+    Memory larger = recycler_->allocate(std::max(trips, rounded) * element.bytes());
     queue_->copy(larger.get(), stack.data.get(), stack.bytes());
     stack.data = std::move(larger);
   }
@@ -380,13 +405,17 @@ void Frame::push(Tensor& stack, const Tensor& element, const Slot& slot) {
   ++stack.shape[0];
 }
 
-std::vector<Tensor> Frame::borrow(const Activation& activation,
-                                  std::span<const SlotId> slots) const {
+std::vector<Tensor> Frame::hand_over(const Activation& activation, const Segment& segment,
+                                     std::span<const SlotId> slots, size_t given) const {
   std::vector<Tensor> tensors;
   for (SlotId id : slots) {
     const Slot& slot = activation.program->slots[id];
-    tensors.push_back(
-        {slot.type, shape_of(slot, symbols_.values()), Memory(Memory(), activation.addresses[id])});
+    Memory memory(Memory(), activation.addresses[id]);
+    if (tensors.size() < given && std::ranges::count(segment.dying, id) != 0) {
+      const auto held = std::ranges::find(activation.held, id, &std::pair<SlotId, Memory>::first);
+      if (held != activation.held.end()) memory = held->second;
+    }
+    tensors.push_back({slot.type, shape_of(slot, symbols_.values()), std::move(memory)});
   }
   return tensors;
 }

@@ -28,7 +28,8 @@ class Frame {
   struct Activation;
   struct SegmentState;
 
-  /// The arguments must have been matched. They and the results lie on the device.
+  /// The arguments must have been matched. They and the results lie on the device. A nested program
+  /// may overwrite the arguments that own their elements.
   std::vector<Tensor> execute(Activation& activation, std::span<const Tensor> arguments);
   std::vector<Tensor> call(Activation& activation, std::span<const Tensor> arguments);
   /// Places the outputs of the extensions whose lengths have become known.
@@ -39,13 +40,16 @@ class Frame {
   void time_calls(const Sequence& sequence);
 
   void read_extent(const Activation& activation, const ReadExtent& extent);
-  std::vector<Tensor> branch(const Activation& activation, const Branch& step, SegmentState& state);
-  std::vector<Tensor> repeat(const Activation& activation, const Repeat& step, SegmentState& state);
+  std::vector<Tensor> branch(const Activation& activation, const Segment& segment,
+                             SegmentState& state);
+  std::vector<Tensor> repeat(const Activation& activation, const Segment& segment,
+                             SegmentState& state);
   Tensor empty_stack(const Slot& slot);
   void push(Tensor& stack, const Tensor& element, const Slot& slot);
 
-  /// The tensors in the slots, which do not own their elements.
-  std::vector<Tensor> borrow(const Activation& activation, std::span<const SlotId> slots) const;
+  /// The tensors in the slots. Only the dying ones among the first `given` may own their elements.
+  std::vector<Tensor> hand_over(const Activation& activation, const Segment& segment,
+                                std::span<const SlotId> slots, size_t given) const;
   Tensor allocate(ElementType type, std::vector<int64_t> shape);
   Tensor upload(const Tensor& tensor);
   Tensor duplicate(const Tensor& tensor);

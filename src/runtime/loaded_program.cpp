@@ -18,6 +18,21 @@ void count_symbols(const Program& program, int& count) {
   }
 }
 
+/// The donations whose inputs are among the sources.
+std::vector<DonatedPort> donations_of(const Program& program, std::span<const SlotId> sources) {
+  std::vector<DonatedPort> ports;
+  for (const auto& [input, slot] : program.donations) {
+    const auto source = std::ranges::find(sources, input);
+    if (source == sources.end()) continue;
+    const auto output = std::ranges::find(program.outputs, slot);
+    ports.push_back({static_cast<int>(source - sources.begin()), slot,
+                     output == program.outputs.end()
+                         ? -1
+                         : static_cast<int>(output - program.outputs.begin())});
+  }
+  return ports;
+}
+
 Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sharing,
                      LoadedProgram& loaded) {
   Routine routine{&program, load_weights(program, device, queue, sharing), {}, {}};
@@ -41,9 +56,16 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
   start_segment();
   std::vector<size_t> segment_of_step;
   std::vector<size_t> first_segment(program.slots.size(), program.steps.size());
+  std::vector<int> uses_left(program.slots.size());
+  for (const SlotId slot : program.outputs) ++uses_left[slot];
+  for (const Step& step : program.steps) {
+    for (const SlotId slot : slots_of(step)) ++uses_left[slot];
+  }
   for (const Step& step : program.steps) {
     segment_of_step.push_back(routine.segments.size() - 1);
-    for (SlotId slot : slots_of(step)) {
+    const std::vector<SlotId> slots = slots_of(step);
+    for (SlotId slot : slots) {
+      --uses_left[slot];
       first_segment[slot] = std::min(first_segment[slot], segment_of_step.back());
     }
     Segment& segment = routine.segments.back();
@@ -54,6 +76,10 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
       continue;
     }
     segment.last = &step;
+    std::ranges::copy_if(slots, std::back_inserter(segment.dying), [&](SlotId slot) {
+      return uses_left[slot] == 0 && std::ranges::count(slots, slot) == 1;
+    });
+    segment.donations = donations_of(program, results_of(step));
     for (Program* nested : nested_programs(step)) {
       segment.nested.push_back(load_routine(*nested, device, queue, sharing, loaded));
     }
@@ -63,11 +89,10 @@ Routine load_routine(Program& program, Device& device, Queue& queue, Sharing& sh
   for (const Arena& arena : program.arenas) {
     routine.segments[segment_of_step[arena.step]].arenas.push_back(&arena);
   }
+  routine.donations = donations_of(program, program.inputs);
   for (int position = 0; position < std::ssize(program.outputs); ++position) {
-    if (const int donor = donor_of(program, program.outputs[position]); donor >= 0) {
-      routine.donations.push_back({donor, position});
+    if (std::ranges::count(program.donations, program.outputs[position], &Donation::output) != 0)
       continue;
-    }
     if (std::ranges::count(program.extensions, position, &Extension::output) != 0) continue;
     // No step mentions an output that is always empty.
     const size_t segment =

@@ -10,6 +10,12 @@ namespace sessile::runtime {
 
 struct Routine;
 
+struct DonatedPort {
+  int source = 0;  ///< Among the program's inputs, or the step's results.
+  SlotId slot = -1;
+  int output = -1;  ///< In `Program::outputs`, if it is one.
+};
+
 /// Consecutive launches, and the step after them that needs the host.
 struct Segment {
   std::vector<const Launch*> launches;
@@ -20,11 +26,9 @@ struct Segment {
   /// What is allocated when the segment starts.
   std::vector<const Arena*> arenas;
   std::vector<int> outputs;  ///< Positions in `Program::outputs`.
-};
-
-struct DonatedPort {
-  int input = 0;   ///< In `Program::inputs`.
-  int output = 0;  ///< In `Program::outputs`.
+  /// The operands of `last` that nothing else reads from then on, so that it may overwrite them.
+  std::vector<SlotId> dying;
+  std::vector<DonatedPort> donations;  ///< Of its results.
 };
 
 /// One program, outermost or nested, with its weights on the device.

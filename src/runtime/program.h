@@ -111,6 +111,7 @@ struct Arena {
 };
 
 /// The output lies in the input's memory, and starts with its elements. Steps name only the output.
+/// Inside a loop the input may also be a step's result, and the output only another step's operand.
 struct Donation {
   SlotId input = -1;
   SlotId output = -1;
@@ -147,7 +148,7 @@ struct Program {
   std::vector<Launch> preparation;
   std::vector<Step> steps;
   std::vector<Arena> arenas;
-  /// Only the outermost program and the bodies of loops have any.
+  /// Only the outermost program and those inside loops have any.
   std::vector<Donation> donations;
   std::vector<VirtualTensor> virtual_tensors;
   /// Only the outermost program of a CPU has any.

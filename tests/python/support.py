@@ -81,6 +81,16 @@ def parse_model(inputs, outputs, body, **weights):
     return model
 
 
+def parse_graph(text, opset=21, **constants):
+    """A whole graph in ONNX's text syntax, with arrays as its constants."""
+    imports = f'["" : {opset}, "ai.onnx.ml" : 4]'
+    model = parser.parse_model(f"<ir_version: 10, opset_import: {imports}> {text}")
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    )
+    return model
+
+
 def assert_same(outputs, expected, rtol=1e-4, atol=1e-5):
     """Types, shapes, integers, NaNs and infinities must match exactly."""
     for actual, wanted in zip(outputs, map(np.asarray, expected), strict=True):

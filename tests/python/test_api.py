@@ -260,7 +260,7 @@ def test_index_out_of_range():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"source": 3}, "an onnx.ModelProto, or StableHLO or HLO text, but is int"),
+        ({"source": 3}, "an onnx.ModelProto or its bytes, or StableHLO or HLO text, but is int"),
         ({"source": onnx.GraphProto()}, "but is GraphProto"),
         ({"source": "a\0b"}, "null character"),
         ({"source": "missing.onnx"}, "missing.onnx"),

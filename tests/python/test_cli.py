@@ -220,3 +220,56 @@ def test_a_failed_write_keeps_the_old_file(monkeypatch):
     monkeypatch.setattr(np.lib.format, "write_array", fail)
     assert main(["run", MODEL, "--output", "outputs.npz"]) == 1
     assert (os.listdir(), Path("outputs.npz").read_text()) == (["outputs.npz"], "old")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.float8_e4m3fn, ml_dtypes.int4])
+def test_inputs_in_every_form(dtype, capsys):
+    nodes = [make_node("Cast", ["a/b"], ["wide"], to=1), make_node("Sub", ["wide", "c"], ["y"])]
+    inputs = {"a/b": (dtype, [3]), "c": (np.float32, [3])}
+    onnx.save(make_model(nodes, inputs, {"y": (np.float32, [3])}), "model.onnx")
+    first, second = np.array([1, -2, 3]).astype(dtype), np.float32([4, 5, 6])
+    np.savez("both.npz", **{"a/b": first, "c": second})
+    np.save("first.npy", first)
+    np.save("c.npy", second)
+    Path("set").mkdir()
+    for number, array in enumerate([first, second]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), f"set/input_{number}.pb")
+    for files in (["both.npz"], ["c.npy", "first.npy"], ["set"], ["set/input_0.pb", "c.npy"]):
+        assert (
+            main(["run", "model.onnx", "--output=y.npz", *(f"--input={each}" for each in files)])
+            == 0
+        )
+        assert np.load("y.npz")["y"].tolist() == [-3, -7, -3]
+    Path("cut.pb").write_bytes(Path("set/input_1.pb").read_bytes()[:-1])
+    for words, cause in [
+        (["--input=both.npz", "--input=first.npy"], "no input is left for first.npy"),
+        (["--input=both.npz", "--input=c.npy"], "given twice"),
+        (["--input=cut.pb"], "cut.pb: not an ONNX tensor"),
+        (["--input=set", "--output=set/input_1.pb"], "would replace the inputs"),
+    ]:
+        assert main(["run", "model.onnx", *words]) == 1
+        assert cause in capsys.readouterr().err
+
+
+def test_a_git_lfs_pointer_is_named(capsys):
+    Path("model.onnx").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    assert main(["run", "model.onnx"]) == 1
+    assert "Git LFS pointer" in capsys.readouterr().err
+
+
+def test_a_saved_model_is_explained_and_timed(capsys):
+    sessile.compile(SMALL_NETWORK).save("model.sessile")
+    assert main(["explain", "model.sessile", "--seconds=0.01", "--html=page.html"]) == 0
+    assert "contraction" in capsys.readouterr().out
+    assert main(["bench", "model.sessile", "--seconds=0.01", "--rounds=1", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert list(result["engines"]) == ["sessile"]
+    assert "saved model" in result["skipped"]["onnxruntime"]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_compile_shows_progress_on_a_terminal(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr("sessile._waiting.QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    assert main(["compile", str(SMALL_NETWORK)]) == 0
+    assert ("Compiling... " in capsys.readouterr().err) == is_terminal

@@ -144,7 +144,7 @@ def test_loops_do_not_copy_their_state_in_each_trip():
         (SHORT, "0.0", "zero", "line 4: expected an element of float32, found 'zero'"),
         (SHORT, "0.0", '"0x00"', r"line 4: expected 4 bytes for float32\[\], found 1"),
         (SHORT, "0.0> : tensor<f32", "[1, 2]> : tensor<3xf32", "line 4: expected 3 elements"),
-        (SHORT, "xf32>) ->", "xcomplex<f32>>) ->", r"the type complex \(line 3\)"),
+        (SHORT, "xf32>) ->", "xcomplex<f16>>) ->", r"the type complex \(line 3\)"),
         (SHORT, "2x3", "9999999x9999999", "line 3: a tensor is above the limit"),
         (SHORT, "    return %1 : tensor<2xf32>\n", "", "line 8: expected a return, found '}'"),
         (

@@ -108,10 +108,10 @@ def test_threads_share_an_executable():
 
 
 def test_what_is_not_supported_is_named():
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Sessile: .*not supported: fft"):
-        jnp.fft.rfft(put(floats(8)))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="complex numbers are not supported"):
-        put(np.ones(3, np.complex64))
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"Sessile: .*not supported: rng_bit_gen"):
+        jax.lax.rng_bit_generator(put(np.ones(4, np.uint32)), (3,))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="tanh: complex numbers are not supported"):
+        jnp.tanh(put(np.ones(3, np.complex64)))
 
 
 def test_the_target_can_be_chosen(target):

@@ -112,7 +112,7 @@ def test_any_damage_is_found(network, tmp_path):
         sessile.load(path)
     with pytest.raises(sessile.Error, match="not a saved model"):
         sessile.load(SMALL_NETWORK)
-    with pytest.raises(sessile.Error, match=r"only `sessile\.load` and"):
+    with pytest.raises(sessile.Error, match=r"which `sessile\.load` opens"):
         sessile.compile(network[0])
 
 

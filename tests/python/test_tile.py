@@ -310,3 +310,63 @@ def test_thousands_of_statements():
         sessile.kernel(f"function (T0) -> (T3000) {{ {statements} }}")(np.zeros(2)).tolist()
         == [3000] * 2
     )
+
+
+def test_binary_cross_entropy_and_its_gradient():
+    f = sessile.kernel("function (P[N], T[N]) -> (R) { R = builtin_binary_crossentropy(P, T, N); }")
+    p, t = np.float32([0.25, 0.25, 1e-9]), np.float32([1, 0, 0])
+    assert_same([f(p, t)], [np.float32([-np.log(0.25), -np.log(0.75), 1e-9])], atol=0)
+    assert_same([sessile.grad(f, "P")(p, t, np.ones_like(p))], [np.float32([-4, 4 / 3, 1])])
+
+
+def test_a_reversed_gradient_leaves_the_values():
+    f = sessile.kernel("function (X, C) -> (Y) { Y = reverse_grad(X, C); }")
+    x = np.float32([1, -2e38, np.inf, np.nan])
+    for factor in (0.0, 2.0):
+        assert_same([f(x, factor)], [x], 0, 0)
+        assert_same(
+            [sessile.grad(f, "X")(x[:2], factor, x[:1] + x[:2] * 0)], [np.float32([-factor] * 2)]
+        )
+
+
+def test_random_numbers_are_those_of_taus88(target):
+    text = """function (S) -> (Next, V) {
+        T = prng_step(S, 2, 5); Next = prng_state(T); V = prng_value(T); }"""
+    state = np.random.default_rng(0).integers(1 << 8, 1 << 32, (3, 4), np.uint32)
+    expected, numbers = state.copy(), []
+    for position in range(10):
+        a, b, c = expected[:, position % 4 :][:, :1]
+        a[:] = ((a & 0xFFFFFFFE) << 12) ^ (((a << 13) ^ a) >> 19)
+        b[:] = ((b & 0xFFFFFFF8) << 4) ^ (((b << 2) ^ b) >> 25)
+        c[:] = ((c & 0xFFFFFFF0) << 17) ^ (((c << 3) ^ c) >> 11)
+        numbers.append((a ^ b ^ c) / 2**32)
+    assert_same(sessile.kernel(text, target)(state), [expected, np.float32(numbers).reshape(2, 5)])
+    with pytest.raises(sessile.Error, match="takes the result of prng_step"):
+        sessile.kernel("function (S) -> (V) { V = prng_value(S); }")(state)
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ("+(I[b, k]), i - k < N", lambda x: np.cumsum(x, 1)),
+        ("+(I[b, i - k]), k < N", lambda x: np.cumsum(x, 1)),
+        ("+(I[b, k]), i - k - 1 < N", lambda x: np.cumsum(x, 1) - x),
+        ("+(I[b, i + k]), k < N", lambda x: np.cumsum(x[:, ::-1], 1)[:, ::-1]),
+    ],
+)
+def test_a_cumulative_sum_does_linear_work(terms, expected):
+    f = sessile.kernel(f"function (I[B, N]) -> (O) {{ O[b, i : B, N] = {terms}; }}")
+    x = np.round(normal(3, 5000) * 9)
+    assert_same([f(x)], [expected(x)], 0, 0)
+    assert sum(kernel["flops"] for kernel in f.report()["kernels"]) < 10 * x.size
+
+
+def test_a_schedule_sets_knobs():
+    text = "function (A[M, L], B[L, N]) -> (C) { C[i, j : M, N] = +(A[i, k] * B[k, j]); }"
+    f, a, b = sessile.kernel(text, schedule={"tile_rows": 3}), normal(70, 90), normal(90, 100)
+    assert relative_error(f(a, b), a @ b) < 1e-6
+    (knobs,) = f.report()["kernels"][-1]["schedules"].values()
+    assert knobs["tile_rows"] == 3
+    for schedule, cause in [({"rows": 3}, "unknown knob"), ({"tile_rows": 0.5}, "whole number")]:
+        with pytest.raises(sessile.Error, match=cause):
+            sessile.kernel(text, schedule=schedule)

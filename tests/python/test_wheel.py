@@ -49,6 +49,14 @@ def test_size_and_contents(wheel):
     assert not any(name.endswith(".pyc") for name in names)
 
 
+def test_it_carries_the_notices_of_its_libraries(wheel):
+    archive = zipfile.ZipFile(wheel)
+    notices = {Path(name).stem: name for name in archive.namelist() if "/licenses/" in name}
+    libraries = "llvm fmt nlohmann-json protozero xxhash zstd nanobind robin-map"
+    for library in libraries.split():
+        assert b"Copyright" in archive.read(notices[library]), library
+
+
 def test_only_the_entry_point_is_exported(extension):
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", extension], text=True)
     assert symbols.split() == ["PyInit__native"]

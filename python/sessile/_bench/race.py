@@ -19,6 +19,7 @@ import numpy as np
 from sessile._arrays import relative_error, restore_type
 from sessile._error import Error
 from sessile._floor import floor_seconds, measure_peaks
+from sessile._saving import is_saved_model
 from sessile._signature import Array, Port
 
 PEERS = ("onnxruntime", "openvino")
@@ -49,6 +50,8 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
     """The result that `sessile bench --json` prints."""
     wanted = [peer for peer in PEERS if peer in rules.peers]
     skipped = {peer: "not installed" for peer in wanted if not importlib.util.find_spec(peer)}
+    if is_saved := is_saved_model(model):
+        skipped = dict.fromkeys(wanted, "it cannot open a saved model")
     engines = [*(peer for peer in wanted if peer not in skipped), "sessile"]
     rounds: dict[str, list[Figures]] = {engine: [] for engine in engines}
     reference = None
@@ -63,6 +66,7 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         folder, expected = Path(scratch, "round"), Path(scratch, "expected")
         job = {
             "model": str(model.absolute()),
+            "is_saved": is_saved,
             "inputs": _save_inputs(inputs, Path(scratch)),
             "target": rules.target,
             "threads": rules.threads,
@@ -72,11 +76,12 @@ def race(model: Path, inputs: dict[str, Array], outputs: Sequence[Port], rules: 
         for engine in _turns(rounds, rules.rounds):
             if engine in skipped:
                 continue
-            figures = _run_worker({**job, "engine": engine}, folder)
+            is_reference = reference is None and engine != "sessile"
+            figures = _run_worker({**job, "engine": engine, "is_reference": is_reference}, folder)
             if "failure" not in figures:
-                if reference is None and engine != "sessile":
+                if is_reference:
                     reference = engine
-                    shutil.copytree(folder / "first", expected, copy_function=os.link)
+                    (folder / "expected").rename(expected)
                 figures["error"] = _largest_error(folder, expected, outputs) if reference else None
                 rounds[engine].append(figures)
             elif engine == "sessile":
@@ -206,7 +211,7 @@ def describe(result: Figures) -> str:
     for name, engine in result["engines"].items():
         if engine["agrees"] is None:
             check = "not checked: no peer ran"
-        elif name == result["reference"] and engine["agrees"]:
+        elif name == result["reference"] and engine["error"] == 0:
             check = "reference"
         else:
             check = "unbounded" if engine["error"] is None else f"{engine['error']:.1e}"

@@ -50,6 +50,8 @@ def import_sessile(job: dict[str, Any]) -> tuple[str, Loader]:
     import sessile
 
     def load(path: str, inputs: Inputs) -> Runner:
+        if job.get("is_saved"):
+            return SessileRunner(sessile.load(path, job["threads"]), inputs)
         return SessileRunner(
             sessile.compile(path, job["target"], job["threads"], **job["options"]), inputs
         )
@@ -64,6 +66,9 @@ def import_onnxruntime(job: dict[str, Any]) -> tuple[str, Loader]:
     def load(path: str, inputs: Inputs) -> Runner:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = job["threads"]
+        if job.get("is_exact"):
+            # Its int8 sums otherwise saturate on a CPU without VNNI.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return lambda: session.run(None, inputs)
 
@@ -120,7 +125,7 @@ def peak_memory_bytes() -> int:
 
 
 def read_input(dtype: str, path: str) -> Any:
-    if dtype == "bfloat16":
+    if dtype not in np.sctypeDict:
         import ml_dtypes  # noqa: F401 (It teaches NumPy the name.)
     return np.load(path).view(dtype)
 
@@ -149,6 +154,10 @@ def measure(job: dict[str, Any], folder: Path) -> dict[str, Any]:
         if run.feedback:
             outputs = run()
     save(outputs, folder / "last")
+    if job.get("is_reference"):
+        del run, outputs
+        exact = IMPORTERS[job["engine"]]({**job, "is_exact": True})[1]
+        save(exact(job["model"], inputs)(), folder / "expected")
     return {
         "work": work,
         "version": version,

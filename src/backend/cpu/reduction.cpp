@@ -30,6 +30,22 @@ std::span<const Expr> all_but_last(const std::vector<Expr>& variables, size_t co
   return std::span(variables).first(variables.size() - std::min(count, variables.size()));
 }
 
+/// Terms of nothing but bytes take more lanes, where that leaves no tail: bytes have no cheap
+/// masks.
+int lanes_along(const Expr& variable, const Stage& stage, const CpuTarget& target) {
+  constexpr int kMostBytes = 32;
+  const int usual = narrowed(lanes_for(stage, target), variable);
+  bool are_bytes = true;
+  plan::visit({stage.reduction->term}, [&](const Scalar& node) {
+    are_bytes = are_bytes && size_of(node->type) == 1 && node->kind != ScalarKind::choice;
+  });
+  const int wide = std::min(target.vector_bytes, kMostBytes);
+  return are_bytes && is_contiguous(stage.reduction->term, variable) &&
+                 extent_of(variable) % wide == 0
+             ? wide
+             : usual;
+}
+
 /// Reduces one row to a vector of partial results.
 Value partial_results(KernelBuilder& builder, const Reduction& reduction, int lanes) {
   const Expr& inner = reduction.variables.back();
@@ -342,7 +358,7 @@ void emit_windows(KernelBuilder& builder, const Stage& stage, int lanes, const C
 
 void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Reduction& reduction = *stage.reduction;
-  const int lanes = narrowed(lanes_for(stage, target), reduction.variables.back());
+  const int lanes = lanes_along(reduction.variables.back(), stage, target);
   const bool has_many_rows = !stage.variables.empty() && lanes > 1 &&
                              reduction.term->type != ElementType::boolean &&
                              2 * plan::typical_count({stage.variables.back()}) >= lanes;
@@ -387,7 +403,7 @@ void emit_row_reduction(KernelBuilder& builder, const Stage& stage, const CpuTar
 
 void emit_column_reduction(KernelBuilder& builder, const Stage& stage, const CpuTarget& target) {
   const Expr& along = stage.variables.back();
-  const int lanes = narrowed(lanes_for(stage, target), along);
+  const int lanes = lanes_along(along, stage, target);
   if (stage.variables.size() >= 2) {
     const Expr& stepped = stage.variables[stage.variables.size() - 2];
     if (extent_of(stepped).constant()) return emit_windows(builder, stage, lanes, target);
@@ -405,8 +421,10 @@ void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget
   const auto innermost = [&](const std::function<void(const Lanes&)>& body) {
     if (!is_vector) return body({});
     const Expr& along = stage.variables.back();
-    vector_loop(builder, along, narrowed(lanes_for(stage, target), along), target.has_cheap_masks,
-                body);
+    // A scan walks down its columns, and should use all of each cache line that it fetches.
+    constexpr int kScannedLanes = 32;
+    const int lanes = reduction.term ? kScannedLanes : lanes_for(stage, target);
+    vector_loop(builder, along, narrowed(lanes, along), target.has_cheap_masks, body);
   };
   builder.loops(all_but_last(stage.variables, is_vector ? 1 : 0), [&] {
     if (!reduction.term) {

@@ -55,10 +55,13 @@ RegisterTile choose_tile(const Product& product, const plan::Stage& stage, const
   const int widest = target.vector_bytes / std::max(size_of(right->type), 4);
   const int lanes = narrowed(widest, plan::fresh_variable(width != 0 ? width : product.columns));
   const plan::Hardware hardware = hardware_of(target);
-  if (width == 0)
-    return best_tile(product.rows, product.columns, product.depth, lanes, stage.schedule, hardware);
-  return with_rows({1, static_cast<int>(width / lanes), lanes}, product.rows, stage.schedule,
-                   hardware);
+  RegisterTile tile = width == 0 ? best_tile(product.rows, product.columns, product.depth, lanes,
+                                             stage.schedule, hardware)
+                                 : RegisterTile{1, static_cast<int>(width / lanes), lanes};
+  constexpr int64_t kShallowDepth = 32;
+  tile.is_shallow = product.depth.interval().upper <= kShallowDepth && tile.vectors == 2;
+  if (width == 0 && !tile.is_shallow) return tile;
+  return with_rows(tile, product.rows, stage.schedule, hardware);
 }
 
 Product with_encoding(Product product, const plan::Encoded& encoded, const plan::Kernel& kernel,

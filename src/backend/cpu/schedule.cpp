@@ -20,6 +20,7 @@ class TaskEmitter {
  public:
   TaskEmitter(const plan::Kernel& kernel, const plan::Plan& plan, const Machine& machine)
       : kernel_(kernel), plan_(plan), target_(machine.target), builder_(plan) {
+    builder_.shuffle_loads();
     for (const Stage& stage : kernel.stages)
       products_.push_back(as_product(kernel, stage, plan, target_));
     std::vector<std::optional<Product>> usual = products_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/hlo/literals.h"
+#include "ops/movement.h"
 
 namespace sessile::hlo {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 void collect(const Operands& operands, Values& tensors) {
   for (const Operand& operand : operands) {
     if (operand.tensor) tensors.push_back(operand.tensor);
+    if (operand.imaginary) tensors.push_back(operand.imaginary);
     if (operand.tuple) collect(*operand.tuple, tensors);
   }
 }
@@ -40,6 +42,16 @@ Operand Operand::of_tuple(Operands parts) {
   return operand;
 }
 
+Operand Operand::of_pairs(const Value& pairs) {
+  return {ops::take(pairs, pairs.rank() - 1, 0), ops::take(pairs, pairs.rank() - 1, 1)};
+}
+
+Value Operand::pairs() const {
+  const int last = tensor.rank();
+  return ops::concatenate({ops::unsqueeze(tensor, {last}), ops::unsqueeze(imaginary, {last})},
+                          last);
+}
+
 Operands as_operands(const Values& values) { return {values.begin(), values.end()}; }
 
 Values tensors_of(const Operands& operands) {
@@ -52,10 +64,12 @@ Operands with_tensors(const Operands& like, std::span<const Value>& tensors) {
   Operands operands = like;
   for (Operand& operand : operands) {
     if (operand.tuple) operand = Operand::of_tuple(with_tensors(*operand.tuple, tensors));
-    if (!operand.tensor) continue;
-    ensure(!tensors.empty(), "there are too few tensors for a tuple");
-    operand.tensor = tensors.front();
-    tensors = tensors.subspan(1);
+    for (Value* part : {&operand.tensor, &operand.imaginary}) {
+      if (!*part) continue;
+      ensure(!tensors.empty(), "there are too few tensors for a tuple");
+      *part = tensors.front();
+      tensors = tensors.subspan(1);
+    }
   }
   return operands;
 }
@@ -71,6 +85,7 @@ void Call::expect_count(int wanted) const {
 Value Call::input(int position) const {
   if (position >= count()) fail("expected at least {} operands, found {}", position + 1, count());
   if (!operands_[position].tensor) fail("expected a tensor as operand {}", position);
+  if (operands_[position].imaginary) fail("complex numbers are not supported in it");
   return operands_[position].tensor;
 }
 

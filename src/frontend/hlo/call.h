@@ -21,15 +21,21 @@ using Integers = std::vector<int64_t>;
 struct Operand {
   Operand() = default;
   Operand(Value value) : tensor(std::move(value)) {}  // NOLINT(google-explicit-constructor)
+  Operand(Value real, Value other) : tensor(std::move(real)), imaginary(std::move(other)) {}
   static Operand of_tuple(std::vector<Operand> parts);
+  /// These two convert complex numbers from and to a last axis that holds their parts.
+  static Operand of_pairs(const Value& pairs);
+  Value pairs() const;
 
   Value tensor;
+  /// Only of complex numbers, whose real parts are `tensor`.
+  Value imaginary;
   std::shared_ptr<const std::vector<Operand>> tuple;
 };
 using Operands = std::vector<Operand>;
 
 Operands as_operands(const Values& values);
-/// The tensors in them, depth first.
+/// The tensors in them, depth first. Complex numbers give two.
 Values tensors_of(const Operands& operands);
 /// The reverse: `like`, with the next of `tensors` in the place of each of its own.
 Operands with_tensors(const Operands& like, std::span<const Value>& tensors);
@@ -64,6 +70,12 @@ class Call {
   ops::Builder& builder() const { return builder_; }
   /// Whether tensors stand in for the scalars that the instruction is written for.
   bool is_on_elements() const { return is_on_elements_; }
+
+  /// The same instruction on other operands, and with other computations.
+  Call with(Operands operands, std::vector<Region> regions = {}) const {
+    return {module_,        instruction_, builder_, std::move(operands), std::move(regions),
+            is_on_elements_};
+  }
 
   int count() const { return static_cast<int>(operands_.size()); }
   void expect_count(int wanted) const;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "frontend/hlo/registry.h"
@@ -13,7 +14,7 @@ namespace sessile::hlo {
 namespace {
 
 std::string describe(const Operand& operand) {
-  if (operand.tensor) return ops::describe(operand.tensor);
+  if (operand.tensor) return (operand.imaginary ? "complex " : "") + ops::describe(operand.tensor);
   return operand.tuple ? fmt::format("a tuple of {}", operand.tuple->size()) : "a token";
 }
 
@@ -33,7 +34,8 @@ Operand typed(const Operand& operand, const Type& type, bool is_on_elements,
   const Value& tensor = operand.tensor;
   if (operand.tuple || static_cast<bool>(tensor) != (type.kind == Type::Kind::tensor)) mismatch();
   if (!tensor) return operand;
-  if (tensor.element() != type.element) mismatch();
+  if (tensor.element() != type.element || static_cast<bool>(operand.imaginary) != type.is_complex)
+    mismatch();
   if (is_on_elements) {
     if (!type.shape.empty())
       fail("expected only scalars in this computation, found {}", to_string(type));
@@ -46,7 +48,8 @@ Operand typed(const Operand& operand, const Type& type, bool is_on_elements,
     if (shape[axis].constant() && shape[axis] != type.shape[axis]) mismatch();
     shape[axis] = type.shape[axis];
   }
-  return conform(tensor, shape, role);
+  return {conform(tensor, shape, role),
+          type.is_complex ? conform(operand.imaginary, shape, role) : Value()};
 }
 
 class Frame {
@@ -110,7 +113,7 @@ class Frame {
           (name != "reshape" && name != "broadcast_in_dim" && name != "bitcast"))
         fail("it is not supported in a computation that is applied to each element");
       Operands same = read({instruction.operands[0]});
-      if (name == "bitcast" && same[0].tensor && !instruction.types.empty())
+      if (name == "bitcast" && same[0].tensor && !same[0].imaginary && !instruction.types.empty())
         same[0] = ops::bit_cast(same[0].tensor, instruction.types[0].element);
       return define(instruction, same);
     }
@@ -122,7 +125,11 @@ class Frame {
     Call call(module_, instruction, builder_, read(instruction.operands), std::move(regions),
               is_on_elements_);
     const graph::NodeId first_new_node = builder_.graph().size();
-    const Operands results = entry.translate(call);
+    const auto is_complex = [](const Operand& each) { return static_cast<bool>(each.imaginary); };
+    const bool has_complex = std::ranges::any_of(call.operands(), is_complex) ||
+                             std::ranges::any_of(instruction.types, &Type::is_complex);
+    const Operands results =
+        has_complex ? translate_complex(instruction.name, entry, call) : entry.translate(call);
     if (entry.kind == Registry::Kind::movement) {
       for (const Value& value : tensors_of(results)) {
         if (!value.is_known() && value.node() >= first_new_node)

@@ -118,7 +118,22 @@ Operand define_input(ops::Builder& builder, const std::string& name, const Type&
                           ? builder.new_symbol(fmt::format("{}[{}]", name, shape.size()))
                           : size);
   }
-  return Value(builder, builder.graph().parameter(name, {type.element, shape}));
+  if (type.is_complex) shape.emplace_back(2);
+  const Value input(builder, builder.graph().parameter(name, {type.element, shape}));
+  return type.is_complex ? Operand::of_pairs(input) : input;
+}
+
+void define_outputs(ops::Builder& builder, const Operands& results, std::vector<int>& complex) {
+  graph::Graph& graph = builder.graph();
+  for (const Operand& result : results) {
+    if (result.tuple) define_outputs(builder, *result.tuple, complex);
+    if (!result.tensor) continue;
+    const auto position = static_cast<int>(graph.outputs().size());
+    const std::string name = fmt::format("result{}", position);
+    builder.set_origin(fmt::format("output \"{}\"", name));
+    if (result.imaginary) complex.push_back(position);
+    graph.output(name, (result.imaginary ? result.pairs() : result.tensor).node());
+  }
 }
 
 bool is_stablehlo(std::string_view text) {
@@ -155,12 +170,9 @@ Imported import_text(std::string_view text, const Request& request) {
       fail("a shape is given for \"{}\", but the inputs are \"{}\"", name,
            fmt::join(names, "\", \""));
   }
-  for (const Value& result : tensors_of(Region{&module, &entry}.run(builder, arguments))) {
-    const std::string name = fmt::format("result{}", graph.outputs().size());
-    builder.set_origin(fmt::format("output \"{}\"", name));
-    graph.output(name, result.node());
-  }
-  return {std::move(graph), module.name, std::move(donated)};
+  std::vector<int> complex;
+  define_outputs(builder, Region{&module, &entry}.run(builder, arguments), complex);
+  return {std::move(graph), module.name, std::move(donated), std::move(complex)};
 }
 
 std::vector<std::string> supported_operations() {

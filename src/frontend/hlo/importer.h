@@ -22,6 +22,8 @@ struct Imported {
   std::string name;
   /// The positions of the inputs that the text marks as donated.
   std::vector<int> donated;
+  /// Those of the outputs whose last axis holds the parts of complex numbers.
+  std::vector<int> complex;
 };
 
 /// Reads StableHLO or HLO, whichever the text is. Tuples among the inputs and outputs are

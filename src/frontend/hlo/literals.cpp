@@ -27,9 +27,18 @@ int64_t count_of(Scanner& scanner, const Type& type) {
 /// The elements are gathered first, so that memory follows the text and not the stated shape.
 Attribute constant_of(const Type& type, const std::string& bytes, bool is_uniform) {
   Attribute constant{.kind = Attribute::Kind::tensor, .type = type};
-  constant.tensor = Tensor::zeros(type.element, is_uniform ? std::vector<int64_t>() : type.shape);
+  std::vector<int64_t> shape = is_uniform ? std::vector<int64_t>() : type.shape;
+  if (type.is_complex) shape.push_back(2);
+  constant.tensor = Tensor::zeros(type.element, shape);
   if (!bytes.empty()) std::memcpy(constant.tensor.data.get(), bytes.data(), bytes.size());
   return constant;
+}
+
+void read_number(Scanner& scanner, ElementType type, std::string& bytes) {
+  const std::string_view text = scanner.number();
+  const auto literal = to_literal(text, type);
+  if (!literal) scanner.fail("expected an element of {}, found '{}'", name_of(type), excerpt(text));
+  bytes.append(reinterpret_cast<const char*>(&literal->bits), size_of(type));
 }
 
 void read_nested(Scanner& scanner, const Type& type, std::string_view brackets, size_t axis,
@@ -39,12 +48,12 @@ void read_nested(Scanner& scanner, const Type& type, std::string_view brackets, 
         "the elements of this constant are left out as {{...}}: print the module with large "
         "constants");
   if (axis == type.shape.size()) {
-    const std::string_view text = scanner.number();
-    const auto literal = to_literal(text, type.element);
-    if (!literal)
-      scanner.fail("expected an element of {}, found '{}'", name_of(type.element), excerpt(text));
-    bytes.append(reinterpret_cast<const char*>(&literal->bits), size_of(type.element));
-    return;
+    if (!type.is_complex) return read_number(scanner, type.element, bytes);
+    for (const std::string_view before : {"(", ","}) {
+      scanner.expect(before);
+      read_number(scanner, type.element, bytes);
+    }
+    return scanner.expect(")");
   }
   int64_t count = 0;
   scanner.expect(brackets.substr(0, 1));
@@ -97,6 +106,8 @@ Type scalar_type(std::string_view name) {
       {"f32", float32}, {"f64", float64}};
   if (const auto found = kTypes.find(name); found != kTypes.end())
     return {.element = found->second};
+  if (name == "c64" || name == "c128")
+    return {.element = name == "c64" ? float32 : float64, .is_complex = true};
   return {.kind = Type::Kind::unsupported, .name = excerpt(name)};
 }
 
@@ -137,10 +148,11 @@ Attribute read_bytes(Scanner& scanner, const Type& type) {
       flags[bit] = static_cast<char>(bytes[bit / 8] >> bit % 8 & 1);
     bytes = std::move(flags);
   }
-  const bool is_uniform = std::ssize(bytes) == size_of(type.element);
-  if (!is_uniform && std::ssize(bytes) != count * size_of(type.element))
-    scanner.fail("expected {} bytes for {}, found {}", count * size_of(type.element),
-                 to_string(type), bytes.size());
+  const int64_t width = int64_t{type.is_complex ? 2 : 1} * size_of(type.element);
+  const bool is_uniform = std::ssize(bytes) == width;
+  if (!is_uniform && std::ssize(bytes) != count * width)
+    scanner.fail("expected {} bytes for {}, found {}", count * width, to_string(type),
+                 bytes.size());
   return constant_of(type, bytes, is_uniform);
 }
 

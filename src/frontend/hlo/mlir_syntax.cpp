@@ -87,6 +87,8 @@ Type read_type(Scanner& scanner) {
     scanner.list(">", [&] { tuple.parts.push_back(read_type(scanner)); });
     return tuple;
   }
+  if (name == "complex" && scanner.accept("<f32>")) return scalar_type("c64");
+  if (name == "complex" && scanner.accept("<f64>")) return scalar_type("c128");
   if (scanner.sees("<")) scanner.skip_brackets();
   return scalar_type(name);
 }

@@ -30,6 +30,8 @@ struct Type {
   std::string name;
   /// HLO's axes, from the innermost on. Only a bitcast depends on them.
   std::vector<int64_t> layout;
+  /// Whether each element is a real and an imaginary part, which `element` then describes.
+  bool is_complex = false;
 };
 
 struct Attribute {
@@ -47,7 +49,8 @@ struct Attribute {
   std::string word;
   int64_t integer = 0;
   std::vector<Attribute> items;
-  /// Has rank zero if one element fills the tensor, whose shape is then only in `type`.
+  /// Has rank zero if one element fills the tensor, whose shape is then only in `type`. Complex
+  /// elements add a last axis for their parts.
   Tensor tensor;
   Type type;
 };

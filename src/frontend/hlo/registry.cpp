@@ -5,8 +5,9 @@ namespace sessile::hlo {
 const Registry& Registry::standard() {
   static const Registry kRegistry = [] {
     Registry registry;
-    for (const auto add : {add_control_flow, add_elementwise, add_indexing, add_movement,
-                           add_normalization, add_products, add_reductions, add_sorting})
+    for (const auto add :
+         {add_complex, add_control_flow, add_elementwise, add_indexing, add_movement,
+          add_normalization, add_products, add_reductions, add_sorting})
       add(registry);
     return registry;
   }();

@@ -37,7 +37,11 @@ class Registry {
 /// The name in the registry. That of a custom call is "custom_call @target".
 std::string registered_name(const Instruction& instruction);
 
+/// An instruction with a complex operand or result, mostly in terms of its `entry` for real ones.
+Operands translate_complex(const std::string& name, const Registry::Entry& entry, Call& call);
+
 // One for each file in operations/.
+void add_complex(Registry& registry);
 void add_control_flow(Registry& registry);
 void add_elementwise(Registry& registry);
 void add_indexing(Registry& registry);

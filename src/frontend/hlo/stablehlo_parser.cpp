@@ -31,6 +31,8 @@ std::string_view generic_key(std::string_view operation, std::string_view key) {
       {{"dynamic_broadcast_in_dim", "dims"}, "broadcast_dimensions"},
       {{"dynamic_iota", "dim"}, "iota_dimension"},
       {{"dynamic_slice", "sizes"}, "slice_sizes"},
+      {{"fft", "length"}, "fft_length"},
+      {{"fft", "type"}, "fft_type"},
       {{"get_dimension_size", "dim"}, "dimension"},
       {{"iota", "dim"}, "iota_dimension"},
       {{"pad", "high"}, "edge_padding_high"},

@@ -16,10 +16,16 @@ Operand Operand::of_sequence(std::vector<Value> elements) {
   return operand;
 }
 
+Operand Operand::of_stack(Value elements) {
+  Operand operand(std::move(elements));
+  operand.is_stack = true;
+  return operand;
+}
+
 std::vector<Value> tensors_of(const Operands& operands) {
   std::vector<Value> values;
   for (const Operand& operand : operands) {
-    if (!operand.tensor)
+    if (!operand.tensor || operand.is_stack)
       fail("a sequence or an optional value that only a run knows is not supported");
     if (operand.small != nullptr)
       fail("the element type {} is not supported here", operand.small->name);
@@ -69,7 +75,8 @@ Value Call::input(int position) {
 
 Value Call::optional_input(int position) {
   const Operand found = operand(position);
-  if (found.sequence) fail("expected a tensor as input {}, found a sequence", position);
+  if (found.sequence || found.is_stack)
+    fail("expected a tensor as input {}, found a sequence", position);
   if (found.small != nullptr && !ignores_values(node_.type))
     fail("the element type {} is not supported by this operator", found.small->name);
   return found.tensor;
@@ -87,6 +94,7 @@ std::vector<Value> Call::all_inputs() {
 }
 
 const std::vector<Value>& Call::sequence_input(int position) {
+  if (operand(position).is_stack) fail("a sequence whose length only a run knows is not supported");
   if (!operand(position).sequence) fail("expected a sequence as input {}", position);
   return *inputs_[position].sequence;
 }

@@ -18,11 +18,12 @@ namespace sessile::onnx {
 using ops::Value;
 class Scope;
 
-/// What a name stands for: a tensor, a sequence whose length is known, or nothing.
+/// What a name stands for: a tensor, a sequence, or nothing.
 struct Operand {
   Operand() = default;
   Operand(Value value) : tensor(std::move(value)) {}  // NOLINT(google-explicit-constructor)
   static Operand of_sequence(std::vector<Value> elements);
+  static Operand of_stack(Value elements);
 
   Value tensor;
   std::shared_ptr<const std::vector<Value>> sequence;
@@ -30,6 +31,9 @@ struct Operand {
   const ops::SmallType* small = nullptr;
   /// An optional value with no element.
   bool is_absent = false;
+  /// Whether it is a sequence whose length only a run knows, which the tensor holds along its first
+  /// axis.
+  bool is_stack = false;
 };
 
 using Operands = std::vector<Operand>;

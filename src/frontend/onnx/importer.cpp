@@ -232,6 +232,8 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
     const std::string name(model.graph.outputs[position].name);
     const Operand& output = outputs[position];
     builder.set_origin(fmt::format("output \"{}\"", name));
+    if (output.is_stack)
+      fail("output \"{}\": a sequence whose length only a run knows is not supported", name);
     if (output.small != nullptr) imported.encodings[name] = output.small->name;
     if (output.tensor) builder.graph().output(name, output.tensor.node());
     for (size_t index = 0; output.sequence && index < output.sequence->size(); ++index)
@@ -257,7 +259,7 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
 Imported import_file(const std::filesystem::path& path, const Request& request) {
   Storage storage = Storage::from_file(path);
   if (runtime::Container::has_magic(storage.model_bytes()))
-    fail("{} is a saved model, which only `sessile.load` and `sessile run` open", path.string());
+    fail("{} is a saved model, which `sessile.load` opens", path.string());
   Imported imported;
   storage.files().guard([&] {
     Model model;

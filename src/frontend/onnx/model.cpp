@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "frontend/onnx/storage.h"
 
 namespace sessile::onnx {
 namespace {
@@ -64,6 +65,12 @@ void parse_opset(std::string_view bytes, int64_t& opset) {
   if (name.empty()) opset = version;
 }
 
+void parse_entry(std::string_view bytes, std::map<std::string_view, std::string_view>& entries) {
+  std::string_view key;
+  read_blocks(bytes, 1, [&](std::string_view found) { key = found; });
+  read_blocks(bytes, 2, [&](std::string_view value) { entries[key] = value; });
+}
+
 TensorMessage parse_tensor(std::string_view bytes) {
   TensorMessage tensor;
   tensor.bytes = bytes;
@@ -84,13 +91,9 @@ TensorMessage parse_tensor(std::string_view bytes) {
       case block(9):
         tensor.raw_data = text(reader);
         break;
-      case block(13): {
-        const std::string_view entry = text(reader);
-        std::string_view key;
-        read_blocks(entry, 1, [&](std::string_view found) { key = found; });
-        read_blocks(entry, 2, [&](std::string_view value) { tensor.external_data[key] = value; });
+      case block(13):
+        parse_entry(text(reader), tensor.external_data);
         break;
-      }
       case varint(14):
         tensor.is_external = reader.get_int32() == 1;
         break;
@@ -128,6 +131,14 @@ ValueInfo parse_value_info(std::string_view bytes) {
     read_blocks(type, 1, [&](std::string_view tensor_type) {
       info.is_tensor = true;
       read_fields(tensor_type, read_tensor_type);
+    });
+    read_blocks(type, 4, [&](std::string_view sequence_type) {
+      info.is_sequence = true;
+      read_blocks(sequence_type, 1, [&](std::string_view element) {
+        read_blocks(element, 1,
+                    [&](std::string_view each) { read_fields(each, read_tensor_type); });
+      });
+      info.shape.reset();
     });
   });
   return info;
@@ -351,16 +362,45 @@ Function parse_function(std::string_view bytes) {
 
 }  // namespace
 
+TensorMessage parse_tensor_file(std::string_view bytes) {
+  refuse_pointer(bytes);
+  try {
+    return parse_tensor(bytes);
+  } catch (const protozero::exception&) {
+    fail("not an ONNX tensor, or one that is cut off");
+  }
+}
+
 Model parse_model(std::string_view bytes) {
+  refuse_pointer(bytes);
   Model model;
   bool has_graph = false;
   bool has_opsets = false;
   try {
     read_fields(bytes, [&](Reader& reader, uint32_t field) {
       switch (field) {
-        case block(7):
-          model.graph = parse_graph(text(reader), 0);
+        case block(2):
+          model.producer = text(reader);
+          break;
+        case block(4):
+          model.domain = text(reader);
+          break;
+        case varint(5):
+          model.version = reader.get_int64();
+          break;
+        case block(6):
+          model.description = text(reader);
+          break;
+        case block(7): {
+          const std::string_view graph = text(reader);
+          model.graph = parse_graph(graph, 0);
+          read_blocks(graph, 2, [&](std::string_view name) { model.graph.name = name; });
+          read_blocks(graph, 10, [&](std::string_view words) { model.graph.description = words; });
           has_graph = true;
+          break;
+        }
+        case block(14):
+          parse_entry(text(reader), model.properties);
           break;
         case block(8):
           parse_opset(text(reader), model.opset);

@@ -64,11 +64,14 @@ struct Dimension {
 struct ValueInfo {
   std::string_view name;
   bool is_tensor = false;
-  int data_type = 0;
+  bool is_sequence = false;
+  int data_type = 0;  ///< A sequence has that of its tensors.
   std::optional<std::vector<Dimension>> shape;
 };
 
 struct GraphMessage {
+  std::string_view name;
+  std::string_view description;
   /// Each comes after those that it reads, whatever their order in the file.
   std::vector<NodeMessage> nodes;
   std::vector<TensorMessage> initializers;
@@ -89,9 +92,15 @@ struct Model {
   int64_t opset = 0;
   GraphMessage graph;
   std::vector<Function> functions;
+  std::string_view producer;
+  std::string_view domain;
+  std::string_view description;
+  int64_t version = INT64_MAX;
+  std::map<std::string_view, std::string_view> properties;
 };
 
 Model parse_model(std::string_view bytes);
+TensorMessage parse_tensor_file(std::string_view bytes);
 /// The bits of each element in a tensor's typed fields.
 std::vector<uint64_t> parse_elements(const TensorMessage& tensor);
 

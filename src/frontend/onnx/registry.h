@@ -43,6 +43,7 @@ void add_detection(Registry& registry);
 void add_elementwise(Registry& registry);
 void add_generators(Registry& registry);
 void add_indexing(Registry& registry);
+void add_machine_learning(Registry& registry);
 void add_movement(Registry& registry);
 void add_normalization(Registry& registry);
 void add_onnxruntime_attention(Registry& registry);
@@ -55,10 +56,12 @@ void add_quantization(Registry& registry);
 void add_random(Registry& registry);
 void add_recurrent(Registry& registry);
 void add_reductions(Registry& registry);
+void add_regions(Registry& registry);
 void add_resampling(Registry& registry);
 void add_sequences(Registry& registry);
 void add_spectra(Registry& registry);
 void add_stateful_layers(Registry& registry);
+void add_suppression(Registry& registry);
 void add_windows(Registry& registry);
 
 }  // namespace sessile::onnx

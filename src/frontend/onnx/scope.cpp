@@ -1,5 +1,8 @@
 #include "frontend/onnx/scope.h"
 
+#include <algorithm>
+
+#include "frontend/onnx/operators/random.h"
 #include "frontend/onnx/registry.h"
 #include "ops/movement.h"
 
@@ -56,15 +59,24 @@ Scope::Scope(Scope& outer, ops::Builder& builder)
       is_nested_(outer.is_nested_ || &builder != &outer.builder_),
       opset_(outer.opset_),
       function_attributes_(outer.function_attributes_) {
+  if (&builder == &outer.builder_) random_keys_ = outer.random_keys_;
   if (depth_ > kDeepestNesting) {
     fail("graphs and functions are nested deeper than the limit of {}", kDeepestNesting);
   }
   ++import_.translated_nodes;
 }
 
-int64_t Scope::next_draw() const {
-  if (is_nested_) fail("random numbers in a loop or a branch are not supported");
-  return import_.draws++;
+bool Scope::draws(const NodeMessage& node) const {
+  const auto in_graph = [&](const GraphMessage& graph) {
+    return std::ranges::any_of(graph.nodes, [&](const NodeMessage& each) { return draws(each); });
+  };
+  const auto in_attribute = [&](const Attribute& each) {
+    return each.graph && in_graph(*each.graph);
+  };
+  if (std::ranges::any_of(node.attributes, in_attribute)) return true;
+  const Function* function = import_.callee(node);
+  if (function == nullptr) return is_random(node.type);
+  return in_graph(function->body) || std::ranges::any_of(function->defaults, in_attribute);
 }
 
 Operand Scope::constant(const TensorMessage& message) {

@@ -59,7 +59,12 @@ class Scope {
   Storage& storage() const { return import_.storage; }
   int64_t opset() const { return opset_; }
   /// Gives each node that draws random numbers a number of its own.
-  int64_t next_draw() const;
+  int64_t next_draw() const { return import_.draws++; }
+  /// Whether the node, or one in its graphs or its function, draws any.
+  bool draws(const NodeMessage& node) const;
+  /// A nested graph's gradient computes it again, and must see the same random numbers. So it is
+  /// passed keys for them, one without a seed and one with. Elsewhere there are none.
+  std::vector<Value>& random_keys() { return random_keys_; }
 
   void define(std::string_view name, Operand operand) { values_[name] = std::move(operand); }
   Operand constant(const TensorMessage& message);
@@ -94,6 +99,7 @@ class Scope {
   bool is_nested_ = false;
   int64_t opset_;
   Attributes function_attributes_;
+  std::vector<Value> random_keys_;
   std::unordered_map<std::string_view, Operand> values_;
   /// Read when they are first used, so that an unused one can be of any type.
   std::unordered_map<std::string_view, const TensorMessage*> initializers_;

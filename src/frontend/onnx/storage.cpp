@@ -72,6 +72,11 @@ Storage::Block Storage::map_file(const filesystem::path& path) {
   return {start, {reinterpret_cast<const char*>(start.get()), static_cast<size_t>(size)}};
 }
 
+void refuse_pointer(std::string_view bytes) {
+  if (bytes.starts_with("version https://git-lfs.github.com/spec/"))
+    fail("it is a Git LFS pointer, and not the file itself: run `git lfs pull`");
+}
+
 Storage Storage::from_file(const filesystem::path& path) {
   Storage storage;
   storage.model_ = storage.map_file(path);

@@ -19,6 +19,9 @@ ElementType element_type(int64_t code);
 /// Null for any other code.
 const ops::SmallType* small_type(int64_t code);
 
+/// A checkout without Git LFS holds a short text in the place of each large file.
+void refuse_pointer(std::string_view bytes);
+
 /// The bytes of a model and of its external data, which the tensors read from it keep alive.
 class Storage {
  public:

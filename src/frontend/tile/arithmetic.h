@@ -16,6 +16,8 @@ struct Operand {
   /// Literals and sizes, and what is computed from them alone. They are scalars of the widest type
   /// of their kind, and take the precision of the tensors that they meet.
   bool is_weak = false;
+  /// Of a `prng_step`, whose `value` holds the numbers that it drew.
+  Value next_state;
 };
 
 Operand weak_integer(ops::Builder& builder, int64_t value);

@@ -3,7 +3,9 @@
 #include "ops/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "frontend/tile/random.h"
 #include "frontend/tile/scope.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -63,12 +65,18 @@ Value scatter(const Call& call) {
               updates.element());
 }
 
-Value reshaped(const Call& call) {
-  const Value input = call.tensor(0);
+/// All arguments but the first.
+Shape shape_in(const Call& call) {
   Shape shape;
   for (size_t position = 1; position < call.count(); ++position)
     shape.emplace_back(call.size(position));
   check_limits(shape);
+  return shape;
+}
+
+Value reshaped(const Call& call) {
+  const Value input = call.tensor(0);
+  const Shape shape = shape_in(call);
   if (element_count(shape) != element_count(input.shape()))
     fail("cannot reshape {} to {}", describe(input), to_string(shape));
   return reshape(input, shape);
@@ -92,10 +100,52 @@ Value normalized(const Call& call) {
   return call.name() == "builtin_softmax" ? softmax(input, axes) : log_softmax(input, axes);
 }
 
+/// The third argument is PlaidML's scale for its own gradient, and has no part in the true one.
+Value binary_cross_entropy(const Call& call) {
+  if (call.count() != 2) call.expect(3);
+  if (call.count() == 3) call.operand(2);
+  const std::vector<Value> given = promote({call.operand(0), call.operand(1)});
+  expect_float(given[0]);
+  const Value chance = widen(given[0]);
+  const Value truth = widen(given[1]);
+  return cast(-(truth * logarithm(chance) + (1.0 - truth) * logarithm_one_plus(-chance)),
+              given[0].element());
+}
+
+Value reverse_gradient(const Call& call) {
+  call.expect(2);
+  const Value input = call.tensor(0);
+  expect_float(input);
+  // No gradient passes through integers.
+  const auto held = [](const Value& value) {
+    const bool is_long = value.element() == ElementType::float64;
+    return bit_cast(bit_cast(value, is_long ? ElementType::int64 : ElementType::int32),
+                    value.element());
+  };
+  const Value x = widen(input);
+  const Value factor = broadcast_to(held(cast(call.operand(1).value, x.element())), x.shape());
+  const Value zero = select(less(absolute(x), HUGE_VAL), x - held(x), 0.0);
+  return cast(held(x) - factor * zero, input.element());
+}
+
+Value part_of_step(const Call& call) {
+  call.expect(1);
+  const Operand step = call.operand(0);
+  if (!step.next_state) fail("{} takes the result of prng_step", call.name());
+  return call.name() == "prng_state" ? step.next_state : step.value;
+}
+
 Value call_on_tensors(const Call& call) {
   const std::string_view name = call.name();
   if (name == "as_float" || name == "as_int" || name == "as_uint") return convert(call);
   if (name == "builtin_softmax" || name == "builtin_logsoftmax") return normalized(call);
+  if (name == "builtin_binary_crossentropy") return binary_cross_entropy(call);
+  if (name == "reverse_grad") return reverse_gradient(call);
+  if (name == "prng_state" || name == "prng_value") return part_of_step(call);
+  if (name == "as_bool") {
+    if (call.count() != 2) call.expect(1);
+    return cast(call.operand(0).value, ElementType::boolean);
+  }
   if (name == "scatter") return scatter(call);
   if (name == "reshape") return reshaped(call);
   if (name == "index") return positions(call);
@@ -124,6 +174,12 @@ Operand evaluate_call(std::string_view name, const std::vector<Operand>& operand
                  operands.size());
     return apply_operator(found->second, operands, Function::Language::tile);
   }
+  if (name == "recip") {
+    expect_count(name, 1, operands.size());
+    const Value one =
+        scalar(operands[0].value.builder(), Literal::from_double(ElementType::float64, 1));
+    return apply_operator("/", {{one, true}, operands[0]}, Function::Language::tile);
+  }
   if (name != "ident" && !name.starts_with("assert_")) return apply_function(name, operands);
   expect_count(name, 1, operands.size());
   if (name != "ident" && as_integer(operands[0]).value_or(0) == 0) fail("{} does not hold", name);
@@ -140,6 +196,8 @@ Operand evaluate_elementwise(const Expression& expression, const Scope& scope) {
     fail_at(expression.operands[1].token, "expected an operator before this name");
   return located(token, [&]() -> Operand {
     const bool is_call = expression.kind == Expression::Kind::call;
+    if (const Call call(expression, scope); is_call && call.name() == "prng_step")
+      return draw_uniform(call.tensor(0), shape_in(call));
     if (const Value result = is_call ? call_on_tensors({expression, scope}) : Value())
       return {result};
     std::vector<Operand> operands;

@@ -24,8 +24,9 @@ void add_names(const Expression& expression, Names& names) {
 
 /// The names on whose values indices or shapes depend.
 Names find_sizes(const Function& function) {
-  static const Names kTakeSizes = {"as_float", "as_int",          "as_uint",           "reshape",
-                                   "index",    "builtin_softmax", "builtin_logsoftmax"};
+  static const Names kTakeSizes = {
+      "as_float",           "as_int",   "as_uint", "reshape", "index", "builtin_softmax",
+      "builtin_logsoftmax", "prng_step"};
   Names tensors;
   for (const Declaration& input : function.inputs) tensors.insert(input.name.text);
   for (const Statement& statement : function.statements) tensors.insert(statement.target.text);

@@ -21,9 +21,11 @@ double count_tiles(const Expr& extent, int64_t tile) {
 
 double step_cycles(const RegisterTile& tile) {
   constexpr double kLatency = 4;
+  // A core starts two loads in a cycle, but does not keep that up.
+  constexpr double kLoadCycles = 0.6;
   const double cycles_per_vector = tile.is_panel_near ? 1.5 : 2.5;
   const double loads = tile.rows + tile.vectors;
-  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, kLatency,
+  return std::max({tile.rows * tile.vectors / 2.0, loads * kLoadCycles, kLatency,
                    tile.vectors * cycles_per_vector}) +
          (0.06 * loads) + 0.2;
 }
@@ -36,10 +38,15 @@ RegisterTile with_rows(RegisterTile tile, const Expr& rows, const Schedule& sche
   const auto cycles = [&](const RegisterTile& of) {
     return count_tiles(rows, of.rows) * step_cycles(of);
   };
+  // With 16 registers, a shallow tile is faster if it has just enough sums to hide their latency.
+  constexpr int kSumsInFlight = 8;
+  const int most = tile.is_shallow && hardware.registers <= 16
+                       ? std::min(fitting(1), (kSumsInFlight + tile.vectors - 1) / tile.vectors)
+                       : fitting(1);
   tile.rows = 1;
   // Without a spare register, an early load makes the allocator spill a sum.
-  for (RegisterTile other = tile;
-       other.rows <= std::min<int64_t>(fitting(1), rows.interval().upper); ++other.rows) {
+  for (RegisterTile other = tile; other.rows <= std::min<int64_t>(most, rows.interval().upper);
+       ++other.rows) {
     if (cycles(other) < cycles(tile)) tile = other;
   }
   tile.rows = static_cast<int>(schedule.choose(

@@ -15,6 +15,8 @@ struct RegisterTile {
   int lanes = 1;
   /// Whether a whole panel stays in the first cache.
   bool is_panel_near = false;
+  /// Whether its sums have so few terms that starting and storing them shows.
+  bool is_shallow = false;
 
   int64_t columns() const { return int64_t{vectors} * lanes; }
 };

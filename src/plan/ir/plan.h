@@ -97,7 +97,8 @@ struct Repeat {
 using Step = std::variant<Kernel, ReadExtent, Branch, Repeat>;
 
 /// The output lies in the input's memory, and starts with its elements. They have the same type and
-/// shape, and steps name only the output.
+/// shape, and steps name only the output. Inside a loop the input may also be a step's result, and
+/// the output need not be among the plan's.
 struct Donation {
   BufferId input = -1;
   BufferId output = -1;

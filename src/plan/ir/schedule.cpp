@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace sessile::plan {
+namespace {
+
+const Settings* settings_for(const Schedules& given, const std::string& key) {
+  auto found = given.find(key);
+  if (found == given.end()) found = given.find(kEveryKey);
+  return found == given.end() ? nullptr : &found->second;
+}
+
+}  // namespace
 
 Schedule::Schedule(std::shared_ptr<Choices> choices, std::string key) {
   if (choices) state_ = std::make_shared<State>(State{std::move(choices), std::move(key)});
@@ -10,9 +19,8 @@ Schedule::Schedule(std::shared_ptr<Choices> choices, std::string key) {
 
 Schedule Schedule::answering_in(const std::shared_ptr<Choices>& own) const {
   if (!state_) return {};
-  const Schedules& given = state_->choices->given;
-  if (const auto settings = given.find(key()); settings != given.end())
-    own->given.insert(*settings);
+  if (const Settings* settings = settings_for(state_->choices->given, key()))
+    own->given.emplace(key(), *settings);
   return {own, key()};
 }
 
@@ -23,18 +31,15 @@ void Schedule::adopt_answers(const Choices& own) const {
 
 bool Schedule::is_given(const char* knob) const {
   if (!state_) return false;
-  const auto settings = state_->choices->given.find(key());
-  return settings != state_->choices->given.end() && settings->second.contains(knob);
+  const Settings* settings = settings_for(state_->choices->given, key());
+  return settings != nullptr && settings->contains(knob);
 }
 
 int64_t Schedule::choose(const char* knob, int64_t usual, int64_t least, int64_t most) const {
   if (!state_ || least >= most) return usual;
   Choices& choices = *state_->choices;
   int64_t value = usual;
-  if (const auto settings = choices.given.find(key()); settings != choices.given.end()) {
-    const auto given = settings->second.find(knob);
-    if (given != settings->second.end()) value = std::clamp(given->second, least, most);
-  }
+  if (is_given(knob)) value = std::clamp(settings_for(choices.given, key())->at(knob), least, most);
   choices.asked[key()][knob] = {usual, least, most, value};
   return value;
 }

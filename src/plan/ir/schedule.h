@@ -21,6 +21,8 @@ struct Knob {
 using Settings = std::map<std::string, int64_t>;
 /// By key. A key describes a stage, so that the like layers of a model are tuned as one.
 using Schedules = std::map<std::string, Settings>;
+/// Its settings hold for the stages that have none of their own.
+inline constexpr const char* kEveryKey = "*";
 using Knobs = std::map<std::string, std::map<std::string, Knob>>;
 
 /// What one compilation was given, and what it asked.

@@ -145,6 +145,24 @@ class Inliner {
                                  [&](NodeId input) { return size_of(graph_[input]) > 1; }) > 1;
   }
 
+  /// Padding by reflection or repetition, of a tensor with so few channels that a window's inner
+  /// loop would run across the fold.
+  static bool is_folded_signal(const Node& node) {
+    constexpr int64_t kFewChannels = 8;
+    const Coordinates& coordinates = std::get<graph::View>(node.primitive).map[0].coordinates;
+    Coordinates straight = axis_variables(node.type.shape);
+    for (const Expr& coordinate : coordinates) {
+      visit_atoms(coordinate, [&](const Atom& atom) {
+        if (atom->kind != AtomKind::minimum && atom->kind != AtomKind::maximum) return;
+        std::erase_if(straight,
+                      [&](const Expr& axis) { return depends_on(Expr::from_atom(atom), axis); });
+      });
+    }
+    return straight.size() < node.type.shape.size() && !straight.empty() &&
+           estimate(element_count(extents_of({straight.begin() + 1, straight.end()}))) <
+               kFewChannels;
+  }
+
   bool is_widening(NodeId id) const {
     const Node& node = graph_[id];
     const auto* map = node.as<graph::Map>();
@@ -187,7 +205,8 @@ class Inliner {
     if (!options_.virtual_tensors && graph_.is_moved(id) && !is_constant_[id]) return true;
     if (served_[id] && copies_for(served_[id]) == Copies::always) return true;
     if (const auto* view = node.as<graph::View>()) {
-      return view->map.size() > kMostInlinedPieces || (demand.is_repeated && is_costly_view(node));
+      return view->map.size() > kMostInlinedPieces ||
+             (demand.is_repeated && (is_costly_view(node) || is_folded_signal(node)));
     }
     if (node.as<graph::Index>() || is_widening(id) || is_scaled_cache(node)) return false;
     if (!node.as<graph::Map>()) return true;
@@ -383,18 +402,22 @@ class Inliner {
   Step control_step(NodeId id) {
     const Node& node = graph_[id];
     // Carried values are donated, so that a trip that updates a slice does not copy the whole.
-    const auto nested = [&](const Graph& graph, int carried = 0) {
+    const auto nested = [&](const Graph& graph, bool is_in_loop, int first, size_t count) {
       Options options = options_;
-      options.donated.resize(carried);
-      std::iota(options.donated.begin(), options.donated.end(), 1);
+      options.is_in_loop = is_in_loop;
+      options.donated.resize(is_in_loop ? count : 0);
+      std::iota(options.donated.begin(), options.donated.end(), first);
       return std::make_shared<Plan>(make_plan(graph, options));
     };
     if (const auto* branch = node.as<graph::If>()) {
-      return Branch{nested(*branch->then_graph), nested(*branch->else_graph),
-                    buffers_of(node.inputs), results_of(id)};
+      const auto side = [&](const Graph& graph) {
+        return nested(graph, options_.is_in_loop, 0, graph.parameters().size());
+      };
+      return Branch{side(*branch->then_graph), side(*branch->else_graph), buffers_of(node.inputs),
+                    results_of(id)};
     }
     const auto& loop = std::get<graph::While>(node.primitive);
-    return Repeat{nested(*loop.body, loop.carried), loop.carried, buffers_of(node.inputs),
+    return Repeat{nested(*loop.body, true, 1, loop.carried), loop.carried, buffers_of(node.inputs),
                   results_of(id)};
   }
 

@@ -93,8 +93,10 @@ Operand constant_of(Builder& builder, const Attribute& value) {
     return Operand::of_tuple(std::move(parts));
   }
   if (value.kind != Attribute::Kind::tensor) fail("expected dense elements");
-  return broadcast_to(Value(builder, value.tensor),
-                      Shape(value.type.shape.begin(), value.type.shape.end()));
+  const Shape shape(value.type.shape.begin(), value.type.shape.end());
+  const Value elements(builder, value.tensor);
+  return value.type.is_complex ? Operand::of_pairs(broadcast_to(elements, join(shape, {2})))
+                               : broadcast_to(elements, shape);
 }
 
 void add_unary(Registry& registry) {

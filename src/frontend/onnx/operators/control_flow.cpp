@@ -1,8 +1,11 @@
 #include "ops/control_flow.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
 
 #include "frontend/onnx/operators/control_flow.h"
+#include "frontend/onnx/operators/random.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
 #include "ops/elementwise.h"
@@ -32,7 +35,8 @@ Operands inline_graph(Call& call, const GraphMessage& graph, const Operands& inp
   return translate_with(scope, graph, inputs);
 }
 
-/// The tensors that the node's graphs read from outside, sequences laid end to end.
+/// The tensors that the node's graphs read from outside, sequences laid end to end, and then the
+/// keys for any random numbers.
 std::vector<Value> captured_values(Call& call) {
   std::vector<Value> values;
   for (const std::string_view name : call.node().captures) {
@@ -41,14 +45,16 @@ std::vector<Value> captured_values(Call& call) {
     if (operand.sequence)
       values.insert(values.end(), operand.sequence->begin(), operand.sequence->end());
   }
+  if (!call.scope().draws(call.node())) return values;
+  values.insert(values.end(), {random_key(call.scope(), false), random_key(call.scope(), true)});
   return values;
 }
 
-/// Translates a graph with its own builder, whose last `arguments` stand for the captured values.
-std::vector<Value> nest_graph(Call& call, Builder& builder, const GraphMessage& graph,
-                              const Operands& inputs, const std::vector<Value>& arguments) {
+/// Translates a graph with its own builder, in which `captured` stand for the captured values.
+Operands nest_graph(Call& call, Builder& builder, const GraphMessage& graph, const Operands& inputs,
+                    std::span<const Value> captured, const Value& trip = {}) {
   Scope captures(call.scope(), builder);
-  auto next = arguments.end() - std::ssize(captured_values(call));
+  auto next = captured.begin();
   for (const std::string_view name : call.node().captures) {
     Operand outer = call.scope().find(name);
     if (outer.tensor) outer.tensor = *next++;
@@ -58,7 +64,9 @@ std::vector<Value> nest_graph(Call& call, Builder& builder, const GraphMessage& 
       next += std::ssize(*outer.sequence);
     }
   }
-  return tensors_of(translate_with(captures, graph, inputs));
+  for (; next != captured.end(); ++next)
+    captures.random_keys().push_back(trip ? key_for_trip(*next, trip) : *next);
+  return translate_with(captures, graph, inputs);
 }
 
 Operands if_operator(Call& call) {
@@ -69,7 +77,7 @@ Operands if_operator(Call& call) {
   }
   const auto body_of = [&](const GraphMessage& graph) {
     return [&](Builder& builder, const std::vector<Value>& arguments) {
-      return nest_graph(call, builder, graph, {}, arguments);
+      return tensors_of(nest_graph(call, builder, graph, {}, arguments));
     };
   };
   try {
@@ -93,15 +101,20 @@ Operands loop_inputs(const GraphMessage& body, const Value& trip) {
   return inputs;
 }
 
-/// A sequence has no place in the graph, so a loop that carries one must be spelled out.
+/// Spells out a loop, so that the sequences that it carries need no place in the graph.
 Operands unroll(Call& call, const GraphMessage& body, Operands carried) {
-  const int64_t trips = call.constant_integer(0, "the trip count of a loop over sequences");
+  constexpr int64_t kMostTrips = 4096;
+  const int64_t trips = call.optional_input(0)
+                            ? call.constant_integer(0, "the trip count of a loop over sequences")
+                            : INT64_MAX;
   Value condition = call.optional_input(1);
   std::vector<std::vector<Value>> stacks(body.outputs.size() - 1 - carried.size());
   for (int64_t trip = 0; trip < trips; ++trip) {
     const std::optional<bool> goes_on = condition ? decide(condition) : true;
     if (!goes_on) fail("a sequence whose length only a run knows is not supported");
     if (!*goes_on) break;
+    if (trip == kMostTrips && trips > kMostNodes)
+      fail("a loop over sequences goes on for more than the limit of {} trips", kMostTrips);
     Operands inputs = loop_inputs(body, index_scalar(call.builder(), trip));
     inputs.insert(inputs.end(), carried.begin(), carried.end());
     const Operands outputs = inline_graph(call, body, inputs);
@@ -117,6 +130,70 @@ Operands unroll(Call& call, const GraphMessage& body, Operands carried) {
   return carried;
 }
 
+/// Whether all that the body does with a carried sequence is to append one tensor.
+bool only_appends(const GraphMessage& body, size_t position) {
+  if (body.inputs.size() <= 2 + position) return false;
+  std::string_view name = body.inputs[2 + position].name;
+  std::set<std::string_view> versions = {name};
+  int appended = 0;
+  const auto is_version = [&](std::string_view each) { return versions.contains(each); };
+  for (const NodeMessage& node : body.nodes) {
+    if (std::ranges::any_of(node.captures, is_version)) return false;
+    if (std::ranges::none_of(node.inputs, is_version)) continue;
+    const bool appends =
+        node.type == "SequenceInsert" && (node.inputs.size() == 2 || node.inputs.back().empty());
+    if ((!appends && node.type != "Identity") || node.inputs[0] != name || node.outputs.empty())
+      return false;
+    appended += appends ? 1 : 0;
+    versions.insert(name = node.outputs[0]);
+  }
+  return appended == 1 && body.outputs[1 + position].name == name;
+}
+
+/// What the body appends to a carried sequence is stacked, like its other outputs.
+Operands run_loop(Call& call, const GraphMessage& body, const Operands& carried) {
+  Operands states = carried;
+  std::erase_if(states, [](const Operand& each) { return each.sequence != nullptr; });
+  // For each result of the node, its position among those of the loop.
+  std::vector<size_t> places(body.outputs.size() - 1);
+  size_t next_state = 0;
+  size_t next_stack = states.size();
+  const auto is_sequence = [&](size_t position) {
+    return position < carried.size() && carried[position].sequence != nullptr;
+  };
+  for (size_t position = 0; position < places.size(); ++position)
+    places[position] =
+        position < carried.size() && !is_sequence(position) ? next_state++ : next_stack++;
+
+  const auto trip = [&](Builder& builder, const std::vector<Value>& arguments) {
+    Operands inputs = loop_inputs(body, arguments[0]);
+    for (size_t position = 0; position < carried.size(); ++position) {
+      inputs.push_back(is_sequence(position) ? Operand::of_sequence({})
+                                             : Operand(arguments[1 + places[position]]));
+    }
+    const Operands outputs = nest_graph(
+        call, builder, body, inputs, std::span(arguments).subspan(1 + states.size()), arguments[0]);
+    Operands arranged = outputs;
+    for (size_t position = 0; position < places.size(); ++position) {
+      const Operand& output = outputs[1 + position];
+      arranged[1 + places[position]] = is_sequence(position) ? output.sequence->front() : output;
+    }
+    return tensors_of(arranged);
+  };
+  const Value start = call.optional_input(1);
+  const std::vector<Value> values =
+      repeat(call.optional_input(0), start ? start : boolean_scalar(call.builder(), true),
+             tensors_of(states), captured_values(call), trip);
+  Operands results;
+  for (size_t position = 0; position < places.size(); ++position) {
+    Value value = values[places[position]];
+    if (is_sequence(position) && !carried[position].sequence->empty())
+      value = concatenate({stacked(*carried[position].sequence), value}, 0);
+    results.push_back(is_sequence(position) ? Operand::of_stack(value) : value);
+  }
+  return results;
+}
+
 Operands loop(Call& call) {
   const GraphMessage& body = call.graph("body");
   Operands carried;
@@ -127,18 +204,19 @@ Operands loop(Call& call) {
     fail("expected at least {} outputs of the body, found {}", carried.size() + 1,
          body.outputs.size());
   }
-  if (std::ranges::any_of(carried, [](const Operand& each) {
-        return each.sequence != nullptr || each.is_absent;
-      })) {
-    return unroll(call, body, carried);
+  bool has_sequences = false;
+  bool can_stack = true;
+  for (size_t position = 0; position < carried.size(); ++position) {
+    if (carried[position].tensor) continue;
+    has_sequences = true;
+    can_stack = can_stack && carried[position].sequence && only_appends(body, position);
   }
-  const auto trip = [&](Builder& builder, const std::vector<Value>& arguments) {
-    Operands inputs = loop_inputs(body, arguments[0]);
-    inputs.insert(inputs.end(), arguments.begin() + 1, arguments.begin() + 1 + std::ssize(carried));
-    return nest_graph(call, builder, body, inputs, arguments);
-  };
-  return operands_of(repeat(call.optional_input(0), call.optional_input(1), tensors_of(carried),
-                            captured_values(call), trip));
+  try {
+    if (has_sequences) return unroll(call, body, carried);
+  } catch (const Error&) {
+    if (!can_stack) throw;
+  }
+  return run_loop(call, body, carried);
 }
 
 /// An attribute with a number for each scanned input or output.
@@ -174,7 +252,9 @@ Operands scan_operator(Call& call) {
     for (size_t position = states.size(); position < inputs.size(); ++position) {
       inputs[position] = gather(inputs[position].tensor, arguments[0], 0);
     }
-    std::vector<Value> outputs = nest_graph(call, builder, body, inputs, arguments);
+    std::vector<Value> outputs =
+        tensors_of(nest_graph(call, builder, body, inputs,
+                              std::span(arguments).subspan(1 + call.input_count()), arguments[0]));
     outputs.insert(outputs.begin(), boolean_scalar(builder, true));
     return outputs;
   };

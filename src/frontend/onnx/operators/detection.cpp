@@ -14,34 +14,19 @@ namespace {
 
 using namespace ops;
 
-Value count_of(const Value& flags, const std::vector<int>& axes) {
-  return sum(cast(flags, ElementType::int64), axes, false);
-}
+Value ascending(const Value& keys) { return top_positions(keys, 0, keys.size(0), false); }
 
-/// NaNs are equal, and come last.
-Value precedes(const Value& left, const Value& right) {
-  return less(left, right) | (equal(left, left) & ~equal(right, right));
-}
-
-/// The positions of a list in ascending order, with ties in their own.
-Value ascending(const Value& keys) {
-  const auto ordering = [](const auto& left, const auto& right, const auto& /*invariants*/) {
-    return precedes(left[0], right[0]);
+/// The positions of a matrix's rows in the order of a dictionary, with ties in their own.
+Value dictionary_order(const Value& rows) {
+  if (rows.size(1) == 1) return ascending(take(rows, 1, 0));
+  const auto by_column = [](Builder& inner, const std::vector<Value>& arguments) {
+    const Value& order = arguments[1];
+    const Value keys = gather(gather(arguments[2], arguments[0], 1), order, 0);
+    return std::vector{boolean_scalar(inner, true), gather(order, ascending(keys), 0)};
   };
-  return sort({keys, positions_along(keys.builder(), keys.size(0))}, 0, ordering)[1];
-}
-
-/// For each row, how many others come before it in the order of a dictionary.
-Value ranks_of(const Value& rows) {
-  const Value left = unsqueeze(rows, {0});
-  const Value right = unsqueeze(rows, {1});
-  const auto first = [&](const Value& holds) {
-    return reduce(Operation::minimum,
-                  select(holds, positions_along(rows.builder(), rows.size(1)),
-                         index_scalar(rows.builder(), rows.size(1))),
-                  {2}, false);
-  };
-  return count_of(less(first(precedes(left, right)), first(precedes(right, left))), {1});
+  Builder& builder = rows.builder();
+  return repeat(index_scalar(builder, rows.size(1)), {}, {positions_along(builder, rows.size(0))},
+                {reverse(rows, 1)}, by_column)[0];
 }
 
 Operands unique(Call& call) {
@@ -51,17 +36,14 @@ Operands unique(Call& call) {
                           : reshape(call.input(0), {element_count(call.input(0).shape())});
   const int axis = call.axis(input.rank(), 0);
   const Expr& count = input.size(axis);
-  const Value numbers =
-      input.element() == ElementType::boolean ? cast(input, ElementType::uint8) : input;
-  const Value rows = move_axis(numbers, axis, 0);
-  const Value keys = rows.rank() == 1
-                         ? rows
-                         : ranks_of(reshape(rows, {count, element_count(part(rows.shape(), 1))}));
-  const Value order = ascending(keys);
+  // NaNs are equal, and come last.
+  const Value slices = sorting_keys(move_axis(input, axis, 0));
+  const Value keys = reshape(slices, {count, element_count(part(slices.shape(), 1))});
+  const Value order = dictionary_order(keys);
   const Value places = positions_along(builder, count);
   const Value sorted = gather(keys, order, 0);
-  const Value is_new =
-      equal(places, 0.0) | precedes(gather(sorted, maximum(places - 1.0, 0.0), 0), sorted);
+  const Value differs = ~equal(gather(sorted, maximum(places - 1.0, 0.0), 0), sorted);
+  const Value is_new = equal(places, 0.0) | reduce(Operation::maximum, differs, {1}, false);
   const Value starts = true_positions(is_new);
   const Value ends =
       slice(concatenate({starts, index_list(builder, {count})}, 0), 0, 1, starts.size(0));
@@ -77,63 +59,6 @@ Operands unique(Call& call) {
     counts = gather(counts, arrival, 0);
   }
   return {gather(input, firsts, axis), firsts, groups, counts};
-}
-
-/// One trip for each box, from the best on, and all classes at once.
-Value suppress(Call& call) {
-  Builder& builder = call.builder();
-  const Value scores = call.input(1);
-  if (scores.rank() != 3) fail("expected scores of rank 3, found {}", describe(scores));
-  const Shape& shape = scores.shape();
-  const Value boxes = conform(call.input(0), {shape[0], shape[2], 4}, "the boxes");
-  const auto setting = [&](int position, const Value& otherwise) {
-    return call.optional_input(position) ? as_scalar(call.input(position)) : otherwise;
-  };
-  const Value order = top_positions(scores, 2, shape[2], true);
-  const auto column = [&](int position) {
-    return gather_elements(broadcast_to(unsqueeze(take(boxes, 2, position), {1}), shape), order, 2);
-  };
-  std::vector<Value> invariants = {setting(2, index_scalar(builder, 0)),
-                                   setting(3, scalar_like(scores, 0))};
-  const bool is_centred = call.flag("center_point_box");
-  for (const int side : {0, 1}) {
-    const Value first = is_centred ? column(side) - column(side + 2) / 2.0 : column(side);
-    const Value second = is_centred ? column(side) + column(side + 2) / 2.0 : column(side + 2);
-    invariants.push_back(minimum(first, second));
-    invariants.push_back(maximum(first, second));
-  }
-  const auto trip = [](Builder& inner, const std::vector<Value>& arguments) {
-    const Value& position = arguments[0];
-    const Value& alive = arguments[1];
-    const Value& taken = arguments[2];
-    const auto own = [&](const Value& all) { return unsqueeze(gather(all, position, 2), {2}); };
-    const auto overlap = [&](size_t low) {
-      return maximum(minimum(own(arguments[low + 1]), arguments[low + 1]) -
-                         maximum(own(arguments[low]), arguments[low]),
-                     0.0);
-    };
-    const Value areas = (arguments[6] - arguments[5]) * (arguments[8] - arguments[7]);
-    const Value shared = overlap(5) * overlap(7);
-    const Value keeps = own(alive) & less(taken, arguments[3]);
-    const Value next =
-        alive & ~(keeps & less(arguments[4], shared / (areas + own(areas) - shared)));
-    return std::vector{boolean_scalar(inner, true), next, taken + cast(keeps, ElementType::int64),
-                       squeeze(keeps, {2})};
-  };
-  const Value alive = call.optional_input(4)
-                          ? less(setting(4, {}), gather_elements(scores, order, 2))
-                          : broadcast_to(boolean_scalar(builder, true), shape);
-  const Value none = broadcast_to(index_scalar(builder, 0), {shape[0], shape[1], 1});
-  const Value kept =
-      repeat(index_scalar(builder, shape[2]), {}, {alive, none}, invariants, trip)[2];
-  const Value chosen = true_positions(reshape(move_axis(kept, 0, 2), {element_count(shape)}));
-  const auto at_chosen = [&](const Value& all) {
-    return unsqueeze(gather(reshape(broadcast_to(all, shape), {element_count(shape)}), chosen, 0),
-                     {1});
-  };
-  return concatenate({at_chosen(positions_along(builder, shape[0], 0, 3)),
-                      at_chosen(positions_along(builder, shape[1], 1, 3)), at_chosen(order)},
-                     1);
 }
 
 /// The four weighted neighbours of points in [batch, channels, height, width]. All the rest
@@ -160,66 +85,6 @@ std::vector<Value> neighbours(const Value& images, const Value& image, const Val
     terms.push_back(select(is_inside, gather(flat, position, 0) * weight, 0.0));
   }
   return terms;
-}
-
-/// The axes are [region, channel, row, column, sample's row, sample's column].
-Value align_regions(Call& call) {
-  constexpr int kRank = 6;
-  Builder& builder = call.builder();
-  const Value images = call.input(0);
-  if (images.rank() != 4) fail("expected images of rank 4, found {}", describe(images));
-  const Value regions = conform(widen(call.input(1)), {call.input(2).size(0), 4}, "the regions");
-  const bool is_shifted =
-      call.opset() >= 16 && call.choose<bool>("coordinate_transformation_mode",
-                                              {{"half_pixel", true}, {"output_half_pixel", false}});
-  const auto real = [&](const Value& value) { return cast(value, regions.element()); };
-  std::vector<Value> places;
-  Value is_sampled = boolean_scalar(builder, true);
-  Value is_inside = is_sampled;
-  Value count = scalar_like(regions, 1);
-  for (const int side : {0, 1}) {
-    const auto edge = [&](int position) {
-      return along_axis(take(regions, 1, position), 0, kRank) * call.real("spatial_scale", 1);
-    };
-    const int64_t cells = call.integer(side == 0 ? "output_height" : "output_width", 1);
-    const Value length = edge(3 - side) - edge(1 - side);
-    const Value cell = (is_shifted ? length : maximum(length, 1.0)) / static_cast<double>(cells);
-    const int64_t ratio = call.integer("sampling_ratio", 0);
-    const Value samples = ratio > 0 ? scalar_like(regions, static_cast<double>(ratio))
-                                    : map(Operation::ceiling, {cell});
-    const Expr most =
-        ratio > 0
-            ? ratio
-            : sizes_of(reshape(maximum(reduce(Operation::maximum, cast(samples, ElementType::int64),
-                                              axis_range(0, kRank), false),
-                                       1.0),
-                               {1}))[0];
-    const Value sample = real(positions_along(builder, most, 4 + side, kRank));
-    const Value place =
-        edge(1 - side) - (is_shifted ? 0.5 : 0) +
-        (real(positions_along(builder, cells, 2 + side, kRank)) + (sample + 0.5) / samples) * cell;
-    const Value size = real(index_scalar(builder, images.size(2 + side)));
-    is_sampled = is_sampled & less(sample, samples);
-    is_inside = is_inside & ~less(place, -1.0) & ~less(size, place);
-    places.push_back(minimum(maximum(place, 0.0), size - 1.0));
-    count = count * maximum(samples, 1.0);
-  }
-  const Operation pooling =
-      call.choose<Operation>("mode", {{"avg", Operation::add}, {"max", Operation::maximum}});
-  Value values;
-  for (const Value& term :
-       neighbours(images, along_axis(call.input(2), 0, kRank),
-                  positions_along(builder, images.size(1), 1, kRank), places[0], places[1]))
-    values = values ? map(pooling, {values, term}) : term;
-  values = select(is_sampled, select(is_inside, values, 0.0),
-                  scalar(builder, identity_of(pooling, values.element())));
-  const Value pooled = reduce(pooling, values, {4, 5}, true);
-  const Value result = pooling == Operation::add
-                           ? pooled / count
-                           : select(reduce(Operation::maximum,
-                                           broadcast_to(is_sampled, values.shape()), {4, 5}, true),
-                                    pooled, 0.0);
-  return cast(squeeze(result, {4, 5}), images.element());
 }
 
 /// The axes are [image, offset group, channel in it, tap's row, tap's column, row, column].
@@ -274,8 +139,6 @@ Value deformable_convolution(Call& call) {
 
 void add_detection(Registry& registry) {
   registry.add("DeformConv", deformable_convolution);
-  registry.add("RoiAlign", align_regions);
-  registry.add("NonMaxSuppression", suppress);
   registry.add_general("Unique", unique);
 }
 

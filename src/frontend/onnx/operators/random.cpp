@@ -1,5 +1,7 @@
 // A random number is a hash of the element's position, the node, its seed and the run's draw.
 
+#include "frontend/onnx/operators/random.h"
+
 #include <bit>
 #include <numbers>
 
@@ -9,6 +11,7 @@
 #include "index/draws.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/reduction.h"
 
 namespace sessile::onnx {
 namespace {
@@ -29,14 +32,7 @@ Value split_mix(const Value& positions, const Value& key) {
   return map(Operation::bitwise_xor, {bits, shifted(bits, 27)}) * word(builder, 0x94D049BB133111EB);
 }
 
-Value next_draw(Call& call) {
-  Builder& builder = call.builder();
-  const Expr draw =
-      builder.new_symbol(std::string(call.has("seed") ? kSeededDraw : kUnseededDraw), kDrawRange);
-  builder.graph().extent(draw, index_scalar(builder, 0).node());
-  // As a node, it is not taken for a size.
-  return {builder, index_scalar(builder, draw).node()};
-}
+Value next_draw(Call& call) { return random_key(call.scope(), call.has("seed")); }
 
 /// One of 2^23 float32 values, strictly between zero and one.
 Value uniform(Call& call, const Shape& shape, const Value& draw) {
@@ -73,7 +69,44 @@ Value draw_like(Call& call) {
   return draw(call, kIsNormal, call.input(0).shape(), call.input(0).element());
 }
 
+Value draw_classes(Call& call) {
+  const Value scores = call.input(0);
+  if (scores.rank() != 2) fail("expected a matrix, found {}", describe(scores));
+  expect_float(scores);
+  const ElementType type = call.type("dtype", ElementType::int32);
+  const int64_t count = call.integer("sample_size", 1);
+  if (!is_integer(type) || count < 0)
+    fail("expected a type of integers, and a sample_size of 0 or more");
+  call.builder().require(scores.size(1) - 1, "there are no classes to draw from");
+  const Value wide = widen(scores);
+  const Value reached =
+      scan(Operation::add, exponential(wide - reduce(Operation::maximum, wide, {1}, true)), 1);
+  const Value fractions = uniform(call, {scores.size(0), count}, next_draw(call));
+  const Value marks =
+      cast(fractions, wide.element()) * reduce(Operation::maximum, reached, {1}, true);
+  const Value is_passed = less(unsqueeze(reached, {1}), unsqueeze(marks, {2}));
+  return cast(sum(cast(is_passed, ElementType::int32), {2}, false), type);
+}
+
 }  // namespace
+
+bool is_random(std::string_view type) {
+  return type.starts_with("Random") || type == "Bernoulli" || type == "Multinomial";
+}
+
+Value random_key(Scope& scope, bool is_seeded) {
+  if (!scope.random_keys().empty()) return scope.random_keys()[is_seeded ? 1 : 0];
+  Builder& builder = scope.builder();
+  const Expr draw =
+      builder.new_symbol(std::string(is_seeded ? kSeededDraw : kUnseededDraw), kDrawRange);
+  builder.graph().extent(draw, index_scalar(builder, 0).node());
+  // As a node, it is not taken for a size.
+  return {builder, index_scalar(builder, draw).node()};
+}
+
+Value key_for_trip(const Value& key, const Value& trip) {
+  return split_mix(trip, split_mix(key, word(key.builder(), 1)));
+}
 
 void add_random(Registry& registry) {
   registry.add("Bernoulli", [](Call& call) {
@@ -82,6 +115,7 @@ void add_random(Registry& registry) {
         less(uniform(call, chances.shape(), next_draw(call)), cast(chances, ElementType::float32)),
         call.type("dtype", chances.element()));
   });
+  registry.add("Multinomial", draw_classes);
   registry.add("RandomNormal", draw_shaped<true>);
   registry.add("RandomNormalLike", draw_like<true>);
   registry.add("RandomUniform", draw_shaped<false>);

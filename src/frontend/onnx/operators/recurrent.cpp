@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cctype>
+
 #include "frontend/onnx/registry.h"
 #include "ops/contraction.h"
 #include "ops/control_flow.h"
@@ -12,22 +15,61 @@ using namespace ops;
 
 enum class Cell : uint8_t { plain, gated, long_short };
 
+using Activation = std::function<Value(const Value&)>;
+
+/// Gives the next number of an attribute, and the default once all are used.
+class Parameters {
+ public:
+  Parameters(Call& call, std::string_view name) {
+    if (call.has(name)) values_ = call.float_list(name);
+  }
+
+  double next(double otherwise) {
+    return values_ && used_ < values_->size() ? values_->get(used_++).as_double() : otherwise;
+  }
+
+ private:
+  std::optional<Tensor> values_;
+  int64_t used_ = 0;
+};
+
+Activation activation_named(std::string_view given, Parameters& alphas, Parameters& betas) {
+  std::string name(given);
+  std::ranges::transform(name, name.begin(), [](unsigned char each) { return std::tolower(each); });
+  if (name == "sigmoid") return sigmoid;
+  if (name == "tanh") return hyperbolic_tangent;
+  if (name == "softplus") return softplus;
+  if (name == "relu") return [](const Value& x) { return maximum(x, 0.0); };
+  if (name == "softsign") return [](const Value& x) { return x / (absolute(x) + 1.0); };
+  const bool is_hard = name == "hardsigmoid";
+  const double alpha = alphas.next(is_hard ? 0.2F : name == "leakyrelu" ? 0.01F : 1);
+  if (name == "leakyrelu")
+    return [=](const Value& x) { return select(less(x, 0.0), x * alpha, x); };
+  if (name == "thresholdedrelu")
+    return [=](const Value& x) { return select(less(alpha, x), x, 0.0); };
+  if (name == "elu")
+    return
+        [=](const Value& x) { return select(less(x, 0.0), exponential_minus_one(x) * alpha, x); };
+  const double beta = betas.next(is_hard ? 0.5 : name == "affine" ? 0 : 1);
+  if (is_hard) return [=](const Value& x) { return clamp(x * alpha + beta, 0, 1); };
+  if (name == "affine") return [=](const Value& x) { return x * alpha + beta; };
+  if (name == "scaledtanh")
+    return [=](const Value& x) { return hyperbolic_tangent(x * beta) * alpha; };
+  fail("the activation {} is not supported", given);
+}
+
 /// One direction of a layer.
 struct Layer {
   Cell cell = Cell::plain;
   Expr hidden;
-  std::vector<std::string_view> activations;
+  std::vector<Activation> activations;
   std::optional<double> clip;
   bool resets_after_product = false;
   bool couples_gates = false;
 
   Value activate(int position, Value input, bool is_clipped = true) const {
     if (clip && is_clipped) input = clamp(input, -*clip, *clip);
-    const std::string_view name = activations[position];
-    if (name == "Sigmoid") return sigmoid(input);
-    if (name == "Tanh") return hyperbolic_tangent(input);
-    if (name == "Relu") return maximum(input, 0.0);
-    fail("the activation {} is not supported", name);
+    return activations[position](input);
   }
 
   /// The part of the last axis that belongs to one gate, or to several.
@@ -126,17 +168,19 @@ Value shaped_input(Call& call, int position, const Shape& shape) {
 Layer layer_of(Call& call, Cell cell, int direction, int directions) {
   Layer layer{cell,
               call.has("hidden_size") ? call.integer("hidden_size") : call.input(2).size(-1),
-              {"Sigmoid", "Tanh", "Tanh"},
+              {sigmoid, hyperbolic_tangent, hyperbolic_tangent},
               {}};
   const size_t count = static_cast<size_t>(cell) + 1;
-  if (cell == Cell::plain) layer.activations = {"Tanh"};
+  if (cell == Cell::plain) layer.activations = {hyperbolic_tangent};
+  Parameters alphas(call, "activation_alpha");
+  Parameters betas(call, "activation_beta");
   if (call.has("activations")) {
-    layer.activations = call.texts("activations");
-    if (layer.activations.size() < count * directions) {
-      fail("expected {} activations, found {}", count * directions, layer.activations.size());
-    }
-    layer.activations.erase(layer.activations.begin(),
-                            layer.activations.begin() + count * direction);
+    const std::vector<std::string_view> names = call.texts("activations");
+    if (names.size() < count * directions)
+      fail("expected {} activations, found {}", count * directions, names.size());
+    // Those of the first direction use up their parameters.
+    for (size_t position = 0; position < count * (direction + 1); ++position)
+      layer.activations[position % count] = activation_named(names[position], alphas, betas);
   }
   if (call.has("clip")) layer.clip = call.real("clip");
   layer.resets_after_product = cell == Cell::gated && call.flag("linear_before_reset");

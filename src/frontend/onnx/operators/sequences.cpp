@@ -1,5 +1,7 @@
-// Sequences exist only while importing, so their lengths and positions must be constants.
+// Sequences exist only while importing. Where only a run knows a length or a position, the elements
+// must have one shape, and are stacked.
 
+#include "frontend/onnx/operators/control_flow.h"
 #include "frontend/onnx/registry.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
@@ -36,6 +38,10 @@ Operands split_to_sequence(Call& call) {
     const int64_t chunk = split ? call.constant_integer(1, "the size of the parts") : 1;
     const auto total = input.size(axis).constant();
     if (chunk < 1) fail("expected a positive size of the parts, found {}", chunk);
+    if (!total && chunk == 1) {
+      const Value stack = move_axis(input, axis, 0);
+      return {Operand::of_stack(keeps ? unsqueeze(stack, {axis + 1}) : stack)};
+    }
     if (!total || *total / chunk > kLongest) {
       fail("a sequence whose length is open or above {} is not supported", kLongest);
     }
@@ -53,7 +59,25 @@ Operands split_to_sequence(Call& call) {
   return sequence(std::move(parts));
 }
 
+Value element_at(Call& call) {
+  const Operand given = call.operand(0);
+  if (given.is_stack) return gather(given.tensor, as_scalar(call.input(1)), 0);
+  const std::vector<Value>& elements = call.sequence_input(0);
+  if (!evaluate(call.input(1)) && !elements.empty())
+    return gather(stacked(elements), as_scalar(call.input(1)), 0);
+  return elements[position_in(call, 1, std::ssize(elements), std::ssize(elements) - 1)];
+}
+
+Value concat_from_stack(Call& call, const Value& stack) {
+  if (call.flag("new_axis")) return move_axis(stack, 0, call.axis(stack.rank()));
+  const int axis = call.axis(stack.rank() - 1);
+  Shape shape = part(stack.shape(), 1);
+  shape[axis] = shape[axis] * stack.size(0);
+  return reshape(move_axis(stack, 0, axis), shape);
+}
+
 Value concat_from_sequence(Call& call) {
+  if (call.operand(0).is_stack) return concat_from_stack(call, call.operand(0).tensor);
   std::vector<Value> elements = call.sequence_input(0);
   if (elements.empty()) fail("the sequence is empty");
   if (call.flag("new_axis")) {
@@ -63,6 +87,15 @@ Value concat_from_sequence(Call& call) {
 }
 
 }  // namespace
+
+Value stacked(std::vector<Value> elements) {
+  const Shape shape = elements[0].shape();
+  for (Value& element : elements) {
+    element = unsqueeze(
+        conform(element, shape, "an element, in a sequence whose positions only a run knows"), {0});
+  }
+  return concatenate(elements, 0);
+}
 
 void add_sequences(Registry& registry) {
   registry.add("ConcatFromSequence", concat_from_sequence);
@@ -80,10 +113,7 @@ void add_sequences(Registry& registry) {
   registry.add("OptionalHasElement", [](Call& call) {
     return boolean_scalar(call.builder(), call.operand(0).tensor || call.operand(0).sequence);
   });
-  registry.add("SequenceAt", [](Call& call) {
-    const std::vector<Value>& elements = call.sequence_input(0);
-    return elements[position_in(call, 1, std::ssize(elements), std::ssize(elements) - 1)];
-  });
+  registry.add("SequenceAt", element_at);
   registry.add_general("SequenceConstruct", [](Call& call) { return sequence(call.all_inputs()); });
   registry.add_general("SequenceEmpty", [](Call& call) {
     call.ignore({"dtype"});
@@ -103,7 +133,9 @@ void add_sequences(Registry& registry) {
     return sequence(std::move(elements));
   });
   registry.add("SequenceLength", [](Call& call) {
-    return index_scalar(call.builder(), std::ssize(call.sequence_input(0)));
+    const Operand given = call.operand(0);
+    return index_scalar(call.builder(),
+                        given.is_stack ? given.tensor.size(0) : std::ssize(call.sequence_input(0)));
   });
   registry.add_general("SplitToSequence", split_to_sequence);
 }

@@ -1,10 +1,8 @@
-// Fourier transforms, as products in float64 with a table of roots of unity, and mel filters.
-
-#include <numbers>
+// Fourier transforms and mel filters.
 
 #include "frontend/onnx/registry.h"
-#include "ops/contraction.h"
 #include "ops/elementwise.h"
+#include "ops/fourier.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 
@@ -15,34 +13,11 @@ using namespace ops;
 
 /// The signal is [..., samples, 1 or 2], and so is the result, which has `count` samples.
 Value transform(const Value& signal, const Expr& length, const Expr& count, bool is_inverse) {
-  Builder& builder = signal.builder();
   if (signal.size(-1) != 1 && signal.size(-1) != 2)
     fail("expected a last dimension of 1 or 2, found {}", describe(signal));
-  const int last = signal.rank() - 1;
-  const Value period = index_scalar(builder, length);
-  const Value turns = cast(positions_along(builder, length), ElementType::float64) /
-                      cast(period, ElementType::float64);
-  // By symmetry the angle stays below a quarter turn, so that zeros and ones are exact.
-  const auto cosine_of = [](const Value& fraction) {
-    const Value folded = absolute(fraction - round(fraction));
-    return map(Operation::sine, {(0.25 - folded) * (2 * std::numbers::pi)});
-  };
-  const Value exponents = map(
-      Operation::remainder,
-      {positions_along(builder, signal.size(-2), 0, 2) * positions_along(builder, count), period});
-  const Value cosines = gather(cosine_of(turns), exponents, 0);
-  const Value sines = gather(cosine_of(turns + (is_inverse ? -0.25 : 0.25)), exponents, 0);
-  const auto component = [&](int position) {
-    return cast(take(signal, last, position), ElementType::float64);
-  };
-  Value real = matrix_product(component(0), cosines);
-  Value imaginary = matrix_product(component(0), sines);
-  if (signal.size(-1) == 2) {
-    real = real - matrix_product(component(1), sines);
-    imaginary = imaginary + matrix_product(component(1), cosines);
-  }
-  const Value both = concatenate({unsqueeze(real, {last}), unsqueeze(imaginary, {last})}, last);
-  return is_inverse ? both / cast(period, ElementType::float64) : both;
+  const Value whole = fourier_transform(move_axis(signal, -1, -2), length, is_inverse);
+  const Value both = move_axis(slice(whole, whole.rank() - 1, 0, minimum(count, length)), -1, -2);
+  return is_inverse ? both / cast(index_scalar(signal.builder(), length), both.element()) : both;
 }
 
 Expr size_from(const Value& scalar) { return sizes_of(reshape(scalar, {1}))[0]; }
@@ -63,13 +38,7 @@ Value fourier(Call& call) {
   const Expr length = call.optional_input(1)
                           ? size_from(call.input(1))
                           : (restores ? maximum(2 * signal.size(-2) - 2, 0) : signal.size(-2));
-  signal = slice(signal, last - 1, 0, minimum(signal.size(-2), restores ? length / 2 + 1 : length));
-  if (restores) {
-    // Each bin but the first, and the middle of an even length, stands for its mirror image too.
-    const Value bins = positions_along(call.builder(), signal.size(-2), 0, 2);
-    signal = select(equal(bins, 0.0) | equal(bins * 2.0, index_scalar(call.builder(), length)),
-                    widen(signal), widen(signal) * 2.0);
-  }
+  if (restores) signal = move_axis(with_mirror_images(move_axis(signal, -1, -2), length), -1, -2);
   Value result =
       transform(signal, length, is_half && !is_inverse ? length / 2 + 1 : length, is_inverse);
   if (restores) result = slice(result, last, 0, 1);
@@ -93,9 +62,8 @@ Value short_time_fourier(Call& call) {
   const Shape shape = {signal.size(0), maximum((signal.size(1) - length) / step + 1, 0), length,
                        signal.size(2)};
   const Coordinates at = axis_variables(shape);
-  Value frames =
-      cast(view(signal, shape, {at[0], at[1] * step + at[2], at[3]}), ElementType::float64);
-  if (window) frames = frames * along_axis(cast(window, ElementType::float64), 2, 4);
+  Value frames = widen(view(signal, shape, {at[0], at[1] * step + at[2], at[3]}));
+  if (window) frames = frames * along_axis(cast(window, frames.element()), 2, 4);
   return cast(
       transform(frames, length, call.flag("onesided", true) ? length / 2 + 1 : length, false),
       signal.element());

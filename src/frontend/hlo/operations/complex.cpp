@@ -1,0 +1,215 @@
+// Complex numbers, as a real and an imaginary tensor.
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "frontend/hlo/registry.h"
+#include "ops/elementwise.h"
+#include "ops/fourier.h"
+#include "ops/movement.h"
+#include "ops/special.h"
+
+namespace sessile::hlo {
+namespace {
+
+using namespace ops;
+
+Value zeros_like(const Value& value) { return broadcast_to(scalar_like(value, 0), value.shape()); }
+
+/// The operand as complex numbers, also if it is real.
+Operand number(const Call& call, int position) {
+  if (position < call.count() && call.operands()[position].imaginary)
+    return call.operands()[position];
+  return {call.input(position), zeros_like(call.input(position))};
+}
+
+/// It overflows only if the result does.
+Value length_of(const Operand& z) {
+  const Value x = absolute(z.tensor);
+  const Value y = absolute(z.imaginary);
+  const Value larger = maximum(x, y);
+  const Value ratio = select(equal(x, y), scalar_like(x, 1), minimum(x, y) / larger);
+  return select(equal(x, HUGE_VAL) | equal(y, HUGE_VAL), scalar_like(x, HUGE_VAL),
+                larger * square_root(ratio * ratio + 1.0));
+}
+
+/// Smith's method: the divisor is scaled by its larger part.
+Operand quotient(const Operand& a, const Operand& b) {
+  const Value is_steep = less(absolute(b.tensor), absolute(b.imaginary));
+  const Value larger = select(is_steep, b.imaginary, b.tensor);
+  const Value smaller = select(is_steep, b.tensor, b.imaginary);
+  const Value ratio = select(~equal(larger, 0.0), smaller / larger, 0.0);
+  const Value size = larger + smaller * ratio;
+  const Value first = select(is_steep, a.imaginary, a.tensor);
+  const Value second = select(is_steep, a.tensor, a.imaginary);
+  const Value other = (second - first * ratio) / size;
+  return {(first + second * ratio) / size, select(is_steep, -other, other)};
+}
+
+Operand exponential_of(const Operand& z) {
+  const Value size = exponential(z.tensor);
+  const Value sine = map(Operation::sine, {z.imaginary});
+  return {size * map(Operation::cosine, {z.imaginary}),
+          select(equal(z.imaginary, 0.0), z.imaginary, size * sine)};
+}
+
+Operand logarithm_of(const Operand& z) {
+  return {logarithm(length_of(z)), angle(z.imaginary, z.tensor)};
+}
+
+Operand root_of(const Operand& z) {
+  const Value larger = square_root(length_of(z) * 0.5 + absolute(z.tensor) * 0.5);
+  const Value smaller = select(~equal(larger, 0.0), absolute(z.imaginary) / (larger * 2.0), 0.0);
+  const Value is_left = less(z.tensor, 0.0);
+  const Value height = select(is_left, larger, smaller);
+  // The reciprocal has the sign of a zero too.
+  const Value is_below = less(z.imaginary, 0.0) | less(1.0 / z.imaginary, 0.0);
+  return {select(is_left, smaller, larger), select(is_below, -height, height)};
+}
+
+Value compare(const Call& call) {
+  const Operand a = number(call, 0);
+  const Operand b = number(call, 1);
+  const std::string_view direction = call.word("comparison_direction");
+  if (direction != "EQ" && direction != "NE") fail("complex numbers have no order");
+  const Value is_same = equal(a.tensor, b.tensor) & equal(a.imaginary, b.imaginary);
+  return direction == "EQ" ? is_same : ~is_same;
+}
+
+Operand convert(const Call& call) {
+  const Operand z = number(call, 0);
+  const ElementType type = call.result_element();
+  if (type == ElementType::boolean) return cast(z.tensor, type) | cast(z.imaginary, type);
+  return {cast(z.tensor, type), call.result_type().is_complex ? cast(z.imaginary, type) : Value()};
+}
+
+/// The same computation on real numbers, which serves both parts if all that it does is add.
+Computation for_each_part(Computation computation) {
+  for (Parameter& parameter : computation.parameters) parameter.type.is_complex = false;
+  computation.result_types.reset();
+  for (Instruction& instruction : computation.instructions) {
+    if (instruction.name != "add" && instruction.name != "subtract")
+      fail("its computation may only add complex numbers");
+    for (Type& type : instruction.types) type.is_complex = false;
+  }
+  if (!computation.captures.empty()) fail("its computation may only add complex numbers");
+  return computation;
+}
+
+Operand linear(const Registry::Entry& entry, const Call& call) {
+  std::optional<Computation> computation;
+  std::vector<Region> regions;
+  if (call.region_count() > 0) {
+    const Computation& real = computation.emplace(for_each_part(*call.region(0).computation));
+    regions.push_back({&call.module(), &real});
+  }
+  const auto on = [&](Value Operand::* part) {
+    Operands operands = call.operands();
+    for (Operand& operand : operands) {
+      if (operand.imaginary) operand = Operand(operand.*part);
+    }
+    Call real = call.with(operands, regions);
+    const Values results = tensors_of(entry.translate(real));
+    if (results.size() != 1) fail("several results are not supported with complex numbers");
+    return results[0];
+  };
+  return {on(&Operand::tensor), on(&Operand::imaginary)};
+}
+
+Operand bilinear(const Registry::Entry& entry, const Call& call) {
+  call.expect_count(2);
+  const auto product = [&](const Value& left, const Value& right) {
+    Call real = call.with({left, right});
+    return entry.translate(real)[0].tensor;
+  };
+  const Operand a = number(call, 0);
+  const Operand b = number(call, 1);
+  return {product(a.tensor, b.tensor) - product(a.imaginary, b.imaginary),
+          product(a.tensor, b.imaginary) + product(a.imaginary, b.tensor)};
+}
+
+Operands fourier(Call& call) {
+  call.expect_count(1);
+  const std::string_view kind = call.word("fft_type");
+  if (kind != "FFT" && kind != "IFFT" && kind != "RFFT" && kind != "IRFFT")
+    fail("expected the type FFT, IFFT, RFFT or IRFFT");
+  const Operand input = number(call, 0);
+  expect_float(input.tensor);
+  const int rank = input.tensor.rank();
+  const auto count = static_cast<int>(call.integers("fft_length").size());
+  if (count < 1 || count > rank) fail("expected 1 to {} lengths, found {}", rank, count);
+  const Integers lengths = call.sizes("fft_length", count, 0);
+  const bool is_inverse = kind[0] == 'I';
+  const bool is_half = kind.ends_with("RFFT");
+
+  // The last axis goes first where it is halved, and last where it is restored.
+  Value signal = kind == "RFFT" ? unsqueeze(input.tensor, {rank}) : input.pairs();
+  double scale = 1;
+  for (int step = 0; step < count; ++step) {
+    const int position = is_inverse ? step : count - 1 - step;
+    const int axis = rank - count + position;
+    const Expr length = lengths[position];
+    const bool is_halved = is_half && axis == rank - 1;
+    Value rows = move_axis(signal, axis, -1);
+    if (is_halved && is_inverse) rows = with_mirror_images(rows, length);
+    rows = cast(fourier_transform(rows, length, is_inverse), input.tensor.element());
+    if (is_halved && !is_inverse) rows = slice(rows, rank, 0, minimum(length / 2 + 1, length));
+    signal = move_axis(rows, -1, axis);
+    scale *= static_cast<double>(lengths[position]);
+  }
+  const Operand result = Operand::of_pairs(is_inverse ? signal / scale : signal);
+  return {kind == "IRFFT" ? Operand(result.tensor) : result};
+}
+
+}  // namespace
+
+Operands translate_complex(const std::string& name, const Registry::Entry& entry, Call& call) {
+  using Formula = Operand (*)(const Operand&);
+  static const std::map<std::string, Formula> kFormulas = {{"abs", [](const Operand& z) { return Operand(length_of(z)); }},
+                                                           {"exponential", exponential_of},
+                                                           {"imag", [](const Operand& z) { return Operand(z.imaginary); }},
+                                                           {"log", logarithm_of},
+                                                           {"real", [](const Operand& z) { return Operand(z.tensor); }},
+                                                           {"sqrt", root_of}};
+  static const std::set<std::string> kLinear = {
+      "add",    "broadcast",     "broadcast_in_dim", "dynamic_broadcast_in_dim", "negate", "reduce",
+      "select", "reduce_window", "subtract"};
+  if (const auto formula = kFormulas.find(name); formula != kFormulas.end()) {
+    call.expect_count(1);
+    return {formula->second(number(call, 0))};
+  }
+  if (name == "compare") return {compare(call)};
+  if (name == "convert") return {convert(call)};
+  if (name == "divide") return {quotient(number(call, 0), number(call, 1))};
+  if (name == "multiply" || name == "dot" || name == "dot_general" || name == "convolution")
+    return {bilinear(entry, call)};
+  if (kLinear.contains(name) || (entry.kind == Registry::Kind::movement && name != "bitcast"))
+    return {linear(entry, call)};
+  // The others hand complex numbers on as they are, or refuse them.
+  Operands results = entry.translate(call);
+  if (name == "iota") results[0].imaginary = zeros_like(results[0].tensor);
+  return results;
+}
+
+void add_complex(Registry& registry) {
+  registry.add_general(
+      "complex",
+      [](Call& call) {
+        call.expect_count(2);
+        if (call.input(0).element() != call.input(1).element()) fail("expected parts of one type");
+        return Operands{Operand(call.input(0), call.input(1))};
+      },
+      Registry::Kind::elementwise);
+  registry.add_general(
+      "conj",
+      [](Call& call) {
+        call.expect_count(1);
+        const Operand& z = call.operands()[0];
+        return Operands{z.imaginary ? Operand(z.tensor, -z.imaginary) : z};
+      },
+      Registry::Kind::elementwise);
+  registry.add_general("fft", fourier);
+}
+
+}  // namespace sessile::hlo
