@@ -27,6 +27,15 @@ struct Hardware {
   /// Of one worker, from that cache and from memory.
   double cache_bytes_per_second = 32e9;
   double memory_bytes_per_second = 14e9;
+
+  // Where threads share the work of a tile, as on a GPU, blocks that are resident together hide
+  // each other's waits.
+  int resident_blocks = 1;
+  /// To start and end a block, and the least for one step along the depth.
+  double block_cycles = 0;
+  double step_cycles = 0;
+  /// What one worker can stage from the shared cache.
+  double staged_bytes_per_cycle = 32;
 };
 
 }  // namespace sessile::plan

@@ -165,6 +165,24 @@ Figures CostModel::seconds(std::span<const Kernel> kernels, const Plan& plan) co
   return total;
 }
 
+double CostModel::seconds(const BlockProduct& product) const {
+  constexpr double kResultsInCycle = 8;
+  const double blocks = product.batches * std::ceil(product.rows / product.tile_rows) *
+                        std::ceil(product.columns / product.tile_columns);
+  const double queued = std::ceil(blocks / hardware_.workers);
+  const double resident = std::min(
+      queued, static_cast<double>(std::min<int64_t>(product.fitting, hardware_.resident_blocks)));
+  const double area = product.tile_rows * product.tile_columns;
+  const double staged =
+      (product.tile_rows + product.tile_columns) * product.tile_depth * product.element_bytes;
+  const double step =
+      std::max({area * product.tile_depth / (resident < 2 ? product.lone_rate : product.rate),
+                hardware_.step_cycles / resident, staged / hardware_.staged_bytes_per_cycle});
+  const double cycles = queued * (std::ceil(product.depth / product.tile_depth) * step +
+                                  area / kResultsInCycle + hardware_.block_cycles / resident);
+  return hardware_.launch_seconds + (cycles * hardware_.cycle_seconds);
+}
+
 Figures CostModel::instructions(const Figures& count) const {
   return count * (hardware_.cycle_seconds / 2);
 }

@@ -7,6 +7,23 @@
 
 namespace sessile::plan {
 
+/// A product in which a block of threads computes each tile, from operands that it stages.
+struct BlockProduct {
+  double batches = 1;
+  double rows = 1;
+  double columns = 1;
+  double depth = 1;
+  int element_bytes = 4;
+  int tile_rows = 1;
+  int tile_columns = 1;
+  int tile_depth = 1;
+  /// Multiply-adds of one worker in a cycle: with several blocks, and with one alone.
+  double rate = 1;
+  double lone_rate = 1;
+  /// How many blocks the memory of a worker holds.
+  int64_t fitting = 1;
+};
+
 class CostModel {
  public:
   /// `weight_bytes` are those of the whole model, which decide whether they stay in cache.
@@ -19,6 +36,7 @@ class CostModel {
 
   Figures seconds(const Load& load) const;
   Figures seconds(std::span<const Kernel> kernels, const Plan& plan) const;
+  double seconds(const BlockProduct& product) const;
 
   // The terms of that sum, for a pass that weighs kernels before it builds them. All but the last
   // are the time of one worker.

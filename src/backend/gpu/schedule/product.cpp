@@ -5,7 +5,9 @@
 #include <cmath>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/hardware.h"
 #include "base/error.h"
+#include "plan/cost/model.h"
 
 namespace sessile::gpu {
 namespace {
@@ -59,12 +61,9 @@ constexpr Candidate kCandidates[] = {
 };
 // clang-format on
 
-// Rough costs, in cycles and in bytes per cycle of one processor.
-constexpr double kCacheBandwidth = 48;
-constexpr double kStepLatency = 250;
-constexpr double kBlockLatency = 2500;
-constexpr double kKernelLatency = 3500;
-constexpr int kMostResidentBlocks = 4;
+plan::CostModel cost_model_for(const Target& target) {
+  return {hardware_of(target), plan::Sizes({plan::Sizes::Sample()}), 0};
+}
 
 struct Sizes {
   double batches = 1;
@@ -111,10 +110,11 @@ Tiling fitted(Tiling tiling, const Product& product, double depth, const Target&
   return tiling;
 }
 
-/// The tilings that fit, with their cycles, from the fastest down.
+/// The tilings that fit, with their seconds, from the fastest down.
 std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Sizes& sizes,
                                               const Target& target) {
   const int width = size_of(product.left->type);
+  const plan::CostModel costs = cost_model_for(target);
   std::vector<std::pair<Tiling, double>> tilings;
   for (auto [tiling, rate] : kCandidates) {
     if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
@@ -122,22 +122,14 @@ std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Size
     if (tiling.unit == Unit::warp) rate *= 2.0 / width;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
     tiling = fitted(tiling, product, sizes.depth, target);
-    const double steps = std::ceil(sizes.depth / tiling.depth);
     const int64_t fitting = target.shared_bytes / shared_bytes(tiling, product);
     if (fitting == 0) continue;
-    const double blocks = sizes.batches * std::ceil(sizes.rows / tiling.rows) *
-                          std::ceil(sizes.columns / tiling.columns);
-    const double queued = std::ceil(blocks / target.processors);
-    const double resident =
-        std::min(queued, static_cast<double>(std::min<int64_t>(fitting, kMostResidentBlocks)));
-    const double area = tiling.rows * tiling.columns;
     // One warp for each scheduler cannot keep the ordinary units busy.
-    if (tiling.unit == Unit::scalar && resident < 2) rate *= 0.75;
-    const double step =
-        std::max({area * tiling.depth / rate, kStepLatency / resident,
-                  (tiling.rows + tiling.columns) * tiling.depth * width / kCacheBandwidth});
-    const double cycles = queued * (steps * step + area / 8 + kBlockLatency / resident);
-    tilings.emplace_back(tiling, cycles);
+    const double lone_rate = tiling.unit == Unit::scalar ? 0.75 * rate : rate;
+    tilings.emplace_back(
+        tiling, costs.seconds(plan::BlockProduct{sizes.batches, sizes.rows, sizes.columns,
+                                                 sizes.depth, width, tiling.rows, tiling.columns,
+                                                 tiling.depth, rate, lone_rate, fitting}));
   }
   ensure(!tilings.empty(), "no tile of a product fits in shared memory");
   std::ranges::stable_sort(tilings, {}, &std::pair<Tiling, double>::second);
@@ -222,6 +214,7 @@ int64_t parts_for_product(const Product& product, const Target& target) {
   const auto depth = count_of(product.depths).constant();
   if (!depth) return 1;
   const Sizes whole = sizes_of(product);
+  const plan::CostModel costs = cost_model_for(target);
   std::pair<double, int64_t> best{ranked(product, whole, target)[0].second, 1};
   for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
     // Uneven parts need guards, which pay only if the depth allows no even ones.
@@ -229,11 +222,10 @@ int64_t parts_for_product(const Product& product, const Target& target) {
     Sizes sizes = whole;
     sizes.batches *= static_cast<double>(parts);
     sizes.depth /= static_cast<double>(parts);
-    const double traffic =
-        2 * sizes.batches * sizes.rows * sizes.columns * size_of(product.sum_type);
-    const double cycles = ranked(product, sizes, target)[0].second + kKernelLatency +
-                          traffic / (kCacheBandwidth * target.processors);
-    best = std::min(best, {cycles, parts});
+    const double sums = sizes.batches * sizes.rows * sizes.columns;
+    const double bytes = sums * size_of(product.sum_type);
+    const plan::Figures joining = costs.launch(costs.transfer(2 * bytes, bytes), sums);
+    best = std::min(best, {ranked(product, sizes, target)[0].second + joining.mean(), parts});
   }
   return best.second;
 }

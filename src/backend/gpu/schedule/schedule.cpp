@@ -4,6 +4,7 @@
 
 #include "backend/gpu/schedule/accesses.h"
 #include "backend/gpu/schedule/attention.h"
+#include "backend/gpu/schedule/hardware.h"
 #include "backend/gpu/schedule/rewrites.h"
 #include "backend/gpu/schedule/side_by_side.h"
 #include "backend/gpu/schedule/teams.h"
@@ -120,19 +121,10 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
 }  // namespace
 
 plan::Options planner_options(const Target& target) {
-  // These are an H100's, from its data sheet. A launch costs as much as storing and loading a few
-  // million results.
-  const plan::Hardware hardware{.workers = target.processors,
-                                .lanes = 2 * kWarpSize,
-                                .registers = 64,
-                                .cycle_seconds = 1 / 1.7e9,
-                                .launch_seconds = 3e-6,
-                                .call_seconds = 3e-6,
-                                .local_bytes = target.local_bytes(),
-                                .shared_bytes = 24 << 20,
-                                .cache_bytes_per_second = 50e9,
-                                .memory_bytes_per_second = 22e9};
-  return {.hardware = hardware, .group_contractions = false, .fewest_sliced_results = 4 << 20};
+  // A launch costs as much as storing and loading a few million results.
+  return {.hardware = hardware_of(target),
+          .group_contractions = false,
+          .fewest_sliced_results = 4 << 20};
 }
 
 void prepare(plan::Plan& plan, const Target& target) {
