@@ -9,6 +9,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+
 #include "arrays.h"
 #include "autodiff/gradient.h"
 #include "base/disk_cache.h"
@@ -48,8 +50,11 @@ nb::list graph_outputs(const graph::Graph& graph) {
 }
 
 nb::tuple import_onnx(const nb::bytes& source, bool is_path, const nb::dict& shapes, Names lifted,
-                      const std::vector<std::string>& unshared) {
-  onnx::Request request{{}, std::move(lifted), {unshared.begin(), unshared.end()}};
+                      const std::vector<std::string>& unshared,
+                      std::optional<std::vector<bool>> route) {
+  static constexpr std::array kCoverages = {"all", "usual", "one", "question"};
+  onnx::Request request{
+      {}, std::move(lifted), {unshared.begin(), unshared.end()}, std::move(route)};
   for (const auto [name, shape] : shapes)
     request.shapes[nb::cast<std::string>(name)] = nb::cast<std::vector<int64_t>>(shape);
   std::string bytes = from_bytes(source);
@@ -67,7 +72,8 @@ nb::tuple import_onnx(const nb::bytes& source, bool is_path, const nb::dict& sha
   nb::list defaults;
   for (const std::string& name : imported.defaults) defaults.append(to_text(name));
   return nb::make_tuple(std::move(imported.graph), Weights{std::move(imported.lifted)}, files,
-                        imported.structure, encodings, defaults);
+                        imported.structure, encodings, defaults,
+                        kCoverages.at(static_cast<size_t>(imported.coverage)));
 }
 
 nb::tuple import_hlo(const nb::bytes& source, std::map<std::string, std::vector<int64_t>> shapes,
@@ -153,7 +159,7 @@ void define_graphs(nb::module_& module) {
       .def("outputs", &tile::Program::outputs)
       .def("lower", lower, "arguments"_a, "may_pad"_a);
   module.def("import_onnx", import_onnx, "source"_a, "is_path"_a, "shapes"_a, "lifted"_a,
-             "unshared"_a = std::vector<std::string>());
+             "unshared"_a = std::vector<std::string>(), "route"_a = nb::none());
   module.def("import_hlo", import_hlo, "text"_a, "shapes"_a, "is_for_xla"_a);
   module.def("supported_hlo_operations", hlo::supported_operations);
   module.def("supported_operators", onnx::supported_operators);

@@ -9,7 +9,7 @@ from typing import Any
 from sessile import _native
 from sessile._error import Error
 from sessile._files import records_path
-from sessile._model import Model, Observer, Target, compile_graph
+from sessile._model import Model, Observer, Target, compile_graph, other_variants
 from sessile._recipe import Recipe
 from sessile._saving import Original
 from sessile._signature import Array, Signature
@@ -86,6 +86,7 @@ def compile_model(
 
     model._encode(source.encodings)
     model._source = source
+    model._others = other_variants(source, model._choices)
     model._defaults = frozenset(source.defaults)
     model._contents = Original(graph_again, model._choices, source.encodings)
     return model

@@ -18,6 +18,7 @@ from sessile._recipe import Recipe
 from sessile._signature import Array, Inputs, PublicPort, Signature
 from sessile._source import ModelSource
 from sessile._taidl.description import Accelerator
+from sessile._variants import Route, Variants
 
 MOST_THREADS = 1024
 
@@ -57,6 +58,8 @@ class Model:
         """Set if the model is that source as it is, and not, say, its gradient."""
         self._defaults: frozenset[str] = frozenset()
         self._variants: dict[tuple[Names, Names, bool], Model] = {}
+        self._others: Variants[Model] | None = None
+        """Set if it lacks some of the variants that its ranks and axes call for."""
 
     @property
     def inputs(self) -> list[PublicPort]:
@@ -66,7 +69,10 @@ class Model:
     @property
     def outputs(self) -> list[PublicPort]:
         """The same for each output."""
-        return self._signature.public(self._signature.outputs)
+        ports = self._signature.public(self._signature.outputs)
+        if self._source and self._source.coverage == "one":
+            return [port._replace(shape=(None,) * len(port.shape)) for port in ports]
+        return ports
 
     @property
     def input_names(self) -> list[str]:
@@ -90,6 +96,9 @@ class Model:
             values = self._signature.order(inputs)
             if any(gpu_of(value) is not None for value in values):
                 return self._run_on_gpu(values)
+        # A run that fails halfway would have overwritten some of the donated inputs.
+        if self._others and self._overwritten:
+            return self._run_other(self._others, inputs)
         arrays = [] if self._extender else self._signature.arrange(inputs, self._overwritten)
         try:
             if self._extender:
@@ -104,6 +113,8 @@ class Model:
             if (names or is_unplanned) and self._source and not self._source.is_text:
                 with contextlib.suppress(Error):
                     return self._variant((), names, donates=not is_unplanned).run(inputs)
+            if self._others:
+                return self._run_other(self._others, inputs)
             raise
         if self._signature.is_encoded:
             return [
@@ -111,6 +122,9 @@ class Model:
                 for each, port in zip(outputs, self._signature.outputs, strict=True)
             ]
         return outputs
+
+    def _run_other(self, others: Variants["Model"], inputs: Inputs) -> list[Array]:
+        return others.find(lambda question: bool(question.run(inputs)[0])).run(inputs)
 
     def _arrange(self, inputs: Inputs) -> list[Array]:
         return self._signature.arrange(inputs, self._overwritten)
@@ -150,6 +164,8 @@ class Model:
     def _saveable(self) -> Contents:
         if self._contents is None:
             raise Error("only a model from `sessile.compile` or `sessile.load` can be saved")
+        if self._source and self._source.coverage == "one":
+            raise Error("the model has too many variants of ranks and axes to be saved")
         return self._contents
 
     def _variant(self, lifted: Names, unshared: Names, donates: bool = True) -> "Model":
@@ -162,6 +178,7 @@ class Model:
                 choices["donate"] = ()
             model = compile_graph(source.read(list(lifted), unshared)[0], **choices)
             model._encode(source.encodings)
+            model._others = other_variants(source, choices, lifted, unshared)
             self._variants[key] = model
         return self._variants[key]
 
@@ -187,6 +204,24 @@ def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choi
     model = Model(_native.Model(graph, options, observer), signature, options.target)
     model._choices = choices
     return model
+
+
+def other_variants(
+    source: ModelSource, choices: Mapping[str, Any], lifted: Names = (), unshared: Names = ()
+) -> Variants[Model] | None:
+    if source.coverage == "all":
+        return None
+
+    def compile_route(route: Route) -> tuple[Model, bool]:
+        graph, is_question = source.read_variant(list(lifted), unshared, route)
+        own = {**choices, "schedules": None}
+        if is_question:
+            own.update(donate=(), target="cpu")
+        model = compile_graph(graph, **own)
+        model._encode(source.encodings)
+        return model, is_question
+
+    return Variants(compile_route)
 
 
 def make_options(

@@ -44,6 +44,8 @@ class ModelSource(NamedTuple):
     """For inputs and outputs that the graph holds as bytes, the names of their own types."""
     defaults: tuple[str, ...] = ()
     """The weights that are also inputs, and so may be given in a run."""
+    coverage: str = "all"
+    """Which of the model's variants its graph holds: "all", the "usual" ones, or "one"."""
 
     @property
     def name(self) -> str:
@@ -80,6 +82,17 @@ class ModelSource(NamedTuple):
         source = self.path or self.serialised
         return _native.import_onnx(source, self.path is not None, self.shapes, lifted, unshared)[:2]
 
+    def read_variant(
+        self, lifted: list[str], unshared: Sequence[str], route: Sequence[bool]
+    ) -> tuple[_native.Graph, bool]:
+        """The graph that the route leads to, and whether it only answers a further question."""
+        self.check_unchanged()
+        source, is_path = self.path or self.serialised, self.path is not None
+        graph, *_, coverage = _native.import_onnx(
+            source, is_path, self.shapes, lifted, unshared, route
+        )
+        return graph, coverage == "question"
+
 
 class Entry(NamedTuple):
     """What a program's text says of its main function, beside the graph."""
@@ -99,10 +112,21 @@ def read_model(source: Source, shapes: Shapes | None = None) -> tuple[_native.Gr
             raise Error(f"the path {os.fspath(source)!r} holds a null character")
         return _read_path(path, fixed)
     serialised = serialise(source)
-    graph, _, _, structure, encodings, defaults = _native.import_onnx(serialised, False, fixed, [])
-    return graph, ModelSource(
-        None, serialised, fixed, structure, encodings=encodings, defaults=tuple(defaults)
+    graph, found, _ = _read_onnx(serialised, False, fixed)
+    return graph, found._replace(serialised=serialised)
+
+
+def _read_onnx(
+    source: bytes, is_path: bool, shapes: dict[str, list[int]]
+) -> tuple[_native.Graph, ModelSource, list[bytes]]:
+    """Also gives the files of external data."""
+    graph, _, external, structure, encodings, defaults, coverage = _native.import_onnx(
+        source, is_path, shapes, []
     )
+    found = ModelSource(
+        None, b"", shapes, structure, encodings=encodings, defaults=(*defaults,), coverage=coverage
+    )
+    return graph, found, external
 
 
 def serialise(source: object) -> bytes:
@@ -141,12 +165,7 @@ def _read_path(path: bytes, shapes: dict[str, list[int]]) -> tuple[_native.Graph
             raise Error(f"{os.fsdecode(path)}: {error}") from None
         source = ModelSource(None, b"", shapes, source.structure, is_text=True)
     else:
-        graph, _, external, structure, encodings, defaults = _native.import_onnx(
-            path, True, shapes, []
-        )
-        source = ModelSource(
-            None, b"", shapes, structure, encodings=encodings, defaults=tuple(defaults)
-        )
+        graph, source, external = _read_onnx(path, True, shapes)
     path = os.path.join(os.getcwdb(), path) if not os.path.isabs(path) else path
     files = [path, *(os.path.join(os.path.dirname(path), name) for name in external)]
     return graph, source._replace(path=path, stamps=tuple(map(_stamp, files)))

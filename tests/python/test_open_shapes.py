@@ -103,11 +103,67 @@ def test_two_axes_from_an_input():
     check(source, [{"x": seeded(2, 3, 4), "axes": np.int64(pair)} for pair in pairs])
 
 
-def test_too_many_variants_are_refused():
-    inputs = ", ".join(f"int64[1] axes{step}" for step in range(12))
-    body = "\n".join(f"x{step + 1} = ReduceMax(x{step}, axes{step})" for step in range(12))
-    with pytest.raises(sessile.Error, match="limit of 64 variants"):
-        sessile.compile(parse_model(f"float[2, 2, 2] x0, {inputs}", "x12", body))
+def many_axes(step, count):
+    ports = ", ".join(f"int64[1] axes{at}" for at in range(count))
+    return ports, "\n".join(step.format(x=f"x{at}", y=f"x{at + 1}", at=at) for at in range(count))
+
+
+def drawn_axes(draw, count, choices=(0, 1, -1)):
+    return {f"axes{at}": np.int64([draw.choice(choices)]) for at in range(count)}
+
+
+def test_of_many_variants_those_that_occur_are_compiled_once(monkeypatch):
+    step = "a{at} = Squeeze(axes{at}); s{at} = CumSum({x}, a{at}); {y} = Sin(s{at})"
+    ports, body = many_axes(step, 8)
+    source = parse_model(f"float[2, n, 3] x0, {ports}", "x8", body)
+    model, draw = sessile.compile(source), random.Random(0)
+    runs = [drawn_axes(draw, 8) for _ in range(4)] + [drawn_axes(draw, 8, [2])]
+    for length in (4, 1, 2):
+        for axes in runs:
+            inputs = {"x0": seeded(2, length, 3), **axes}
+            assert_same(model.run(inputs), run_onnxruntime(source, inputs))
+        monkeypatch.setattr("sessile._model.compile_graph", None)
+    monkeypatch.undo()
+    with pytest.raises(sessile.Error, match="expected an axis in"):
+        model.run({**inputs, "axes5": np.int64([3])})
+    assert model.outputs[0].shape == (None, None, None)
+    with pytest.raises(sessile.Error, match="too many variants"):
+        pickle.dumps(model)
+
+
+def test_a_list_of_axes_with_many_variants(monkeypatch):
+    monkeypatch.setattr("sessile._variants.MOST_VARIANTS", 2)
+    body = "y = ReduceSum<keepdims = 0>(x, axes)"
+    source = parse_model("float[2, 3, 4, 5, n] x, int64[3] axes", "y", body)
+    model = sessile.compile(source)
+    for axes in [(0, 1, 2), (4, -2, 0), (1, 3, 2), (0, 1, 2)]:
+        inputs = {"x": seeded(2, 3, 4, 5, 6), "axes": np.int64(axes)}
+        assert_same(model.run(inputs), run_onnxruntime(source, inputs))
+
+
+def test_a_donated_input_is_updated_once_among_many_variants():
+    ports, body = many_axes("{y} = ReduceMax({x}, axes{at})", 8)
+    body = f'next = ScatterND<reduction = "add">(state, rows, row); x0 = Sin(next); {body}'
+    ports = f"float[2, 2, 2] state, int64[1, 1] rows, float[1, 2, 2] row, {ports}"
+    source = parse_model(ports, "next x8", body)
+    inputs = {"state": seeded(2, 2, 2), "rows": np.int64([[0]]), "row": seeded(1, 2, 2)}
+    inputs |= drawn_axes(random.Random(0), 8, [0, 1])
+    expected = run_onnxruntime(source, inputs)
+    assert_same(sessile.compile(source, donate=["state"]).run(inputs), expected)
+
+
+def test_squeezes_past_the_limit_of_variants():
+    ports = ", ".join(f"float[n{at}, 2] x{at}" for at in range(8))
+    lines = [
+        f"s{at} = Squeeze(x{at}); t{at} = Transpose(s{at}); r{at} = Reshape(t{at}, [-1])"
+        for at in range(8)
+    ]
+    joined = f"y = Concat<axis = 0>({', '.join(f'r{at}' for at in range(8))})"
+    source = parse_model(ports, "y", "\n".join([*lines, joined]))
+    model = sessile.compile(source)
+    for rows in ([3] * 8, [1] * 8, [3, 1] * 4, [3] * 7 + [1]):
+        inputs = {f"x{at}": seeded(count, 2) for at, count in enumerate(rows)}
+        assert_same(model.run(inputs), run_onnxruntime(source, inputs))
 
 
 def branches(then, otherwise):

@@ -1,7 +1,6 @@
 #include "frontend/onnx/call.h"
 
 #include <array>
-#include <cmath>
 
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
@@ -139,7 +138,7 @@ std::vector<int> Call::axes(std::string_view name, int position, int rank) {
   } catch (const Error& error) {
     if (has(name) || ops::evaluate(input(position))) throw;
     const auto count = element_count(input(position).shape()).constant();
-    if (!count || 2 * std::pow(rank, *count) > kMostVariants) throw;
+    if (!count || *count > rank) throw;
     std::vector<int64_t> axes;
     for (const Expr& given : ops::expressions_of(input(position))) {
       builder().require(minimum(given + rank, rank - 1 - given),

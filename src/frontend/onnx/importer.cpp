@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/hash.h"
 #include "frontend/onnx/registry.h"
@@ -219,15 +220,21 @@ uint64_t structure_of(const GraphMessage& graph) {
   return hash;
 }
 
-Imported translate(const Model& model, Storage& storage, const Request& request) {
+Imported translate(const Model& model, Storage& storage, const Request& request, Route* route) {
   Import import(model, storage);
-  Survey(import).refuse_unsupported();
+  import.route = route;
   ops::Builder builder;
   Scope scope(import, builder);
   define_inputs(model.graph, request, scope);
   std::map<std::string, Tensor> lifted = lift_weights(model.graph, request.lifted, scope);
   const Operands outputs = scope.translate_model(model.graph);
   Imported imported{{}, std::move(lifted), storage.external_files(), structure_of(model.graph)};
+  if (route != nullptr && route->ends_in_question()) {
+    builder.graph().output("answer", outputs[0].tensor.node());
+    return {.graph = std::move(builder.graph()), .coverage = Coverage::question};
+  }
+  if (route != nullptr) imported.coverage = Coverage::one;
+  if (import.variants > kMostVariants) imported.coverage = Coverage::usual;
   for (size_t position = 0; position < outputs.size(); ++position) {
     const std::string name(model.graph.outputs[position].name);
     const Operand& output = outputs[position];
@@ -252,6 +259,39 @@ Imported translate(const Model& model, Storage& storage, const Request& request)
   }
   imported.graph = std::move(builder.graph());
   return imported;
+}
+
+/// Searches depth first for a variant that fits the shapes.
+Imported translate_any_variant(const Model& model, Storage& storage, const Request& request) {
+  constexpr int kMostAttempts = 256;
+  Route route{.is_extended = true};
+  // For each answer, whether it is the second that was tried.
+  std::vector<bool> is_second;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return translate(model, storage, request, &route);
+    } catch (const Error&) {
+      is_second.resize(std::exchange(route.asked, 0));
+      while (!is_second.empty() && is_second.back()) is_second.pop_back();
+      if (is_second.empty() || attempt == kMostAttempts) throw;
+      is_second.back() = true;
+      route.answers.resize(is_second.size());
+      route.answers.back().flip();
+    }
+  }
+}
+
+Imported translate(const Model& model, Storage& storage, const Request& request) {
+  Survey(Import(model, storage)).refuse_unsupported();
+  if (request.route) {
+    Route route{*request.route};
+    return translate(model, storage, request, &route);
+  }
+  try {
+    return translate(model, storage, request, nullptr);
+  } catch (const TooManyVariants&) {
+    return translate_any_variant(model, storage, request);
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,6 +21,18 @@ struct Request {
   std::vector<std::string> lifted;
   /// Names of open dimensions whose uses are not one dimension after all.
   std::set<std::string, std::less<>> unshared;
+  /// Asks for one variant, by the answers to the questions on the way to it.
+  std::optional<std::vector<bool>> route;
+};
+
+/// Which of a model's variants a graph holds. A run that needs another fails.
+enum class Coverage : uint8_t {
+  all,
+  /// Up to the limit, and then those with the usual answers.
+  usual,
+  one,
+  /// None: its one output answers the question that follows the route.
+  question,
 };
 
 struct Imported {
@@ -35,6 +48,7 @@ struct Imported {
   std::map<std::string, std::string> encodings;
   /// The weights that are also inputs.
   std::vector<std::string> defaults;
+  Coverage coverage = Coverage::all;
 };
 
 Imported import_file(const std::filesystem::path& path, const Request& request = {});

@@ -25,6 +25,19 @@ struct Question {
   std::string refusal;
 };
 
+/// Unlike an `Error`, it does not count against one variant.
+struct TooManyVariants {};
+
+/// The answers that lead to one variant, in the order of their questions.
+struct Route {
+  std::vector<bool> answers;
+  /// Whether further questions get their usual answer. If not, the first one ends the graph.
+  bool is_extended = false;
+  size_t asked = 0;
+
+  bool ends_in_question() const { return asked > answers.size(); }
+};
+
 /// What all scopes of one import share.
 struct Import {
   Import(const Model& parsed, Storage& bytes);
@@ -44,6 +57,8 @@ struct Import {
   /// The flags that the current variant has answers for.
   std::vector<std::pair<Expr, bool>> settled;
   int variants = 1;
+  /// If set, only this variant is translated.
+  Route* route = nullptr;
 };
 
 /// The names of one graph or function body, and the translation of its nodes.
@@ -76,7 +91,8 @@ class Scope {
   /// The outputs of a graph whose inputs have been defined.
   Operands translate(const GraphMessage& graph);
   /// The same for the model's own graph. Where a node asks a question, the rest of the graph is
-  /// translated once for each answer, and the run chooses.
+  /// translated once for each answer, and the run chooses. A route that ends in a question gives
+  /// that question's flag instead.
   Operands translate_model(const GraphMessage& graph);
   /// The answer in the current variant.
   bool ask(Question question);

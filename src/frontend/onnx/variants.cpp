@@ -1,5 +1,6 @@
 // Ranks and axes are fixed in a graph. Where one depends on an open size or on an input, the rest
-// of the model becomes a branch, with a variant on each side.
+// of the model becomes a branch, with a variant on each side. Where there are too many for that,
+// each is a graph of its own, which a route of answers leads to.
 
 #include <algorithm>
 #include <array>
@@ -11,11 +12,6 @@
 
 namespace sessile::onnx {
 namespace {
-
-/// Unlike an `Error`, it does not count against one variant.
-struct TooManyVariants {
-  std::string message;
-};
 
 std::set<std::string_view> names_read_from(const GraphMessage& graph, size_t first) {
   std::set<std::string_view> names;
@@ -31,6 +27,20 @@ bool has_stated_ranks(const std::vector<Value>& outputs, const GraphMessage& gra
   return std::ranges::equal(outputs, graph.outputs, [](const Value& value, const ValueInfo& port) {
     return port.shape && std::ssize(*port.shape) == value.rank();
   });
+}
+
+/// Makes the route's next answer the usual one, if it has any.
+bool follow(Route& route, Question& question) {
+  if (route.is_extended && route.asked == route.answers.size())
+    route.answers.push_back(question.usual == true);
+  ++route.asked;
+  if (route.ends_in_question()) return false;
+  question.usual = route.answers[route.asked - 1];
+  question.refusal = fmt::format(
+      "the model has more than {} variants, and only a run on NumPy arrays compiles those that it "
+      "lacks",
+      kMostVariants);
+  return true;
 }
 
 }  // namespace
@@ -58,11 +68,7 @@ void Scope::assume(const Question& question) {
 
 Operands Scope::translate_model(const GraphMessage& graph) {
   for (const TensorMessage& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
-  try {
-    return translate_rest(graph, 0, {});
-  } catch (const TooManyVariants& refusal) {
-    fail("{}", refusal.message);
-  }
+  return translate_rest(graph, 0, {});
 }
 
 Operands Scope::translate_rest(const GraphMessage& graph, size_t first, std::vector<bool> answers) {
@@ -76,7 +82,11 @@ Operands Scope::translate_rest(const GraphMessage& graph, size_t first, std::vec
     } catch (Question& question) {
       answers = import_.answers;
       const std::string origin = builder_.origin();
-      if (auto outputs = try_both_answers(graph, position, question, answers)) return *outputs;
+      if (import_.route != nullptr) {
+        if (!follow(*import_.route, question)) return {index_scalar(builder_, question.flag)};
+      } else if (auto outputs = try_both_answers(graph, position, question, answers)) {
+        return *outputs;
+      }
       builder_.set_origin(origin);
       assume(question);
       answers.push_back(question.usual == true);
@@ -93,8 +103,7 @@ std::optional<Operands> Scope::try_both_answers(const GraphMessage& graph, size_
   const std::string refusal = fmt::format("{}: {}", builder_.origin(), question.refusal);
   if (++import_.variants > kMostVariants) {
     if (question.usual) return std::nullopt;
-    throw TooManyVariants{
-        fmt::format("{} in more than the limit of {} variants", refusal, kMostVariants)};
+    throw TooManyVariants();
   }
   std::vector<std::pair<std::string_view, Operand>> live;
   std::vector<Value> arguments;
