@@ -1,6 +1,7 @@
 """ONNX Runtime's class, for programs that were written for it."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -132,7 +133,7 @@ class InferenceSession:
         return [port.argument() for port in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        """Sizes that the file leaves out are given where they follow from the inputs."""
+        """Types and sizes that the file leaves out are given where they follow from the inputs."""
         found = {} if self._rankless else {port.name: port for port in self._models[()].outputs}
         arguments = []
         for port in self._outputs:
@@ -143,7 +144,8 @@ class InferenceSession:
                     ours if stated is None or isinstance(ours, int) else stated
                     for stated, ours in pairs
                 ]
-            arguments.append(port._replace(shape=shape).argument())
+            code = port.code or (_code_of(found[port.name].dtype) if port.name in found else 0)
+            arguments.append(port._replace(code=code, shape=shape).argument())
         return arguments
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -210,6 +212,13 @@ class InferenceSession:
             return np.asarray(value, "float32" if kind == "float" else kind)
         except (TypeError, ValueError, OverflowError, IndexError) as error:
             raise Error(f"input {name!r} is not an array of its type: {error}") from None
+
+
+def _code_of(dtype: np.dtype[Any]) -> int:
+    name = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name.replace("_", ""))
+    return next(
+        code for code, known in enumerate(TYPE_NAMES) if re.fullmatch(f"{known}(fnu?)?", name)
+    )
 
 
 def _is_available(provider: str) -> bool:

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import sessile
-from support import SMALL_NETWORK, assert_same, parse_graph
+from support import SMALL_NETWORK, assert_same, parse_graph, parse_model
 
 X = np.float32([[1, -2, 3], [-4, 5, 6]])
 
@@ -88,6 +88,17 @@ def test_faults_are_named():
     for source, cause in [(b"", "not an ONNX model"), ("absent.onnx", "absent"), (3, "source")]:
         with pytest.raises(sessile.Error, match=cause):
             sessile.InferenceSession(source)
+
+
+@pytest.mark.parametrize("code", [1, 2, 7, 9, 10, 11, 16, 17, 18, 19])
+def test_an_output_without_a_stated_type_has_the_one_that_follows(code):
+    source = parse_model("float[n] x", "y", f"y = Cast<to = {code}>(x)")
+    source.graph.output[0].ClearField("type")
+    ours, theirs = (
+        engine.InferenceSession(source.SerializeToString()).get_outputs()[0]
+        for engine in (sessile, onnxruntime)
+    )
+    assert (ours.type, ours.shape) == (theirs.type, theirs.shape)
 
 
 def test_it_does_not_import_onnx_runtime():
