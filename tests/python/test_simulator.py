@@ -57,6 +57,13 @@ def add_unary(unit, lines, outputs=1):
     return instruction
 
 
+def test_an_instruction_gives_no_complex_numbers():
+    unit = rows_unit()
+    add_unary(unit, "ROOT %y = c64[4,8] complex(%x, %x);")
+    with pytest.raises(sessile.Error, match="expected real numbers"):
+        kernel_of(unit, lambda api: api.unary(0, 4))("fsim")(ROWS)
+
+
 def kernel_of(unit, calls, rows=4, **more):
     oracle = generate_oracle(unit)
     tensor = {"addr": 0, "shape": (4, 8), "dtype": jnp.float32}

@@ -93,6 +93,8 @@ std::vector<ValueId> outputs_of(const Computation& entry) {
 graph::TensorType tensor_type(const Type& type, int line) {
   if (type.kind != Type::Kind::tensor || std::ranges::count(type.shape, Type::kOpen) != 0)
     throw LocatedError(line, fmt::format("expected a fixed tensor, found {}", to_string(type)));
+  if (type.is_complex)
+    throw LocatedError(line, fmt::format("expected real numbers, found {}", to_string(type)));
   return {type.element, {type.shape.begin(), type.shape.end()}};
 }
 
@@ -174,7 +176,8 @@ Semantics import_semantics(std::string_view text) {
 
 std::optional<ElementType> element_type_named(std::string_view name) {
   const Type type = scalar_type(name);
-  return type.kind == Type::Kind::tensor ? std::optional(type.element) : std::nullopt;
+  return type.kind == Type::Kind::tensor && !type.is_complex ? std::optional(type.element)
+                                                             : std::nullopt;
 }
 
 }  // namespace sessile::hlo
