@@ -17,7 +17,10 @@ constexpr int64_t kFewestTermsInRow = 32;
 
 /// A part's terms fill half of the first cache.
 int64_t terms_in_part(const Hardware& hardware) {
-  return std::max<int64_t>(std::bit_floor<uint64_t>(hardware.nearest_bytes) / 8, 2);
+  const int64_t fitting =
+      std::max<int64_t>(std::bit_floor<uint64_t>(hardware.nearest_bytes) / 8, 2);
+  return hardware.most_terms_in_part == 0 ? fitting
+                                          : std::min(fitting, hardware.most_terms_in_part);
 }
 
 bool is_long(const Stage& stage, int64_t part) {

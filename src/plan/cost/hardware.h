@@ -20,6 +20,8 @@ struct Hardware {
 
   /// A worker's first cache.
   int64_t nearest_bytes = 32 << 10;
+  /// If not zero, the most terms in a part of a long sum, for accuracy.
+  int64_t most_terms_in_part = 0;
   /// What a task may keep near its worker: local buffers and reused operands.
   int64_t local_bytes = 256 << 10;
   /// What stays in the cache that workers share.

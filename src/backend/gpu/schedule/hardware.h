@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/gpu/schedule/product.h"
 #include "backend/gpu/target.h"
 #include "plan/cost/hardware.h"
 
@@ -13,6 +14,7 @@ inline plan::Hardware hardware_of(const Target& target) {
           .cycle_seconds = 1 / 1.7e9,
           .launch_seconds = 3e-6,
           .call_seconds = 3e-6,
+          .most_terms_in_part = kDepthOfPart,
           .local_bytes = target.local_bytes(),
           .shared_bytes = 24 << 20,
           .cache_bytes_per_second = 50e9,

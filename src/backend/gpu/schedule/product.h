@@ -9,6 +9,7 @@ namespace sessile::gpu {
 
 /// Tiles have no registers to compensate their sums in, so a deeper product is taken in parts.
 inline constexpr int64_t kDeepestProduct = 16 << 10;
+inline constexpr int64_t kDepthOfPart = 2048;
 
 /// A contraction that is worth tiling. Its operands have the type in which they are staged: that
 /// of the sum, or a narrow float if both are widened from it.

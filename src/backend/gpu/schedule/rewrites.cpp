@@ -14,9 +14,6 @@ namespace {
 
 using plan::Scalar;
 
-/// A product that may be deeper is summed in parts of this depth, for accuracy.
-constexpr int64_t kDepthOfPart = 2048;
-
 std::vector<Expr> joined(std::initializer_list<std::vector<Expr>> lists) {
   std::vector<Expr> all;
   for (const std::vector<Expr>& list : lists) all.insert(all.end(), list.begin(), list.end());
@@ -206,7 +203,8 @@ std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
   parts = stage.schedule.choose("parts", parts, 1,
                                 std::min(depth / kShortestPart, std::max(4 * parts, int64_t{8})));
   plan::Reduction& reduction = *stage.reduction;
-  const bool is_deep = product && loop::is_long_sum(reduction, parts * kDeepestProduct);
+  const bool is_deep =
+      product && loop::is_long_sum(reduction, std::max(kDeepestProduct, parts * kDepthOfPart));
   if (parts < 2 && !is_deep) return {stage};
   put_adjacent_last(reduction.variables, accesses_of({product ? product->left : reduction.term}));
   const Expr terms = count_of(reduction.variables);
