@@ -86,7 +86,6 @@ def compile_model(
 
     model._encode(source.encodings)
     model._source = source
-    model._others = other_variants(source, model._choices)
     model._defaults = frozenset(source.defaults)
     model._contents = Original(graph_again, model._choices, source.encodings)
     return model
@@ -125,4 +124,6 @@ def compile_recipe(
     else:
         model = compile_graph(graph, observer, **choices)
     model._origin = recipe, options
+    if isinstance(recipe.source, ModelSource):
+        model._others = other_variants(recipe.source, model._choices, recipe.build_variant)
     return model

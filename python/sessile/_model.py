@@ -124,7 +124,13 @@ class Model:
         return outputs
 
     def _run_other(self, others: Variants["Model"], inputs: Inputs) -> list[Array]:
-        return others.find(lambda question: bool(question.run(inputs)[0])).run(inputs)
+        values = self._signature.order(inputs)
+
+        def ask(question: Model) -> bool:
+            # A gradient's cotangents come last, and decide nothing.
+            return bool(question.run(values[: len(question.input_names)])[0])
+
+        return others.find(ask).run(values)
 
     def _arrange(self, inputs: Inputs) -> list[Array]:
         return self._signature.arrange(inputs, self._overwritten)
@@ -178,7 +184,12 @@ class Model:
                 choices["donate"] = ()
             model = compile_graph(source.read(list(lifted), unshared)[0], **choices)
             model._encode(source.encodings)
-            model._others = other_variants(source, choices, lifted, unshared)
+
+            def build(route: Route) -> tuple[_native.Graph, bool]:
+                graph, _, is_question = source.read_variant(list(lifted), unshared, route)
+                return graph, is_question
+
+            model._others = other_variants(source, choices, build)
             self._variants[key] = model
         return self._variants[key]
 
@@ -207,13 +218,16 @@ def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choi
 
 
 def other_variants(
-    source: ModelSource, choices: Mapping[str, Any], lifted: Names = (), unshared: Names = ()
+    source: ModelSource,
+    choices: Mapping[str, Any],
+    build: Callable[[Route], tuple[_native.Graph, bool]],
 ) -> Variants[Model] | None:
+    """`build` gives the graph that a route leads to, and whether that is a further question."""
     if source.coverage == "all":
         return None
 
     def compile_route(route: Route) -> tuple[Model, bool]:
-        graph, is_question = source.read_variant(list(lifted), unshared, route)
+        graph, is_question = build(route)
         own = {**choices, "schedules": None}
         if is_question:
             own.update(donate=(), target="cpu")

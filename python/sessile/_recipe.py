@@ -1,6 +1,6 @@
 """Where a graph comes from, as data that another process can make the same graph of."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,16 @@ class Recipe(NamedTuple):
             notation = _native.Notation(source.text)
             graph, assumes_finite = notation.lower(source.arguments, source.may_pad)
             weights = _native.Weights(list(source.constants), list(source.constants.values()))
+        return self._differentiate(graph).with_constants(weights), assumes_finite
+
+    def build_variant(self, route: Sequence[bool]) -> tuple[_native.Graph, bool]:
+        """The graph that a route leads to, and whether it only answers a further question."""
+        assert isinstance(self.source, ModelSource)
+        graph, weights, is_question = self.source.read_variant(list(self.lifted), (), route)
+        graph = graph if is_question else self._differentiate(graph)
+        return graph.with_constants(weights), is_question
+
+    def _differentiate(self, graph: _native.Graph) -> _native.Graph:
         for gradient in self.gradients:
             graph = graph.differentiate(*gradient)
-        return graph.with_constants(weights), assumes_finite
+        return graph

@@ -84,14 +84,14 @@ class ModelSource(NamedTuple):
 
     def read_variant(
         self, lifted: list[str], unshared: Sequence[str], route: Sequence[bool]
-    ) -> tuple[_native.Graph, bool]:
-        """The graph that the route leads to, and whether it only answers a further question."""
+    ) -> tuple[_native.Graph, _native.Weights, bool]:
+        """As `read`, for where a route leads. Also tells if that is a further question."""
         self.check_unchanged()
         source, is_path = self.path or self.serialised, self.path is not None
-        graph, *_, coverage = _native.import_onnx(
+        graph, weights, *_, coverage = _native.import_onnx(
             source, is_path, self.shapes, lifted, unshared, route
         )
-        return graph, coverage == "question"
+        return graph, weights, coverage == "question"
 
 
 class Entry(NamedTuple):

@@ -141,6 +141,15 @@ def test_a_list_of_axes_with_many_variants(monkeypatch):
         assert_same(model.run(inputs), run_onnxruntime(source, inputs))
 
 
+def test_the_gradient_of_a_model_with_many_variants():
+    body = "s = Mul(x, x); y = ReduceSum<keepdims = 0>(s, axes)"
+    source = parse_model("float[2, 3, 4, 5, 6] x, int64[3] axes", "y", body)
+    gradient, x = sessile.grad(sessile.compile(source), "x"), seeded(2, 3, 4, 5, 6)
+    for axes in [(0, 1, 2), (4, 3, 0), (1, 3, 2)]:
+        dy = seeded(*x.sum(axes).shape)
+        assert_same([gradient(x, np.int64(axes), dy)], [2 * x * np.expand_dims(dy, axes)])
+
+
 def test_a_donated_input_is_updated_once_among_many_variants():
     ports, body = many_axes("{y} = ReduceMax({x}, axes{at})", 8)
     body = f'next = ScatterND<reduction = "add">(state, rows, row); x0 = Sin(next); {body}'

@@ -231,7 +231,9 @@ Imported translate(const Model& model, Storage& storage, const Request& request,
   Imported imported{{}, std::move(lifted), storage.external_files(), structure_of(model.graph)};
   if (route != nullptr && route->ends_in_question()) {
     builder.graph().output("answer", outputs[0].tensor.node());
-    return {.graph = std::move(builder.graph()), .coverage = Coverage::question};
+    return {.graph = std::move(builder.graph()),
+            .lifted = std::move(imported.lifted),
+            .coverage = Coverage::question};
   }
   if (route != nullptr) imported.coverage = Coverage::one;
   if (import.variants > kMostVariants) imported.coverage = Coverage::usual;
