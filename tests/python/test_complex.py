@@ -74,3 +74,26 @@ def test_text_has_the_parts_on_a_last_axis(dialect):
     function = jax.jit(lambda z: jnp.fft.ifft(z * jnp.repeat(Z[0, 0, :4], 9) + 2j).sum(0))
     (pairs,) = sessile.compile(function.lower(Z).as_text(dialect)).run([Z[..., None].view("f4")])
     assert_close([pairs.view(np.complex64)[..., 0]], function(Z))
+
+
+def compile_on_complex(line, result):
+    return sessile.compile(
+        f"func.func @main(%z: tensor<3xcomplex<f32>>) -> {result} {{\n"
+        "%one = stablehlo.constant dense<(1.0, 0.0)> : tensor<complex<f32>>\n"
+        f"%y = {line} -> {result}\nreturn %y : {result}\n}}"
+    )
+
+
+@pytest.mark.parametrize("name", ["multiply", "maximum", "minimum"])
+def test_a_reduction_that_mixes_the_parts_is_refused(name):
+    line = (
+        f"stablehlo.reduce(%z init: %one) applies stablehlo.{name} across dimensions = [0] "
+        ": (tensor<3xcomplex<f32>>, tensor<complex<f32>>)"
+    )
+    with pytest.raises(sessile.Error, match="may only add"):
+        compile_on_complex(line, "tensor<complex<f32>>")
+
+
+def test_a_conversion_to_booleans_ignores_the_imaginary_part():
+    model = compile_on_complex("stablehlo.convert %z : (tensor<3xcomplex<f32>>)", "tensor<3xi1>")
+    assert model.run([np.float32([[-1, 0], [0, 1], [0, 0]])])[0].tolist() == [True, False, False]

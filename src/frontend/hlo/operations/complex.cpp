@@ -80,7 +80,6 @@ Value compare(const Call& call) {
 Operand convert(const Call& call) {
   const Operand z = number(call, 0);
   const ElementType type = call.result_element();
-  if (type == ElementType::boolean) return cast(z.tensor, type) | cast(z.imaginary, type);
   return {cast(z.tensor, type), call.result_type().is_complex ? cast(z.imaginary, type) : Value()};
 }
 
@@ -98,6 +97,8 @@ Computation for_each_part(Computation computation) {
 }
 
 Operand linear(const Registry::Entry& entry, const Call& call) {
+  if (call.find("applies") != nullptr && call.word("applies") != "add")
+    fail("its computation may only add complex numbers");
   std::optional<Computation> computation;
   std::vector<Region> regions;
   if (call.region_count() > 0) {
