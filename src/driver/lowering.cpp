@@ -161,12 +161,17 @@ class Translator {
     const auto [entry, is_new] =
         numbers_.try_emplace(std::move(job.text), static_cast<int>(functions_.size()));
     if (is_new) functions_.push_back(std::move(launch.function));
+    std::vector<runtime::SlotId> read_only = launch.buffers;
+    for (const plan::Stage& stage : kernel.stages) {
+      for (const plan::Store& store : stage.stores) std::erase(read_only, store.buffer);
+    }
     return {entry->second,
             std::move(launch.buffers),
             std::move(launch.scalars),
             kernel.condition.holds * launch.tasks,
             launch.scratch_bytes,
-            describe(kernel, plan, entry->second, launch.reason)};
+            describe(kernel, plan, entry->second, launch.reason),
+            std::move(read_only)};
   }
 
   /// A few at a time, since most turn out to be the same function.

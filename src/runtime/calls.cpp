@@ -38,6 +38,38 @@ std::vector<int64_t> buffer_bytes(const Program& program, const Launch& launch,
   return bytes;
 }
 
+void find_waits(std::span<Call> calls, std::span<const Launch* const> launches,
+                std::span<const Span> spans) {
+  const auto meets = [&](SlotId slot, const std::vector<SlotId>& others) {
+    return std::ranges::any_of(others, [&](SlotId other) {
+      return spans[slot].begin < spans[other].end && spans[other].begin < spans[slot].end;
+    });
+  };
+  std::vector<SlotId> touched;
+  std::vector<SlotId> written;
+  size_t wave = 0;
+  for (size_t number = 0; number < calls.size(); ++number) {
+    Call& call = calls[number];
+    if (call.tasks == 0) continue;
+    const Launch& launch = *launches[number];
+    const auto writes = [&](SlotId slot) {
+      return std::ranges::count(launch.read_only, slot) == 0;
+    };
+    call.waits =
+        wave == 0 || wave == kLargestWave || std::ranges::any_of(launch.slots, [&](SlotId slot) {
+          return meets(slot, writes(slot) ? touched : written);
+        });
+    if (call.waits) {
+      touched.clear();
+      written.clear();
+      wave = 0;
+    }
+    ++wave;
+    touched.insert(touched.end(), launch.slots.begin(), launch.slots.end());
+    std::ranges::copy_if(launch.slots, std::back_inserter(written), writes);
+  }
+}
+
 void raise_fault(const Fault& fault, const Launch& launch) {
   const Description& description = launch.description;
   fail("{}: {}",

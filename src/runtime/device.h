@@ -21,6 +21,8 @@ struct Call {
   std::vector<std::byte*> buffers;  ///< That of an empty slot may be null.
   std::vector<int64_t> scalars;
   std::vector<int64_t> bytes;  ///< Of each buffer, unless the device is the host.
+  /// If false, it may run at the same time as the calls since the last one that waits.
+  bool waits = true;
 };
 
 /// Whatever a device keeps in order to repeat a sequence quickly, such as a CUDA graph.

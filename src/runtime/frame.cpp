@@ -69,6 +69,8 @@ struct Frame::SegmentState {
 struct Frame::Activation {
   explicit Activation(const Routine& loaded)
       : routine(&loaded), program(loaded.program), addresses(loaded.weights.addresses) {
+    for (int64_t slot = 0; slot < std::ssize(addresses); ++slot)
+      spans.push_back({-slot - 1, -slot});
     for (const Segment& segment : loaded.segments) {
       SegmentState& state = states.emplace_back();
       state.workspaces.resize(segment.arenas.size());
@@ -90,6 +92,8 @@ struct Frame::Activation {
   const Routine* routine;
   const Program* program;
   std::vector<std::byte*> addresses;  ///< By slot.
+  /// By slot. Only the workspace's share memory, so the others have a number each.
+  std::vector<Span> spans;
   std::vector<SegmentState> states;
   /// The memory that this call may overwrite and pass on, with the slots that lie in it.
   std::vector<std::pair<SlotId, Memory>> held;
@@ -257,8 +261,10 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
       workspace.memory = device_.allocate(workspace.bytes);
     }
     for (size_t position = 0; position < arena.placements.size(); ++position) {
-      activation.addresses[arena.placements[position].slot] =
-          workspace.memory.get() + layout.offsets[position];
+      const SlotId slot = arena.placements[position].slot;
+      activation.addresses[slot] = workspace.memory.get() + layout.offsets[position];
+      const auto begin = reinterpret_cast<intptr_t>(activation.addresses[slot]);
+      activation.spans[slot] = {begin, begin + bytes_of_slot(slot)};
     }
   }
 
@@ -273,6 +279,7 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
     segment.sizes[number].set(call, values);
     if (!device_.is_host()) call.bytes = buffer_bytes(program, *segment.launches[number], symbols);
   }
+  if (device_.is_host()) find_waits(state.sequence.calls, segment.launches, activation.spans);
   state.symbols = symbols;
 }
 

@@ -71,6 +71,8 @@ struct Launch {
   Expr tasks = 1;          ///< Zero for an alternative that the sizes of a run do not take.
   Expr scratch_bytes = 0;  ///< Private to a task.
   Description description;
+  /// Those of `slots` that it is known not to write.
+  std::vector<SlotId> read_only;
 };
 
 struct Program;

@@ -110,6 +110,25 @@ def test_online_softmax(variant, keys, kind):
     assert error(model.run(feeds)[0], expected) < 1e-5
 
 
+@pytest.mark.parametrize("low", [np.finfo(np.float32).min, -1e4, -200])
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+def test_a_finite_mask_skips_only_what_has_no_weight(variant, low):
+    q, k, v = (normal(seed, 1, 2, 640, 8) for seed in range(3))
+    bias = np.triu(np.full((640, 640), low, np.float32), 1)
+    bias[:70] = low
+    # Scores that outweigh the mask, and a NaN under it.
+    q[0, 0, 100], k[0, 0, 600], q[0, 0, 300] = 90, 20, 3e36 * (low < -1e30)
+    k[0, 1, 630, 0] = np.nan
+    nodes = ATTENTION.format(mask="masked = Add(scaled, bias)", after="kept = Identity(weights)")
+    feeds = {"q": q, "k": k * (0.5 if low < -1e30 else 1), "v": v, "bias": bias}
+    model, texts = build(nodes, feeds, {"scale": np.float32(1)}, variant)
+    assert "stream" in texts["plan"]
+    scores = q @ feeds["k"].swapaxes(2, 3) + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    np.testing.assert_allclose(model.run(feeds)[0], expected, atol=2e-3 if low == -1e4 else 1e-4)
+
+
 @pytest.mark.parametrize("open_axes", [(), (2,)])
 def test_attention_workspace_is_linear_in_the_length(variant, open_axes):
     nodes = ATTENTION.format(mask="masked = Identity(scaled)", after="kept = Identity(weights)")

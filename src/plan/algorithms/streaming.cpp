@@ -31,6 +31,13 @@ using enum Attention::Role;
 Scalar number(double value) { return make_number(kType, value); }
 Scalar truth(bool value) { return make_literal({ElementType::boolean, value ? 1U : 0U}); }
 
+Scalar magnitude(const Scalar& value) { return apply(Operation::absolute, {cast(value, kType)}); }
+
+/// An infinity or a NaN counts even with a weight of zero.
+Scalar is_special(const Scalar& largest) {
+  return apply(Operation::bitwise_not, {apply(Operation::less, {largest, number(kInfinity)})});
+}
+
 bool uses_reduced(const Scalar& root) {
   bool found = false;
   plan::visit({root},
@@ -38,27 +45,29 @@ bool uses_reduced(const Scalar& root) {
   return found;
 }
 
-/// Where a score is minus infinity whatever finite value the reduction has, or null for nowhere.
-Scalar masked_where(const Scalar& score, int depth = 0) {
+/// Whether a score never falls as the reduction's result rises.
+bool rises_with_reduced(const Scalar& score, int depth = 0) {
   constexpr int kDeepest = 8;
-  if (score->kind == ScalarKind::literal)
-    return score->literal.as_double() == -kInfinity ? truth(true) : nullptr;
-  if (!uses_reduced(score)) return apply(Operation::equal, {score, number(-kInfinity)});
+  if (score->kind == ScalarKind::reduced || !uses_reduced(score)) return true;
   const std::vector<Scalar>& operands = score->operands;
-  if (depth == kDeepest || score->kind != ScalarKind::operation) return nullptr;
+  if (depth == kDeepest || score->kind != ScalarKind::operation) return false;
+  const auto rises = [&](const Scalar& operand) { return rises_with_reduced(operand, depth + 1); };
   if (is(score, Operation::multiply) || is(score, Operation::divide)) {
-    const bool is_positive =
-        operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0;
-    return is_positive ? masked_where(operands[0], depth + 1) : nullptr;
+    return operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0 &&
+           rises(operands[0]);
   }
   const bool is_select = is(score, Operation::select) && !uses_reduced(operands[0]);
-  if (!is_select && !is(score, Operation::add)) return nullptr;
-  const Scalar first = masked_where(operands[operands.size() - 2], depth + 1);
-  const Scalar second = masked_where(operands.back(), depth + 1);
-  if (!first && !second) return nullptr;
-  const std::vector<Scalar> sides = {first ? first : truth(false), second ? second : truth(false)};
-  return is_select ? apply(Operation::select, {operands[0], sides[0], sides[1]})
-                   : apply(Operation::bitwise_or, sides);
+  return (is_select || is(score, Operation::add)) && std::ranges::all_of(operands, rises);
+}
+
+/// What a score adds to the reduction's result, or selects it by.
+std::vector<Scalar> masks_of(const Scalar& score) {
+  std::vector<Scalar> masks;
+  plan::visit({score}, [&](const Scalar& node) {
+    if ((is(node, Operation::add) || is(node, Operation::select)) && uses_reduced(node))
+      std::ranges::copy_if(node->operands, std::back_inserter(masks), std::not_fn(uses_reduced));
+  });
+  return masks;
 }
 
 /// A score without the guard outside which it is minus infinity, as a causal mask makes it.
@@ -121,8 +130,12 @@ class Streamer {
                               kernel_.stages.begin() + static_cast<int64_t>(first_));
     stages.push_back(made(kMaximum, {}, {{maximum, {}, number(-kInfinity)}, {sum, {}, number(0)}}));
     stages.push_back(made(kContraction, outputs, {{totals, outputs, number(0)}}));
+    std::vector<Stage> block;
+    add_block(block, maximum, sum, totals);
+    stages.insert(stages.end(), before_blocks_.begin(), before_blocks_.end());
     stream.begin = stages.size();
-    add_block(stages, maximum, sum, totals);
+    for (const auto& [position, flag] : gates_) stream.gates[stream.begin + position] = flag;
+    stages.insert(stages.end(), block.begin(), block.end());
     stream.end = stages.size();
     stages.push_back(finish(maximum, sum, totals));
     stages.insert(stages.end(), kernel_.stages.begin() + static_cast<int64_t>(first_) + kRoles,
@@ -135,10 +148,17 @@ class Streamer {
   std::vector<Kernel>& checks() { return checks_; }
 
  private:
-  /// A selection is likely to be a causal mask, whose skipped blocks repay streaming sooner.
+  /// A mask that differs by query and key, but not by head, is likely to be causal. Its skipped
+  /// blocks repay streaming sooner.
   bool hides_keys() const {
     const Scalar& score = stage(kScores).stores[0].value;
-    return is(score, Operation::select) && masked_where(score) != nullptr;
+    if (!without_guard(score).second.empty()) return true;
+    return rises_with_reduced(score) &&
+           std::ranges::any_of(masks_of(score), [&](const Scalar& mask) {
+             const std::vector<Expr> varying = variables_in(mask, kernel_.shared);
+             return !variables_in(mask, stage(kScores).variables).empty() &&
+                    variables_in(attention_.values, varying).size() < varying.size();
+           });
   }
 
   const Stage& stage(int role) const { return attention_.stages[role]; }
@@ -164,78 +184,91 @@ class Streamer {
                        substitute(scalar, {{number_of(variable), position_}}), std::move(outside));
   }
 
-  /// Whether this block of an operand may hold an infinity or a NaN, which counts even with a
-  /// weight of zero. `key` and `others` are the operand's variables within the kernel.
-  Scalar may_be_special(const Scalar& operand, const Expr& key, std::vector<Expr> others) {
+  /// No less than the magnitude of each element in this block of an operand, and NaN if one is.
+  /// `key` and `others` are the operand's variables within the kernel.
+  Scalar largest_in_block(const Scalar& operand, const Expr& key, std::vector<Expr> others) {
     const std::set<BufferId> read = reads_of(Stage{.stores = {{-1, {}, operand}}});
     for (const Stage& each : kernel_.stages) {
       for (const Store& store : each.stores) {
-        if (read.contains(store.buffer)) return truth(true);
+        if (read.contains(store.buffer)) return number(kInfinity);
       }
     }
     Coordinates place = variables_in(operand, kernel_.shared);
     place.push_back(kernel_.stream.block);
-    const BufferId flags = local(extents_of(place), ElementType::boolean);
-    plan_.buffers[flags].storage = Storage::workspace;
-    const Scalar zero = make_literal({operand->type, 0});
-    const Scalar term = in_block(apply(Operation::multiply, {operand, zero}), key, zero);
+    const BufferId largest = local(extents_of(place));
+    plan_.buffers[largest].storage = Storage::workspace;
+    const Scalar term = in_block(magnitude(operand), key, number(0));
     others.push_back(key_);
     const std::vector<Scalar> loads = loads_of({term});
     const Expr position = loads.empty() ? 0 : position_of(loads[0], plan_);
     std::ranges::stable_sort(others, std::greater(), [&](const Expr& variable) {
       return std::abs(typical_stride(position, variable));
     });
-    const Scalar is_zero = apply(Operation::equal, {make_reduced(operand->type), zero});
-    Stage check = made(kScores, without_constants(place),
-                       {{flags, place, apply(Operation::bitwise_not, {is_zero})}},
-                       Reduction{Operation::add, std::move(others), term});
+    Stage check = made(kScores, without_constants(place), {{largest, place, make_reduced(kType)}},
+                       Reduction{Operation::maximum, std::move(others), term});
     check.schedule = {};
     checks_.push_back({{},
                        {std::move(check)},
                        "finds the blocks that attention may not skip",
                        {},
                        kernel_.condition});
-    return make_load(ElementType::boolean, flags, place);
+    return load(largest, place);
   }
 
   void add_gated(std::vector<Stage>& stages, Stage stage, Scalar goes_on) {
     const BufferId flag = local({}, ElementType::boolean);
     stage.stores.push_back({flag, {}, std::move(goes_on)});
-    kernel_.stream.gates[stages.size()] = flag;
+    gates_[stages.size()] = flag;
     stages.push_back(std::move(stage));
   }
 
-  /// A block whose keys are all masked needs no scores.
-  void add_mask_gates(std::vector<Stage>& stages, const Scalar& keys) {
+  /// A block needs no scores if its keys are all masked, or if the most that a score can be leaves
+  /// it no weight. A mask may so be any number that is low enough.
+  void add_mask_gates(std::vector<Stage>& stages, const Contraction& product, BufferId maximum) {
     const Stage& whole = stage(kScores);
     const Expr& key = whole.variables[0];
     const auto [score, guard] = without_guard(whole.stores[0].value);
-    const Scalar masked = masked_where(score);
-    if (!masked && guard.empty()) return;
-    const Scalar special =
-        apply(Operation::bitwise_or,
-              {special_values_, may_be_special(keys, key, whole.reduction->variables)});
+    const bool has_mask = whole.reduction->term->type == kType && rises_with_reduced(score) &&
+                          !masks_of(score).empty();
+    if (!has_mask && guard.empty()) return;
+    const Scalar largest_key = largest_in_block(product.right, key, whole.reduction->variables);
     Guard at_best;
     for (const Expr& condition : guard) {
       if (const auto worst =
               least_over(-substitute(condition, {{number_of(key), position_}}), {key_}))
         at_best.push_back(-*worst);
     }
-    if (!at_best.empty())
+    if (!at_best.empty()) {
+      const Scalar special =
+          apply(Operation::bitwise_or, {special_values_, is_special(largest_key)});
       add_gated(stages, made(kScores, {}, {}), make_choice(at_best, truth(true), special));
-    if (!masked) return;
-    const Scalar open =
-        in_block(apply(Operation::select, {masked, number(0), number(1)}), key, number(0));
-    add_gated(stages, made(kScores, {}, {}, Reduction{Operation::add, {key_}, open}),
-              apply(Operation::bitwise_or,
-                    {special, apply(Operation::less, {number(0), make_reduced(kType)})}));
+    }
+    if (!has_mask) return;
+    const Scalar reduced = make_reduced(kType);
+    // Doubled, to cover the rounding of both sums.
+    const BufferId reach = local({});
+    before_blocks_.push_back(
+        made(kScores, {}, {{reach, {}, apply(Operation::multiply, {reduced, number(2)})}},
+             Reduction{Operation::add, whole.reduction->variables, magnitude(product.left)}));
+    const Scalar ceiling =
+        with_reduced(score, apply(Operation::multiply, {load(reach), largest_key}));
+    const Scalar vanishes =
+        apply(Operation::bitwise_or,
+              {apply(Operation::equal, {reduced, number(-kInfinity)}),
+               apply(Operation::less,
+                     {apply(Operation::subtract, {reduced, load(maximum)}), number(kUnderflow)})});
+    add_gated(
+        stages,
+        made(kScores, {}, {},
+             Reduction{Operation::maximum, {key_}, in_block(ceiling, key, number(-kInfinity))}),
+        apply(Operation::bitwise_or, {special_values_, apply(Operation::bitwise_not, {vanishes})}));
   }
 
-  void add_scores(std::vector<Stage>& stages, BufferId scores) {
+  void add_scores(std::vector<Stage>& stages, BufferId scores, BufferId maximum) {
     const Stage& whole = stage(kScores);
     const Expr& key = whole.variables[0];
     const auto product = as_contraction(whole);
-    if (product) add_mask_gates(stages, product->right);
+    if (product) add_mask_gates(stages, *product, maximum);
     Stage block = made(kScores, {key_},
                        {{scores, {key_}, in_block(whole.stores[0].value, key, number(-kInfinity))}},
                        whole.reduction);
@@ -256,9 +289,9 @@ class Streamer {
     const BufferId base = local({});
     const BufferId rescale = local({});
     const Stage& whole = stage(kContraction);
-    special_values_ =
-        may_be_special(attention_.values, whole.reduction->variables[0], whole.variables);
-    add_scores(stages, scores);
+    special_values_ = is_special(
+        largest_in_block(attention_.values, whole.reduction->variables[0], whole.variables));
+    add_scores(stages, scores, maximum);
 
     const Scalar reduced = make_reduced(kType);
     const Scalar before = load(maximum);
@@ -310,6 +343,8 @@ class Streamer {
   Expr position_;  ///< Of that key in the row.
   Scalar special_values_;
   std::vector<Kernel> checks_;
+  std::vector<Stage> before_blocks_;
+  std::map<size_t, BufferId> gates_;  ///< By position within a block.
 };
 
 }  // namespace

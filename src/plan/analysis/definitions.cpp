@@ -57,7 +57,17 @@ Scalar Definitions::definition_of(const Scalar& load) const {
   return solution ? substitute(store->value, *solution) : load;
 }
 
-Range Definitions::range_of(const Scalar& value, int depth) const {
+Scalar Definitions::stored_in(const Scalar& load) const {
+  const Store* store = store_of(load);
+  return store != nullptr ? store->value : nullptr;
+}
+
+const Tensor* Definitions::constant_of(const Scalar& load) const {
+  const Buffer& buffer = plan_.buffers[load->buffer];
+  return buffer.storage == Storage::constant ? &buffer.constant : nullptr;
+}
+
+Range Sources::range_of(const Scalar& value, int depth) const {
   constexpr int kDeepest = 8;
   if (is_float(value->type)) return kUnknown;
   if (value->kind == ScalarKind::literal && is_integer(value->type))
@@ -67,12 +77,13 @@ Range Definitions::range_of(const Scalar& value, int depth) const {
   if (depth == kDeepest) return range;
   if (value->kind == ScalarKind::operation) {
     range = range_of_operation(value, depth + 1);
-  } else if (const Store* store = store_of(value)) {
-    range = range_of(store->value, depth + 1);
-  } else if (value->kind == ScalarKind::load && is_signed_integer(value->type) &&
-             size_of(value->type) > 1 &&
-             plan_.buffers[value->buffer].storage == Storage::constant) {
-    range = range_of_elements(plan_.buffers[value->buffer].constant);
+  } else if (value->kind == ScalarKind::load) {
+    if (const Scalar stored = stored_in(value)) {
+      range = range_of(stored, depth + 1);
+    } else if (const Tensor* constant = constant_of(value);
+               constant != nullptr && is_signed_integer(value->type) && size_of(value->type) > 1) {
+      range = range_of_elements(*constant);
+    }
   }
   // What does not fit the type wraps.
   const bool fits = range.lowest >= whole.lowest && range.highest <= whole.highest &&
@@ -80,7 +91,7 @@ Range Definitions::range_of(const Scalar& value, int depth) const {
   return fits && value->type != ElementType::boolean ? known(range) : whole;
 }
 
-Range Definitions::range_of_operation(const Scalar& value, int depth) const {
+Range Sources::range_of_operation(const Scalar& value, int depth) const {
   const Operation operation = value->operation;
   const auto operand = [&](size_t position) { return range_of(value->operands[position], depth); };
   if (operation == Operation::cast) return operand(0);

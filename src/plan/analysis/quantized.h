@@ -18,7 +18,7 @@ struct Quantized {
 };
 
 /// Answers for a float whose codes take at most a byte, and for an int32.
-std::optional<Quantized> as_quantized(const Scalar& value, const Definitions& definitions);
+std::optional<Quantized> as_quantized(const Scalar& value, const Sources& sources);
 
 /// The most consecutive values of a variable, from multiples of that count on, over which the scale
 /// and the zero point stay the same.

@@ -3,11 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/program.h"
+#include "runtime/calls.h"
 #include "runtime/recycler.h"
 
 namespace sessile::runtime {
@@ -63,28 +64,51 @@ class HostQueue final : public Queue {
 
   void launch(Sequence& sequence) override {
     for (const Call& call : sequence.calls) {
-      if (fault_) return;
-      if (call.tasks > 0) run(call);
+      if (call.tasks == 0) continue;
+      if (call.waits || call.tasks > INT32_MAX || wave_.size == kLargestWave) run_wave();
+      wave_.calls[wave_.size++] = &call;
+      if (call.tasks > INT32_MAX) run_wave();
     }
+    run_wave();
   }
 
   std::optional<Fault> wait() override { return std::exchange(fault_, std::nullopt); }
 
  private:
-  void run(const Call& call) {
-    if (call.scratch_bytes > scratch_stride_) grow_scratch(call.scratch_bytes);
-    const auto body = [kernel = kernels_.functions[call.kernel], buffers = call.buffers.data(),
-                       scalars = call.scalars.data(), scratch = scratch_.get(),
-                       stride = scratch_stride_,
-                       record = &record_](int64_t begin, int64_t end, int thread) {
-      for (int64_t task = begin; task < end; ++task) {
-        kernel(buffers, scalars, task, scratch + thread * stride, record);
+  /// Calls with no wait between them.
+  struct Wave {
+    size_t size = 0;
+    std::array<const Call*, kLargestWave> calls{};
+  };
+
+  /// A thread takes the same fraction of each call, as it would if they ran in turn, and so finds
+  /// its rows in its own cache.
+  void run_wave() {
+    const Wave wave = std::exchange(wave_, {});
+    if (wave.size == 0 || fault_) return;
+    int64_t most = 0;
+    for (const Call* call : std::span(wave.calls).first(wave.size)) {
+      if (call->scratch_bytes > scratch_stride_) grow_scratch(call->scratch_bytes);
+      most = std::max(most, call->tasks);
+    }
+    pool_.run(most, [wave, most, functions = kernels_.functions.data(), scratch = scratch_.get(),
+                     stride = scratch_stride_,
+                     records = records_.data()](int64_t begin, int64_t end, int thread) {
+      for (size_t number = 0; number < wave.size; ++number) {
+        const Call& call = *wave.calls[number];
+        const auto scaled = [&](int64_t task) {
+          return call.tasks == most ? task : (task * call.tasks + most - 1) / most;
+        };
+        for (int64_t task = scaled(begin), last = scaled(end); task < last; ++task) {
+          functions[call.kernel](call.buffers.data(), call.scalars.data(), task,
+                                 scratch + thread * stride, records + number);
+        }
       }
-    };
-    pool_.run(call.tasks, body);
-    if (record_.is_raised != 0) {
-      fault_ = Fault{call.launch, record_.index, record_.extent};
-      record_ = {};
+    });
+    for (size_t number = 0; number < wave.size; ++number) {
+      if (records_[number].is_raised == 0) continue;
+      const FaultRecord record = std::exchange(records_[number], {});
+      if (!fault_) fault_ = Fault{wave.calls[number]->launch, record.index, record.extent};
     }
   }
 
@@ -99,7 +123,8 @@ class HostQueue final : public Queue {
   ThreadPool& pool_;
   Memory scratch_;
   int64_t scratch_stride_ = 0;
-  FaultRecord record_;
+  Wave wave_;
+  std::array<FaultRecord, kLargestWave> records_;
   std::optional<Fault> fault_;
 };
 

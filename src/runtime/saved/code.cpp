@@ -56,12 +56,15 @@ void transfer(Archive& archive, Program& program) {
 namespace {
 
 constexpr std::string_view kSection = "code 2";
-/// It lacks the extensions.
+/// It lacks the extensions, and what each launch only reads.
 constexpr std::string_view kFirstSection = "code 1";
 
 void transfer_body(Archive& archive, Code& code, bool is_first_version = false) {
   archive(code.threads, code.program, code.objects, code.least_flops, code.least_bytes);
-  if (!is_first_version) archive(code.program.extensions);
+  if (is_first_version) return;
+  archive(code.program.extensions);
+  visit_launches(code.program,
+                 [&](const Launch& launch) { archive(const_cast<Launch&>(launch).read_only); });
 }
 
 }  // namespace

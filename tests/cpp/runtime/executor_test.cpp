@@ -9,6 +9,7 @@
 
 #include "base/mapped_file.h"
 #include "plan/memory/placement.h"
+#include "runtime/calls.h"
 #include "runtime/host/device.h"
 #include "runtime/recycler.h"
 #include "support/temporary_directory.h"
@@ -135,6 +136,7 @@ SlotId compute(Program& program, Kernel kernel, Storage storage, const Shape& sh
   slots.insert(slots.begin(), result);
   Launch launch{
       kernel, slots, std::move(scalars), element_count(shape), 8, {"launch", {"Node 'n'"}}};
+  launch.read_only.assign(slots.begin() + 1, slots.end());
   if (storage == Storage::prepared) {
     program.preparation.push_back(std::move(launch));
   } else {
@@ -150,6 +152,28 @@ std::string error_of(const Executor& executor, const std::vector<Tensor>& inputs
     return error.what();
   }
   return "no error";
+}
+
+TEST(WavesTest, OnlyCallsThatMeetInMemoryWait) {
+  // Slot 4 lies where slot 0 did.
+  const std::vector<Span> spans = {{0, 8}, {8, 16}, {16, 24}, {24, 32}, {4, 8}};
+  const auto launch = [](SlotId result, SlotId operand) {
+    return Launch{.slots = {result, operand}, .read_only = {operand}};
+  };
+  const std::vector<Launch> launches = {launch(1, 0), launch(0, 1), launch(2, 0), launch(4, 3),
+                                        launch(1, 2), launch(2, 3), launch(1, 2)};
+  std::vector<const Launch*> pointers;
+  std::vector<Call> calls;
+  for (const Launch& each : launches) {
+    pointers.push_back(&each);
+    calls.push_back({.tasks = calls.size() == 1 ? 0 : 1});
+  }
+  find_waits(calls, pointers, spans);
+  std::vector<bool> waits;
+  for (const Call& call : calls) {
+    if (call.tasks > 0) waits.push_back(call.waits);
+  }
+  EXPECT_THAT(waits, ElementsAre(true, false, true, false, true, true));
 }
 
 class Executors : public ::testing::TestWithParam<bool> {

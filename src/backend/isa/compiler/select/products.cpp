@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/isa/compiler/select/terms.h"
+#include "backend/isa/compiler/select/factors.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
@@ -15,17 +15,6 @@ using ops::Value;
 constexpr ElementType kSum = ElementType::int32;
 /// Two bytes less their zero points multiply to at most this.
 constexpr int64_t kLargestProduct = int64_t{255} * 255;
-
-bool is_byte(ElementType type) { return is_integer(type) && size_of(type) == 1; }
-
-/// (source - zero point) * scales, and zero where the source's `real` does not hold.
-struct Factor {
-  Element source;
-  std::optional<Element> zero_point;
-  std::vector<Element> scales;
-  /// Of the operator that dequantises it.
-  std::string origin;
-};
 
 class Rewriter {
  public:
@@ -53,97 +42,6 @@ class Rewriter {
   }
 
  private:
-  /// Looks through views, and through padding with zeros if that is allowed.
-  Element descend(Element element, bool may_pad) const {
-    while (true) {
-      const graph::Node& node = source_[element.node];
-      const auto* view = node.as<graph::View>();
-      if (view == nullptr || !ops::fixed_sizes(source_[node.inputs[0]].type.shape)) return element;
-      const Piece& piece = view->map[0];
-      const auto& fill = terms_.uniform(node.inputs[view->map.back().source]);
-      const bool is_padding = view->map.size() == 2 && may_pad && fill && fill->bits == 0;
-      bool is_closed = true;
-      for (const Expr& expression : ops::join(piece.guard, piece.coordinates)) {
-        visit_atoms(expression, [&](const Atom& atom) {
-          is_closed = is_closed && atom->kind != AtomKind::lookup && atom->kind != AtomKind::symbol;
-        });
-      }
-      if (!is_closed || (view->map.size() > 1 && !is_padding)) return element;
-      const Substitution values = substitution_of(element.at);
-      element = {node.inputs[piece.source], substitute(piece.coordinates, values),
-                 ops::join(element.real, substitute(piece.guard, values))};
-    }
-  }
-
-  /// The element, if it is the same for every term of a sum.
-  std::optional<Element> steady(NodeId node, const Element& beside) const {
-    const Element element = terms_.resolve({node, beside.at});
-    const auto is_reduced = [&](const Expr& variable) { return element.depends_on(variable); };
-    // Where the factor is padding, coordinates that vary could be out of range.
-    const bool is_safe =
-        beside.real.empty() || element.role == Element::Role::constant ||
-        std::ranges::all_of(ops::axis_range(0, std::ssize(element.at)), [&](int axis) {
-          return is_nonnegative(element.at[axis]) &&
-                 is_nonnegative(source_[element.node].type.shape[axis] - 1 - element.at[axis]);
-        });
-    return !is_safe || std::ranges::any_of(reduced_, is_reduced) ? std::nullopt
-                                                                 : std::optional(element);
-  }
-
-  bool is_byte_valued(const Element& element, ElementType type) const {
-    const auto fits = [&](const Literal& value) {
-      return Literal::from_integer(type, value.as_integer()).as_integer() == value.as_integer();
-    };
-    if (element.role == Element::Role::constant) return fits(element.literal);
-    if (const auto* constant = source_[element.node].as<graph::Constant>()) {
-      int64_t position = 0;
-      while (position < constant->value.size() && fits(constant->value.get(position))) ++position;
-      return position == constant->value.size();
-    }
-    const auto* map = source_[element.node].as<graph::Map>();
-    return map != nullptr && map->operation == Operation::cast &&
-           source_[source_[element.node].inputs[0]].type.element == type;
-  }
-
-  std::optional<Factor> as_dequantized(NodeId operand) const {
-    Factor factor{{operand, variables_}, {}, {}, builder_.origin()};
-    while (true) {
-      const Element element = factor.source = descend(factor.source, !factor.zero_point);
-      const graph::Node& node = source_[element.node];
-      const ElementType type = node.type.element;
-      if (is_byte(type)) {
-        const bool fits = !factor.zero_point || is_byte_valued(*factor.zero_point, type);
-        return fits ? std::optional(factor) : std::nullopt;
-      }
-      const auto* map = node.as<graph::Map>();
-      if (map == nullptr || (type != kSum && type != ElementType::float32)) return std::nullopt;
-      factor.origin = node.origin;
-      factor.source.node = node.inputs[0];
-      if (map->operation == Operation::multiply && is_float(type)) {
-        std::optional<Element> scale = steady(node.inputs[1], element);
-        if (!scale && (scale = steady(node.inputs[0], element)))
-          factor.source.node = node.inputs[1];
-        if (!scale) return std::nullopt;
-        factor.scales.push_back(*scale);
-      } else if (map->operation == Operation::subtract && type == kSum && !factor.zero_point) {
-        if (!(factor.zero_point = steady(node.inputs[1], element))) return std::nullopt;
-      } else if (map->operation != Operation::cast ||
-                 is_float(source_[node.inputs[0]].type.element)) {
-        return std::nullopt;
-      }
-    }
-  }
-
-  /// Past the cast that widens it, if it has one.
-  Factor as_plain(NodeId operand) const {
-    Element element = descend({operand, variables_}, true);
-    const graph::Node& node = source_[element.node];
-    const auto* map = node.as<graph::Map>();
-    if (map == nullptr || map->operation != Operation::cast) return {element};
-    element.node = node.inputs[0];
-    return {descend(element, true)};
-  }
-
   /// A value with the product's result's shape.
   Value spread(const Element& element) {
     if (element.role == Element::Role::constant) return ops::scalar(builder_, element.literal);
@@ -280,8 +178,8 @@ class Rewriter {
     reduced_ = ops::part(variables_, std::ssize(result_shape_));
     const ElementType type = node.type.element;
 
-    const auto left = as_dequantized(product.inputs[0]);
-    const auto right = as_dequantized(product.inputs[1]);
+    const auto left = as_dequantized(terms_, {product.inputs[0], variables_}, reduced_);
+    const auto right = as_dequantized(terms_, {product.inputs[1], variables_}, reduced_);
     // Integer sums wrap by definition, but a float sum must not.
     if (left && right &&
         (type == kSum ||
@@ -291,7 +189,8 @@ class Rewriter {
           return result;
       }
     }
-    const std::array factors = {as_plain(product.inputs[0]), as_plain(product.inputs[1])};
+    const std::array factors = {as_plain(terms_, {product.inputs[0], variables_}),
+                                as_plain(terms_, {product.inputs[1], variables_})};
     builder_.set_origin(node.origin);
     std::array<Value, 2> spreads;
     for (const size_t side : {0, 1}) {
