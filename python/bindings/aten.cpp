@@ -3,6 +3,8 @@
 #include "aten.h"
 
 #include <nanobind/operators.h>
+#include <nanobind/stl/complex.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -14,6 +16,7 @@
 #include "driver/model.h"
 #include "frontend/aten/importer.h"
 #include "ops/movement.h"
+#include "runtime/host/device.h"
 #include "threads.h"
 
 namespace sessile::python {
@@ -27,6 +30,8 @@ aten::Argument to_argument(nb::handle given) {
   if (given.is_none()) return {};
   if (nb::isinstance<ops::Value>(given)) return {nb::cast<ops::Value>(given)};
   if (nb::isinstance<aten::Number>(given)) return {nb::cast<aten::Number>(given)};
+  if (nb::isinstance<ops::Complex>(given)) return {nb::cast<ops::Complex>(given)};
+  if (PyComplex_Check(given.ptr())) return {nb::cast<std::complex<double>>(given)};
   if (nb::isinstance<nb::bool_>(given)) return {nb::cast<bool>(given)};
   if (nb::isinstance<nb::float_>(given)) return {nb::cast<double>(given)};
   if (nb::isinstance<nb::str>(given)) return {nb::cast<std::string>(given)};
@@ -41,9 +46,10 @@ aten::Argument to_argument(nb::handle given) {
 }
 
 /// `arguments` holds (name, value, whether that is the default), and `results` (dtype, shape) or
-/// None.
+/// None. `gives_complex` is None unless the call has complex numbers.
 nb::list apply(Importer& importer, std::string_view name, const std::string& origin,
-               const nb::list& arguments, const nb::list& results) {
+               const nb::list& arguments, const nb::list& results,
+               std::optional<bool> gives_complex) {
   aten::Arguments named;
   for (const nb::handle each : arguments)
     named[nb::cast<std::string>(each[0])] = {to_argument(each[1]).value, nb::cast<bool>(each[2])};
@@ -53,6 +59,12 @@ nb::list apply(Importer& importer, std::string_view name, const std::string& ori
     if (!each.is_none()) type = {element_type_of(each[0]), nb::cast<Shape>(each[1])};
   }
   nb::list values;
+  if (gives_complex) {
+    for (const ops::Complex& z :
+         importer.apply_complex(name, origin, named, expected, *gives_complex))
+      values.append(z.imaginary ? nb::cast(z) : nb::cast(z.real));
+    return values;
+  }
   for (const ops::Value& value : importer.apply(name, origin, named, expected))
     values.append(value ? nb::cast(value) : nb::none());
   return values;
@@ -62,22 +74,32 @@ Tensor borrowed(ElementType type, Sizes shape, uintptr_t address) {
   return {type, std::move(shape), {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address)}};
 }
 
-/// An output that overwrites its donor is None.
-nb::list run_at(const driver::Model& model, const std::vector<uintptr_t>& addresses,
-                std::vector<Sizes> shapes) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(addresses.size());
-  for (size_t position = 0; position < addresses.size(); ++position)
-    tensors.push_back(borrowed(model.inputs().at(position).type.element,
-                               std::move(shapes.at(position)), addresses[position]));
-  for (const Tensor& tensor : tensors) {
-    if (!tensor.data && tensor.size() != 0) fail("a tensor has elements, but no memory for them");
+/// The outputs go to `destinations`, which have their shapes.
+void run_at(const driver::Model& model, const std::vector<uintptr_t>& addresses,
+            std::vector<Sizes> shapes, const std::vector<uintptr_t>& destinations,
+            std::vector<Sizes> result_shapes) {
+  const auto borrow_all = [](const std::vector<driver::Port>& ports,
+                             const std::vector<uintptr_t>& starts, std::vector<Sizes>& sizes) {
+    std::vector<Tensor> tensors;
+    for (size_t position = 0; position < ports.size(); ++position) {
+      const Tensor& tensor = tensors.emplace_back(borrowed(
+          ports[position].type.element, std::move(sizes.at(position)), starts.at(position)));
+      if (!tensor.data && tensor.size() != 0) fail("a tensor has elements, but no memory for them");
+    }
+    return tensors;
+  };
+  const std::vector<Tensor> inputs = borrow_all(model.inputs(), addresses, shapes);
+  const std::vector<Tensor> wanted = borrow_all(model.outputs(), destinations, result_shapes);
+  const Running running;
+  for (const Tensor& tensor : wanted) runtime::prefer_huge_pages(tensor.data.get(), tensor.bytes());
+  const std::vector<Tensor> outputs = model.run(inputs, nullptr, wanted);
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    const Tensor& output = outputs[position];
+    ensure(output.shape == wanted[position].shape,
+           "a result does not have the shape that was traced");
+    if (output.data != wanted[position].data)
+      std::copy_n(output.data.get(), output.bytes(), wanted[position].data.get());
   }
-  {
-    const Running running;
-    tensors = model.run(tensors);
-  }
-  return to_arrays(std::move(tensors));
 }
 
 /// Of ranges of memory, each an address and a length.
@@ -104,6 +126,9 @@ void define_aten(nb::module_& module) {
       .def("transposed", ops::transpose)
       .def("untransposed", ops::untranspose)
       .def("strided", aten::strided);
+  nb::class_<ops::Complex>(module, "Complex")
+      .def_static("of_pairs", ops::Complex::of_pairs)
+      .def("pairs", &ops::Complex::pairs);
   nb::class_<aten::Number>(module, "Number")
       .def("__init__",
            [](aten::Number* number, const ops::Value& value) { new (number) aten::Number{value}; });
@@ -122,7 +147,7 @@ void define_aten(nb::module_& module) {
                return importer.constant(Tensor::zeros(element_type_of(dtype), shape));
              return importer.constant(borrowed(element_type_of(dtype), std::move(shape), address));
            })
-      .def("apply", apply)
+      .def("apply", apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("output", &Importer::output)
       .def("finish", &Importer::finish);
   module.def("supported_aten_operators", aten::supported_operators);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "pjrt/plugin.h"
+#include "runtime/listener.h"
 #include "threads.h"
 
 namespace sessile::python {
@@ -20,7 +21,14 @@ void repeat_interruption(const std::exception& error) {
   if (raised != nullptr && raised->matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();
 }
 
+void deliver(const Tensor& message) {
+  const Locked locked;
+  nb::module_::import_("sessile._messages")
+      .attr("deliver")(nb::bytes(message.data.get(), message.bytes()));
+}
+
 nb::capsule start_plugin(const nb::callable& compile, pjrt::Version version) {
+  runtime::listener = deliver;
   const auto compiler = [compile](std::string_view bytecode) -> pjrt::Compiled {
     const Locked locked;
     try {

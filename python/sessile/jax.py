@@ -7,6 +7,7 @@ from typing import Any
 from sessile import _native
 from sessile._compile import compile_recipe
 from sessile._error import Error
+from sessile._messages import register_lowerings
 from sessile._model import Target, check_target, check_threads
 from sessile._recipe import Recipe
 from sessile._source import read_text
@@ -45,6 +46,7 @@ def initialize() -> None:
     plugin = _native.start_pjrt_plugin(_compile, version)
     # The CPU's priority is zero, so Sessile is never the default.
     xla_bridge.register_plugin("sessile", priority=-100, c_api=plugin)
+    register_lowerings()
 
 
 def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int], list[int]]:

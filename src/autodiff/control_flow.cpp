@@ -2,11 +2,15 @@
 
 #include "ops/control_flow.h"
 
+#include <algorithm>
+#include <set>
+
 #include "autodiff/rules.h"
 #include "base/error.h"
 #include "graph/copy.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
+#include "ops/movement.h"
 
 namespace sessile::autodiff {
 namespace {
@@ -29,8 +33,36 @@ Values pick(const Values& list, const std::vector<int>& positions) {
   return values;
 }
 
-/// The carried values at the start of each trip, stacked, after the trips' numbers.
-Values record_trips(const graph::While& loop, const Values& inputs) {
+/// What the gradient of a trip needs of a carried value: itself, or only the small parts that are
+/// read of it, if the trip otherwise just replaces or adds to some of its elements.
+std::vector<graph::NodeId> to_record(const graph::Graph& body, graph::NodeId parameter) {
+  const int64_t size = estimate(element_count(body[parameter].type.shape));
+  std::set<graph::NodeId> versions = {parameter};
+  std::vector<graph::NodeId> parts;
+  for (graph::NodeId id = parameter + 1; id < body.size(); ++id) {
+    const graph::Node& node = body[id];
+    const auto uses =
+        std::ranges::count_if(node.inputs, [&](auto input) { return versions.contains(input); });
+    if (uses == 0) continue;
+    const auto* scatter = node.as<graph::Scatter>();
+    const bool is_view = node.as<graph::View>() != nullptr;
+    if (is_view && fixed_sizes(node.type.shape) &&
+        4 * estimate(element_count(node.type.shape)) <= size) {
+      parts.push_back(id);
+    } else if (is_view || (scatter != nullptr && uses == 1 && versions.contains(node.inputs[0]) &&
+                           scatter->combiner.value_or(Operation::add) == Operation::add)) {
+      versions.insert(id);
+    } else {
+      return {parameter};
+    }
+  }
+  // The gradient of a view reads its tables of indices.
+  return is_float(body[parameter].type.element) ? parts : std::vector{parameter};
+}
+
+/// These nodes of the body for each trip, stacked.
+Values record_trips(const graph::While& loop, const Values& inputs,
+                    const std::vector<graph::NodeId>& nodes) {
   const graph::Graph& body = *loop.body;
   const auto invariants = inputs.begin() + 2 + loop.carried;
   const auto record = [&](Builder& builder, const Values& arguments) {
@@ -38,30 +70,12 @@ Values record_trips(const graph::While& loop, const Values& inputs) {
     Values outputs;
     for (int position = 0; position <= loop.carried; ++position)
       outputs.emplace_back(builder, copies[body.outputs()[position].node]);
-    outputs.insert(outputs.end(), arguments.begin(), arguments.begin() + 1 + loop.carried);
+    for (const graph::NodeId id : nodes) outputs.emplace_back(builder, copies[id]);
     return outputs;
   };
   const Values results = repeat(inputs[0], inputs[1], {inputs.begin() + 2, invariants},
                                 {invariants, inputs.end()}, record);
   return {results.begin() + loop.carried, results.end()};
-}
-
-/// `total + term`. A term that is zero but for a few slices, as the gradient of one trip's row of a
-/// tensor is, changes only those.
-Value accumulated(const Value& total, const Value& term, int depth = 0) {
-  constexpr int kDeepest = 8;
-  Builder& builder = total.builder();
-  graph::Node node = builder.graph()[term.node()];
-  const auto input = [&](size_t position) { return Value(builder, node.inputs[position]); };
-  if (const auto* map = node.as<graph::Map>();
-      map != nullptr && map->operation == Operation::add && depth < kDeepest)
-    return accumulated(accumulated(total, input(0), depth + 1), input(1), depth + 1);
-  const auto* scatter = node.as<graph::Scatter>();
-  const auto base = scatter != nullptr ? uniform_element(input(0)) : std::nullopt;
-  if (!base || base->bits != 0 || scatter->combiner != Operation::add || node.type != total.type())
-    return total + term;
-  node.inputs[0] = total.node();
-  return {builder, builder.graph().add(std::move(node))};
 }
 
 }  // namespace
@@ -106,28 +120,43 @@ Values through_loop(const graph::While& loop, const Application& node, const Val
   Values passed;
   const std::vector<int> sums = append_present(passed, initial);
   const auto sum_count = std::ssize(passed);
-  Values arguments = record_trips(loop, node.inputs);
-  const Expr trips = arguments[0].size(0);
-  arguments.insert(arguments.end(), node.inputs.begin() + 2 + loop.carried, node.inputs.end());
-  const std::vector<int> forward = append_present(passed, arguments);
+  std::vector<graph::NodeId> recorded = {body.parameters()[0]};
+  for (size_t position = 1; position <= carried; ++position) {
+    for (const graph::NodeId id : to_record(body, body.parameters()[position]))
+      recorded.push_back(id);
+  }
+  const Values stacks = record_trips(loop, node.inputs, recorded);
+  const Expr trips = stacks[0].size(0);
+  const std::vector<int> records = append_present(passed, stacks);
+  const std::vector<int> invariants =
+      append_present(passed, {node.inputs.begin() + 2 + loop.carried, node.inputs.end()});
   const std::vector<int> stacked =
       append_present(passed, {results.begin() + loop.carried, results.end()});
 
   const auto backward = [&](Builder& builder, const Values& all) {
     const Values received(all.begin() + 1, all.end());
     const Value trip = index_scalar(builder, trips - 1) - all[0];
-    Values own = pick(received, forward);
-    for (size_t position = 0; position <= carried; ++position) {
-      own[position] =
-          with_shape(gather(own[position], trip, 0), body[body.parameters()[position]].type.shape);
+    std::map<graph::NodeId, graph::NodeId> known;
+    for (size_t position = 0; position < recorded.size(); ++position) {
+      const graph::NodeId id = recorded[position];
+      known[id] =
+          with_shape(gather(received[records[position]], trip, 0), body[id].type.shape).node();
     }
+    Values own;
+    for (const graph::NodeId id : std::span(body.parameters()).first(1 + carried)) {
+      // Nothing reads one that is not recorded.
+      own.push_back(known.contains(id) ? Value(builder, known[id])
+                                       : plain_view(scalar(builder, {body[id].type.element, 0}),
+                                                    body[id].type.shape, {}));
+    }
+    for (const Value& invariant : pick(received, invariants)) own.push_back(invariant);
     const Values so_far = pick(received, sums);
     Values later(so_far.begin(), so_far.begin() + 1 + loop.carried);
     for (const Value& stack : pick(received, stacked))
       later.push_back(stack ? gather(stack, trip, 0) : Value());
     std::vector<bool> is_wanted;
     for (const Value& sum : so_far) is_wanted.push_back(static_cast<bool>(sum));
-    const Values gradients = backpropagate(body, own, is_wanted, later);
+    const Values gradients = backpropagate(body, own, is_wanted, later, known);
     Values next = {boolean_scalar(builder, true)};
     for (size_t position = 1; position < count; ++position) {
       if (!is_wanted[position]) continue;

@@ -29,10 +29,11 @@ bool selects(Operation operation) {
 /// One sweep, from the outputs of a graph to its parameters.
 class Sweep {
  public:
-  Sweep(const Graph& source, const Values& arguments, const std::vector<bool>& is_wanted)
+  Sweep(const Graph& source, const Values& arguments, const std::vector<bool>& is_wanted,
+        const std::map<NodeId, NodeId>& known)
       : source_(source),
         builder_(arguments.at(0).builder()),
-        copies_(copy_into(builder_.graph(), source, nodes_of(arguments))),
+        copies_(copy_into(builder_.graph(), source, nodes_of(arguments), known)),
         states_(source.size()) {
     for (size_t position = 0; position < arguments.size(); ++position)
       states_[source.parameters()[position]].is_active = is_wanted[position];
@@ -47,7 +48,7 @@ class Sweep {
     if (!cotangent || !states_[id].is_active) return;
     Value& sum = states_[id].cotangent;
     const Value term = with_shape(cotangent, source_[id].type.shape);
-    sum = sum ? sum + term : term;
+    sum = sum ? accumulated(sum, term) : term;
   }
 
   void run() {
@@ -156,7 +157,30 @@ Value cotangent_parameter(ops::Builder& builder, const std::string& name,
   return {builder, builder.graph().parameter(name, declared)};
 }
 
+/// If the term adds slices to zeros, the same on top of `total`.
+Value rebased(const Value& term, const Value& total, int depth = 0) {
+  constexpr int kDeepest = 16;
+  ops::Builder& builder = total.builder();
+  Node node = builder.graph()[term.node()];
+  const auto* scatter = node.as<graph::Scatter>();
+  if (scatter == nullptr || scatter->combiner != Operation::add || node.type != total.type() ||
+      depth == kDeepest)
+    return {};
+  const Value base(builder, node.inputs[0]);
+  const auto uniform = ops::uniform_element(base);
+  const Value below = uniform && uniform->bits == 0 ? total : rebased(base, total, depth + 1);
+  if (!below) return {};
+  node.inputs[0] = below.node();
+  return {builder, builder.graph().add(std::move(node))};
+}
+
 }  // namespace
+
+Value accumulated(const Value& total, const Value& term) {
+  if (Value sum = rebased(term, total)) return sum;
+  if (Value sum = rebased(total, term)) return sum;
+  return total + term;
+}
 
 Value zeros_like(const Value& value) {
   return ops::plain_view(scalar_like(value, 0), value.shape(), {});
@@ -167,8 +191,9 @@ Value with_shape(const Value& value, const Shape& shape) {
 }
 
 Values backpropagate(const Graph& source, const Values& arguments,
-                     const std::vector<bool>& is_wanted, const Values& cotangents) {
-  Sweep sweep(source, arguments, is_wanted);
+                     const std::vector<bool>& is_wanted, const Values& cotangents,
+                     const std::map<NodeId, NodeId>& known) {
+  Sweep sweep(source, arguments, is_wanted, known);
   for (size_t position = 0; position < cotangents.size(); ++position)
     sweep.add(source.outputs()[position].node, cotangents[position]);
   sweep.run();

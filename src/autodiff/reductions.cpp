@@ -1,5 +1,6 @@
 // Reductions, scans and scatters: each combines groups of elements.
 
+#include <algorithm>
 #include <functional>
 
 #include "autodiff/rules.h"
@@ -89,6 +90,31 @@ Value sum_from_end(const Value& value) {
   return reverse(scan(Operation::add, reverse(value, last), last), last);
 }
 
+/// Whether no later update goes to the same element, if comparing the updates is less work than a
+/// pass over the base. An axis along which a slice just runs needs no comparing.
+Value last_writers(const graph::Scatter& scatter, const Groups& groups, const Values& members) {
+  if (scatter.is_masked || !fixed_sizes(members[1].shape()) ||
+      element_count(members[1].shape()) == 0)
+    return {};
+  Value places = groups.spread(positions_in(members[0], 0), 1);
+  const Coordinates axes = axis_variables(places.shape());
+  for (int axis = 0; axis < places.rank(); ++axis) {
+    const auto is_slice = [&](const Expr& at) { return !(at - axes[axis]).has_variables(); };
+    const auto varies = [&](const Expr& at) { return depends_on(at, axes[axis]); };
+    if (!axes[axis].constant() && std::ranges::any_of(scatter.coordinates, is_slice) &&
+        std::ranges::count_if(scatter.coordinates, varies) == 1)
+      places = slice(places, axis, 0, 1);
+  }
+  const int64_t count = element_count(places.shape()).offset();
+  if (count > estimate(element_count(members[0].shape())) / count) return {};
+  Builder& builder = places.builder();
+  const Value is_later =
+      less(positions_along(builder, count, 0, 2), positions_along(builder, count, 1, 2));
+  const Value is_same = equal(reshape(places, {count, 1}), reshape(places, {1, count}));
+  const Value is_replaced = reduce(Operation::bitwise_or, is_later & is_same, {1}, false);
+  return broadcast_to(reshape(~is_replaced, places.shape()), members[1].shape());
+}
+
 }  // namespace
 
 Values through_reduce(const graph::Reduce& reduce, const Application& node,
@@ -160,6 +186,11 @@ Values through_scatter(const graph::Scatter& scatter, const Application& node,
   if (scatter.combiner == Operation::multiply) return through_product(groups, members, cotangent);
   if (scatter.combiner) return through_extreme(groups, members, node.result, cotangent, true);
   // The last writer of an element owns it.
+  if (const Value is_last = last_writers(scatter, groups, members)) {
+    return {Value(builder, builder.graph().scatter(
+                               scatter, nodes_of(with_tables(cotangent, zeros_like(members[1]))))),
+            select(is_last, groups.spread(cotangent, 1), 0.0)};
+  }
   Values turns = {plain_view(index_scalar(builder, -1), members[0].shape(), {}),
                   positions_in(members[1], 0)};
   if (scatter.is_masked) turns[1] = select(node.inputs[2], turns[1], -2.0);

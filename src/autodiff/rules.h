@@ -2,6 +2,7 @@
 
 // The derivative of each primitive.
 
+#include <map>
 #include <vector>
 
 #include "ops/value.h"
@@ -36,8 +37,14 @@ Values through_branch(const graph::If& branch, const Application& node, const Va
 Values through_loop(const graph::While& loop, const Application& node, const Values& cotangents);
 
 /// Copies the graph into the arguments' builder, and gives the cotangent of each wanted argument.
+/// `known` has the nodes of that builder which hold some of the graph's values already.
 Values backpropagate(const graph::Graph& source, const Values& arguments,
-                     const std::vector<bool>& is_wanted, const Values& cotangents);
+                     const std::vector<bool>& is_wanted, const Values& cotangents,
+                     const std::map<graph::NodeId, graph::NodeId>& known = {});
+
+/// `total + term`. A term that is zero but for a few slices, as the gradient of a gather is,
+/// changes only those.
+Value accumulated(const Value& total, const Value& term);
 
 Value zeros_like(const Value& value);
 /// The value under another name for its shape, which is the same in every run.

@@ -56,10 +56,11 @@ std::vector<int> Model::donors() const {
   return donors;
 }
 
-std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs, runtime::Lengths* lengths) const {
-  return state_->offloaded
-             ? state_->offloaded->run(inputs)
-             : state_->compiled.executor->run(inputs, runtime::Residence::host, lengths);
+std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs, runtime::Lengths* lengths,
+                               std::span<const Tensor> destinations) const {
+  return state_->offloaded ? state_->offloaded->run(inputs)
+                           : state_->compiled.executor->run(inputs, runtime::Residence::host,
+                                                            lengths, destinations);
 }
 
 std::span<const runtime::Extension> Model::extensions() const {

@@ -66,8 +66,9 @@ class Model {
   std::vector<int> donors() const;
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller. One with
   /// a donor shares that tensor's elements, unless they are misaligned or overlap another input.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs,
-                          runtime::Lengths* lengths = nullptr) const;
+  /// Others may lie in `destinations`.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, runtime::Lengths* lengths = nullptr,
+                          std::span<const Tensor> destinations = {}) const;
   /// The outputs that extend donated inputs.
   std::span<const runtime::Extension> extensions() const;
   /// The same, with the elements of inputs and outputs in the device's memory.

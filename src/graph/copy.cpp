@@ -9,8 +9,10 @@
 namespace sessile::graph {
 
 std::vector<NodeId> copy_into(Graph& target, const Graph& source,
-                              const std::vector<NodeId>& arguments) {
+                              const std::vector<NodeId>& arguments,
+                              const std::map<NodeId, NodeId>& known) {
   std::vector<NodeId> copies(source.size(), -1);
+  for (const auto& [id, copy] : known) copies[id] = copy;
   for (size_t position = 0; position < arguments.size(); ++position) {
     const NodeId parameter = source.parameters().at(position);
     ensure(target[arguments[position]].type == source[parameter].type,

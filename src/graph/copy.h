@@ -9,9 +9,10 @@
 namespace sessile::graph {
 
 /// Adds the nodes and requirements of `source`, with `arguments` for its parameters, whose types
-/// they must have. Gives the new node for each old one.
+/// they must have. Gives the new node for each old one. `known` has nodes that need no copy.
 std::vector<NodeId> copy_into(Graph& target, const Graph& source,
-                              const std::vector<NodeId>& arguments);
+                              const std::vector<NodeId>& arguments,
+                              const std::map<NodeId, NodeId>& known = {});
 
 /// The graph with constants in the place of the parameters of these names.
 Graph with_constants(const Graph& source, const std::map<std::string, Tensor>& values);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "graph/verify.h"
+#include "index/messages.h"
 
 namespace sessile::graph {
 namespace {
@@ -187,6 +188,20 @@ NodeId Graph::scan(Operation operation, NodeId input) {
 NodeId Graph::scatter(Scatter scatter, std::vector<NodeId> inputs) {
   TensorType type = type_of(*this, inputs, 0);
   return add(std::move(scatter), std::move(inputs), std::move(type));
+}
+
+bool has_effect(const Node& node) {
+  const auto sends = [](const Graph& graph) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const auto* extent = graph[id].as<Extent>();
+      if (extent != nullptr ? is_message(extent->symbol) : has_effect(graph[id])) return true;
+    }
+    return false;
+  };
+  if (const auto* loop = node.as<While>()) return sends(*loop->body);
+  if (const auto* branch = node.as<If>())
+    return sends(*branch->then_graph) || sends(*branch->else_graph);
+  return node.as<Extent>() != nullptr;
 }
 
 void Graph::extent(Expr symbol, NodeId input) {

@@ -87,7 +87,7 @@ struct Scatter {
 };
 
 /// Defines `symbol` as the value of an int64 scalar. A value outside its range fails the run.
-/// It is evaluated even though nothing names it as an input.
+/// It is evaluated even though nothing names it as an input. See also `index/messages.h`.
 struct Extent {
   Expr symbol;
 };
@@ -186,5 +186,8 @@ class Graph {
   std::unordered_set<NodeId> moved_;
   std::string origin_;
 };
+
+/// Whether it must run even if nothing reads it: an extent, or control flow around a message.
+bool has_effect(const Node& node);
 
 }  // namespace sessile::graph

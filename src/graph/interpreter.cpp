@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/faults.h"
+#include "index/messages.h"
 
 namespace sessile::graph {
 namespace {
@@ -261,7 +262,8 @@ class Interpreter {
   }
 
   void compute(const Extent& extent, Value& value) {
-    symbols_.define(*extent.symbol.atom(), read(*value.inputs[0], {}).as_integer());
+    symbols_.define(*extent.symbol.atom(),
+                    is_message(extent.symbol) ? 0 : read(*value.inputs[0], {}).as_integer());
   }
 
   void compute(const If& branch, Value& value) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "index/messages.h"
 
 namespace sessile::graph {
 namespace {
@@ -134,7 +135,8 @@ class NodeVerifier {
 
   void operator()(const Extent& extent) const {
     expect_inputs(1);
-    ensure(input(0) == TensorType{ElementType::int64, {}}, "an extent is not an int64 scalar");
+    ensure(is_message(extent.symbol) || input(0) == TensorType{ElementType::int64, {}},
+           "an extent is not an int64 scalar");
     const AtomNode* atom = extent.symbol.atom();
     ensure(atom != nullptr && atom->kind == AtomKind::symbol, "an extent defines no symbol");
   }

@@ -101,12 +101,24 @@ Value order_by_bytes(const Value& keys) {
   return cast(cast(positions, ElementType::uint32), ElementType::int64);
 }
 
-Value order(const Value& keys) {
-  if (is_nonnegative(kLongestCounted - keys.size(-1))) return order_by_counting(keys);
+Value order_by_radix(const Value& keys) {
   if (keys.element() == ElementType::uint32) return order_by_bytes(keys);
   const Value by_low = order_by_bytes(cast(keys, ElementType::uint32));
   const Value high = map(Operation::shift_right, {along_rows(keys, by_low), scalar_like(keys, 32)});
   return along_rows(by_low, order_by_bytes(cast(high, ElementType::uint32)));
+}
+
+Value order(const Value& keys) {
+  const Expr& length = keys.size(-1);
+  if (is_nonnegative(kLongestCounted - length)) return order_by_counting(keys);
+  if (is_nonnegative(length - kLongestCounted)) return order_by_radix(keys);
+  const auto by = [](Value (*method)(const Value&)) {
+    return [method](Builder&, const std::vector<Value>& given) {
+      return std::vector{method(given[0])};
+    };
+  };
+  return branch(less(index_scalar(keys.builder(), length), kLongestCounted), {keys},
+                by(order_by_counting), by(order_by_radix))[0];
 }
 
 /// About the square root of the row's length over the count, or zero where blocks would not pay.

@@ -53,13 +53,14 @@ struct Executor::State {
   }
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
-                          std::vector<double>* seconds, Lengths* lengths = nullptr) {
+                          std::vector<double>* seconds, Lengths* lengths = nullptr,
+                          std::span<const Tensor> destinations = {}) {
     if (inputs.size() != program.inputs.size()) {
       fail("expected {} inputs, found {}", program.inputs.size(), inputs.size());
     }
     // A run that fails takes its frame with it, whatever state that is in.
     std::unique_ptr<Frame> frame = take_frame();
-    std::vector<Tensor> outputs = frame->run(inputs, residence, seconds, lengths);
+    std::vector<Tensor> outputs = frame->run(inputs, residence, seconds, lengths, destinations);
     const std::scoped_lock lock(mutex);
     latest_symbols = frame->symbols().values();
     idle.push_back(std::move(frame));
@@ -84,8 +85,8 @@ Executor::~Executor() = default;
 bool Executor::has_twin(const Slot& slot) const { return state_->twins.contains(&slot); }
 
 std::vector<Tensor> Executor::run(const std::vector<Tensor>& inputs, Residence residence,
-                                  Lengths* lengths) const {
-  return state_->run(inputs, residence, nullptr, lengths);
+                                  Lengths* lengths, std::span<const Tensor> destinations) const {
+  return state_->run(inputs, residence, nullptr, lengths, destinations);
 }
 
 std::vector<double> Executor::profile(const std::vector<Tensor>& inputs) const {

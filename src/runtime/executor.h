@@ -30,8 +30,10 @@ class Executor {
   ~Executor();
 
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
+  /// The host writes an output into its entry of `destinations` if that fits and is aligned to 64.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence = Residence::host,
-                          Lengths* lengths = nullptr) const;
+                          Lengths* lengths = nullptr,
+                          std::span<const Tensor> destinations = {}) const;
   /// Runs once, and gives the seconds spent in each launch, in the order of `visit_launches`.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
 

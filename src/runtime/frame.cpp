@@ -7,9 +7,11 @@
 
 #include "base/error.h"
 #include "index/draws.h"
+#include "index/messages.h"
 #include "runtime/calls.h"
 #include "runtime/host/device.h"
 #include "runtime/interruption.h"
+#include "runtime/listener.h"
 
 namespace sessile::runtime {
 namespace {
@@ -24,6 +26,12 @@ bool can_overwrite(std::span<const Tensor> arguments, int position, int64_t alig
     return &other != &tensor && start(other) < end && start(tensor) < start(other) + other.bytes();
   };
   return start(tensor) % alignment == 0 && std::ranges::none_of(arguments, overlaps);
+}
+
+bool can_receive(const Tensor& destination, const Tensor& wanted) {
+  constexpr uintptr_t kWidestVector = 64;
+  return destination.data && destination.type == wanted.type && destination.shape == wanted.shape &&
+         reinterpret_cast<uintptr_t>(destination.data.get()) % kWidestVector == 0;
 }
 
 bool owns_elements(const Tensor& tensor) { return tensor.data.use_count() > 0; }
@@ -113,7 +121,9 @@ Frame::Frame(const LoadedProgram& loaded, Device& device)
 Frame::~Frame() = default;
 
 std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence residence,
-                               std::vector<double>* seconds, Lengths* lengths) {
+                               std::vector<double>* seconds, Lengths* lengths,
+                               std::span<const Tensor> destinations) {
+  destinations_ = device_.is_host() ? destinations : std::span<const Tensor>();
   seconds_ = seconds;
   lengths_ = lengths;
   symbols_.forget_since(0);
@@ -169,7 +179,11 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     for (size_t output = 0; output < segment.outputs.size(); ++output) {
       const int position = segment.outputs[output];
       const SlotId slot = program.outputs[position];
-      outputs[position] = allocate(program.slots[slot].type, state.output_shapes[output]);
+      const Tensor wanted{program.slots[slot].type, state.output_shapes[output]};
+      outputs[position] = is_root && position < std::ssize(destinations_) &&
+                                  can_receive(destinations_[position], wanted)
+                              ? destinations_[position]
+                              : allocate(wanted.type, wanted.shape);
       activation.addresses[slot] = outputs[position].data.get();
     }
     launch(activation, segment, state.sequence);
@@ -323,6 +337,14 @@ Scalar Frame::read(const std::byte* address) {
 }
 
 void Frame::read_extent(const Activation& activation, const ReadExtent& extent) {
+  if (is_message(extent.symbol)) {
+    const Slot& slot = activation.program->slots[extent.slot];
+    const Tensor message = Tensor::zeros(slot.type, shape_of(slot, symbols_.values()));
+    wait();
+    queue_->download(message.data.get(), activation.addresses[extent.slot], message.bytes());
+    if (const auto listen = listener.load()) listen(message);
+    return;
+  }
   const AtomNode* symbol = as_symbol(extent.symbol);
   const int64_t value = symbol && is_draw(*symbol)
                             ? next_draw(*symbol, loaded_)
@@ -354,15 +376,30 @@ std::vector<Tensor> Frame::repeat(const Activation& activation, const Segment& s
     return activation.program->slots[step.results[position]];
   };
 
+  Activation& body = state.nested[0];
+  const bool is_plain = device_.is_host() && body.states.size() == 1 &&
+                        std::ranges::all_of(body.routine->donations, [](const DonatedPort& port) {
+                          return port.source == port.output;
+                        });
   int64_t trip = 0;
-  for (; trip < limit && goes_on; ++trip) {
+  while (trip < limit && goes_on) {
     poll_for_interruption();
-    arguments[0] = upload(Tensor::scalar(Literal::from_integer(ElementType::int64, trip)));
-    std::vector<Tensor> given = call(state.nested[0], arguments);
+    arguments[0] = upload(Tensor::scalar(Literal::from_integer(ElementType::int64, trip++)));
+    std::vector<Tensor> given = call(body, arguments);
     goes_on = read<uint8_t>(given[0].data.get()) != 0;
-    std::move(given.begin() + 1, given.begin() + 1 + step.carried, arguments.begin() + 1);
-    for (size_t position = step.carried; position < results.size(); ++position) {
-      push(results[position], given[position + 1], result_slot(position));
+    const auto carried = std::span(given).subspan(1, step.carried);
+    const bool is_steady = std::ranges::equal(
+        carried, std::span(arguments).subspan(1, step.carried), {}, &Tensor::shape, &Tensor::shape);
+    std::ranges::move(carried, arguments.begin() + 1);
+    const auto push_all = [&] {
+      for (size_t position = step.carried; position < results.size(); ++position)
+        push(results[position], given[position + 1], result_slot(position));
+    };
+    push_all();
+    if (is_plain && is_steady && goes_on && trip < limit) {
+      trip = repeat_in_place(body, trip, limit, std::span(arguments).first(1 + step.carried), given,
+                             push_all);
+      break;
     }
   }
 
@@ -375,6 +412,30 @@ std::vector<Tensor> Frame::repeat(const Activation& activation, const Segment& s
         position < step.carried ? duplicate(results[position]) : empty_stack(result_slot(position));
   }
   return results;
+}
+
+int64_t Frame::repeat_in_place(Activation& body, int64_t trip, int64_t limit,
+                               std::span<Tensor> arguments, std::span<Tensor> given,
+                               const std::function<void()>& push_all) {
+  const Program& program = *body.program;
+  for (size_t position = 1; position < arguments.size(); ++position) {
+    const Tensor& carried = arguments[position];
+    const bool is_donated = donor_of(program, program.outputs[position]) >= 0;
+    given[position] = is_donated ? carried : allocate(carried.type, carried.shape);
+  }
+  for (; trip < limit && *given[0].data != std::byte{0}; ++trip) {
+    poll_for_interruption();
+    *reinterpret_cast<int64_t*>(arguments[0].data.get()) = trip;
+    for (size_t position = 1; position < arguments.size(); ++position) {
+      body.addresses[program.inputs[position]] = arguments[position].data.get();
+      body.addresses[program.outputs[position]] = given[position].data.get();
+      std::swap(arguments[position].data, given[position].data);
+    }
+    launch(body, body.routine->segments[0], body.states[0].sequence);
+    wait();
+    push_all();
+  }
+  return trip;
 }
 
 Tensor Frame::empty_stack(const Slot& slot) {

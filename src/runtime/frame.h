@@ -20,7 +20,8 @@ class Frame {
 
   /// Adds the time of each launch to `seconds`, if that is given.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
-                          std::vector<double>* seconds, Lengths* lengths);
+                          std::vector<double>* seconds, Lengths* lengths,
+                          std::span<const Tensor> destinations);
   /// As the previous run left them.
   const Symbols& symbols() const { return symbols_; }
 
@@ -44,6 +45,12 @@ class Frame {
                              SegmentState& state);
   std::vector<Tensor> repeat(const Activation& activation, const Segment& segment,
                              SegmentState& state);
+  /// Goes on with a loop whose body only launches, and whose latest trip changed no size and gave
+  /// `given`. A trip is then just its kernels, on two sets of buffers in turn. Gives the trip
+  /// count.
+  int64_t repeat_in_place(Activation& body, int64_t trip, int64_t limit,
+                          std::span<Tensor> arguments, std::span<Tensor> given,
+                          const std::function<void()>& push_all);
   Tensor empty_stack(const Slot& slot);
   void push(Tensor& stack, const Tensor& element, const Slot& slot);
 
@@ -69,6 +76,7 @@ class Frame {
   std::unique_ptr<Activation> root_;
   std::vector<double>* seconds_ = nullptr;
   Lengths* lengths_ = nullptr;
+  std::span<const Tensor> destinations_;
 };
 
 }  // namespace sessile::runtime

@@ -196,3 +196,32 @@ for subject in (device, device.default_memory(), device.client, compiled, execut
                 found()
 """
     run_python(program, JAX_PLATFORMS="sessile")
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_debug_print_shows_values_as_the_run_goes(capsys, ordered):
+    def step(i, total):
+        show = lambda: jax.debug.print("{} {z}", i, z=total * 1j, ordered=ordered)  # noqa: E731
+        jax.lax.cond(i % 2 == 1, show, lambda: None)
+        return total + i
+
+    @jax.jit
+    def function(x):
+        jax.debug.print("start {} {}", x.astype(jnp.bfloat16), x > 1, ordered=ordered)
+        jax.lax.fori_loop(0, 4, step, x[0])
+        jax.debug.print("end", ordered=ordered)
+        return x + 1
+
+    for _ in range(2):
+        assert function(put(np.float32([1, 2]))).tolist() == [2, 3]
+        jax.effects_barrier()
+        assert capsys.readouterr().out == "start [1 2] [False  True]\n1 1j\n3 4j\nend\n"
+
+
+def test_an_error_in_a_debug_callback_ends_the_run():
+    seen = []
+    function = jax.jit(lambda x: jax.debug.callback(lambda v: seen.append(1 // int(v)), x) or x)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
+        function(put(np.int32(0)))
+    function(put(np.int32(1)))
+    assert seen == [1]

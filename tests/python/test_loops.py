@@ -222,3 +222,32 @@ def test_a_trip_of_a_gradient_touches_only_its_own_rows():
     backward(x, s, x)
     # The report counts one trip.
     assert sum(kernel["flops"] for kernel in backward.report()["kernels"]) < x.size / 10
+
+
+def filling_a_table(rows, indices):
+    """Each trip reads the row before its own, and writes at these offsets from its own."""
+    return parse_graph(
+        f"""g (double[{rows}, 4] x, double[4] w) => (y) {{
+        y = Loop(trips, "", x) <body = b (int64 i, bool go, table) => (go, next) {{
+            before = Gather(table, i) mixed = Mul(before, w) row = Tanh(mixed)
+            rows = Mul(row, factors) places = Add(i, offsets) next = ScatterND(table, places, rows) }}> }}""",
+        trips=np.int64(rows - 2),
+        offsets=np.array(indices)[:, None],
+        factors=1.0 + np.arange(len(indices))[:, None],
+    )
+
+
+@pytest.mark.parametrize("indices", [[1], [1, 2]])
+def test_the_gradient_of_a_loop_that_updates_a_table(indices):
+    model = sessile.compile(filling_a_table(12, indices))
+    assert_matches_differences(model, [random.normal(size=(12, 4)), np.ones(4)], ["x", "w"], 2)
+
+
+def test_the_gradient_of_such_a_loop_does_not_grow_with_the_table():
+    costs = []
+    for rows in (100, 10000):
+        gradient = sessile.grad(sessile.compile(filling_a_table(rows, [1])), ["x", "w"])
+        gradient(np.ones((rows, 4)), np.ones(4), np.ones((rows, 4)))
+        kernels = gradient.report()["kernels"]
+        costs.append(sum(each["bytes"] for each in kernels if each["origins"] != ['output "dx"']))
+    assert costs[0] == costs[1]

@@ -383,3 +383,41 @@ def test_pretrained_distilbert(programs):
         assert logits.argmax(1).tolist() == labels
     # Its weights lie in a mapped file, and are constants all the same.
     assert min(report["weight_bytes"] for report in programs) > 250e6
+
+
+def test_outputs_are_tensors_of_their_own():
+    x = torch.randn(2, 3, 4, 4).to(memory_format=torch.channels_last)
+    layer = nn.Conv2d(3, 4, 1)
+    gradients = [
+        torch.autograd.grad(function(x).relu_().sum(), layer.weight)
+        for function in (compiled(layer), layer)
+    ]
+    assert_close(*gradients)
+    assert compiled(lambda x: x + 1)(torch.ones(3)).resize_(9)[:3].tolist() == [2, 2, 2]
+
+
+def test_a_large_output_is_recycled_only_when_nothing_can_reach_it():
+    function, x = compiled(lambda x: x + 1), torch.zeros(1 << 19)
+    holders = [
+        torch.Tensor.detach,
+        torch.Tensor.numpy,
+        torch.Tensor.untyped_storage,
+        torch._lazy_clone,
+    ]
+    for hold in holders:
+        held = hold(function(x))
+        addresses = {function(x + 1).data_ptr() for _ in range(4)}
+        kept = torch.empty(0).set_(held) if isinstance(held, torch.UntypedStorage) else held
+        assert kept[-1] == 1
+        assert len(addresses) <= 2
+    assert function(x).resize_(1 << 20)[0] == 1
+
+
+def test_frozen_weights_can_be_swapped():
+    layer, x = nn.Linear(4, 4), torch.ones(4)
+    function = compiled(layer)
+    with torch.no_grad():
+        function(x)
+        for weight in layer.parameters():
+            torch.utils.swap_tensors(weight, nn.Parameter(torch.randn_like(weight)))
+            assert_close(function(x), layer(x))

@@ -35,10 +35,10 @@ def compile_module(
     freezes = choices.pop("freeze", True)
 
     def for_training(graph: GraphModule, examples: Sequence[Any]) -> Any:
-        return _compile(graph, set(), choices)
+        return _compile(graph, set(), choices, False)
 
     def for_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
-        return _compile(graph, _weights_of(graph) if freezes else set(), choices)
+        return _compile(graph, _weights_of(graph) if freezes else set(), choices, True)
 
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=for_training,
@@ -58,10 +58,12 @@ def _weights_of(module: GraphModule) -> set[Node]:
     return {inputs[position] for position in static} - {node.args[0] for node in writes}
 
 
-def _compile(module: GraphModule, weights: set[Node], options: dict[str, Any]) -> Any:
+def _compile(
+    module: GraphModule, weights: set[Node], options: dict[str, Any], recycles: bool
+) -> Any:
     partition = Partition(module)
     for name, reason in partition.refusals.items():
         if name not in _reported:
             _reported.add(name)
             warnings.warn(f"Sessile leaves {name} to PyTorch: {reason}", stacklevel=2)
-    return make_boxed_func(partition.build(weights, options).forward)
+    return make_boxed_func(partition.build(weights, options, recycles).forward)

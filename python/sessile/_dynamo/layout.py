@@ -34,7 +34,8 @@ address_of: Callable[[torch.Tensor], int] = getattr(
 
 @functools.cache
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
-    name = str(dtype).removeprefix("torch.")
+    """That of the parts, for complex numbers."""
+    name = str(dtype.to_real() if dtype.itemsize > 4 else dtype).removeprefix("torch.")
     if name not in TYPES.split():
         raise Error(f"{dtype} is not supported")
     if name == "bfloat16":

@@ -186,7 +186,7 @@ class Partition:
                 updates[target] = value
         return updates
 
-    def build(self, weights: set[Node], options: dict[str, Any]) -> GraphModule:
+    def build(self, weights: set[Node], options: dict[str, Any], recycles: bool) -> GraphModule:
         outside, segments = self._find_members()
         graph = Graph()
         copies: dict[Node, Node] = {}
@@ -202,7 +202,9 @@ class Partition:
             if stage not in segments:
                 continue
             members = segments[stage]
-            segment = Segment(members, weights, self._updates(members), self._device, options)
+            segment = Segment(
+                members, weights, self._updates(members), self._device, options, recycles
+            )
             symbols = [
                 copies[node] if axis is None else graph.call_method("size", (copies[node], axis))
                 for node, axis in members.sources.values()

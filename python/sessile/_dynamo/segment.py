@@ -12,25 +12,25 @@ import torch
 from torch.fx import Node
 
 from sessile import _native
-from sessile._dynamo.layout import Layout, address_of, layout_of, stored_shape, traced_order
+from sessile._dynamo.layout import Layout, address_of, layout_of, stored_shape
+from sessile._dynamo.results import Result
 from sessile._dynamo.translation import Feed, Translation, example_of
 from sessile._dynamo.weights import Freezer
 from sessile._error import Error
 from sessile._locks import make_lock
 from sessile._model import compile_graph
-from sessile._torch import to_tensor
 
 Layouts = tuple[Layout | None, ...]
 
 
-_is_zero = torch.Tensor._is_zerotensor
+NOTES = (torch.Tensor.is_neg, torch.Tensor.is_conj, torch.Tensor._is_zerotensor)
 
 
 def _spelled_out(tensor: torch.Tensor) -> torch.Tensor:
-    """PyTorch can note that a tensor is negated, or is all zeros, and leave its memory as it is."""
-    if _is_zero(tensor):
+    """PyTorch can note that a tensor is negated, conjugated or zero, and leave its memory alone."""
+    if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    return tensor.resolve_neg()
+    return tensor.resolve_neg().resolve_conj()
 
 
 class Members(NamedTuple):
@@ -51,8 +51,10 @@ class Segment:
         updates: dict[Node, Node],
         device: torch.device,
         options: dict[str, Any],
+        recycles: bool,
     ) -> None:
         self.members, self.updates, self.device = members, updates, device
+        self.recycles = recycles
         self.options = {
             "target": device.type,
             "threads": min(torch.get_num_threads(), _native.default_threads()),
@@ -82,7 +84,7 @@ class Segment:
             programs, are_frozen = found or (self._unfrozen, [False] * len(weights))
             if not all(are_frozen):
                 tensors = [*tensors, *itertools.compress(weights, map(operator.not_, are_frozen))]
-            if any(map(torch.Tensor.is_neg, tensors)) or any(map(_is_zero, tensors)):
+            if any(any(map(is_noted, tensors)) for is_noted in NOTES):
                 tensors = list(map(_spelled_out, tensors))
             layouts = tuple(
                 [
@@ -122,19 +124,16 @@ class Program:
             )
         for node in members.nodes:
             translation.add(node)
-        self._permutations = []
-        for node in members.outputs:
-            example = example_of(node)
-            plain = tuple(range(example.dim()))
-            order = traced_order(example) or plain
-            translation.importer.output(translation.values[node], order)
-            self._permutations.append(None if order == plain else [*map(order.index, plain)])
+        self._results = [Result(node, segment.recycles) for node in members.outputs]
+        for node, result in zip(members.outputs, self._results, strict=True):
+            translation.add_output(node, result.order)
         graph = translation.importer.finish()
 
         positions = {node: position for position, node in enumerate(inputs)}
         self._layouts, self._device, self._symbols = layouts, segment.device, list(members.sources)
         self._feeds = [(feed, positions.get(feed.node)) for feed in translation.feeds]
         self._is_plain = not any(layouts) and translation.feeds == [*map(Feed, inputs)]
+        self._is_plain &= not any(each.is_complex() for each in tensors)
         targets = {value: target for target, value in segment.updates.items()}
         self._replaced: list[Any] = [positions.get(targets.get(node)) for node in members.outputs]
         self._evaluate = functools.lru_cache(1024)(self._substitute)
@@ -148,29 +147,44 @@ class Program:
             self.model = compile_graph(graph, **segment.options)
 
     def run(self, tensors: list[torch.Tensor], symbols: list[Any]) -> list[torch.Tensor]:
-        stored = tensors if self._is_plain else self._gather(tensors, tuple(symbols))
-        results = self._run_stored(stored)
+        values = tuple(symbols)
+        stored = tensors if self._is_plain else self._gather(tensors, values)
+        shapes = [
+            [int(self._evaluate(sympy.sympify(size), values)) for size in each.sizes]
+            if each.is_open
+            else each.sizes
+            for each in self._results
+        ]
+        results = self._run_stored(stored, shapes)
         return [
-            tensors[replaced]
-            if result is None
-            else result
-            if order is None
-            else result.permute(order)
-            for result, replaced, order in zip(
-                results, self._replaced, self._permutations, strict=True
-            )
+            tensors[replaced] if result is None else result
+            for result, replaced in zip(results, self._replaced, strict=True)
         ]
 
-    def _run_stored(self, stored: list[torch.Tensor]) -> list[torch.Tensor | None]:
+    def _run_stored(
+        self, stored: list[torch.Tensor], shapes: list[list[int]]
+    ) -> list[torch.Tensor | None]:
+        """A result that overwrites its donor is None."""
         if self._device.type != "cpu":
             outputs = self.model._run_on_gpu([each.detach().to(self._device) for each in stored])
-            return [each if torch.is_tensor(each) else torch.from_dlpack(each) for each in outputs]
-        for donor in self.model._overwritten:
-            stored[donor].data_ptr()  # This is how PyTorch learns that the storage is written.
-        arrays = _native.run_at(
-            self.model._compiled, list(map(address_of, stored)), [each.shape for each in stored]
+            return [
+                None if output is None else each.from_stored(output)
+                for each, output in zip(self._results, outputs, strict=True)
+            ]
+        results: list[torch.Tensor | None] = []
+        destinations = []
+        for each, shape, donor in zip(self._results, shapes, self.model._donors, strict=True):
+            results.append(result := each.allocate(shape) if donor < 0 else None)
+            # This is also how PyTorch learns that a donor's storage is written.
+            destinations.append((stored[donor] if result is None else result).data_ptr())
+        _native.run_at(
+            self.model._compiled,
+            list(map(address_of, stored)),
+            [each.shape for each in stored],
+            destinations,
+            list(map(Result.stored_shape, self._results, shapes)),
         )
-        return [None if array is None else to_tensor(array) for array in arrays]
+        return results
 
     def _substitute(self, expression: Any, values: tuple[Any, ...]) -> Any:
         return expression.xreplace(
@@ -204,4 +218,4 @@ class Program:
                     if layout.order
                     else tensor.as_strided(stored_shape(tensor, layout), [1])
                 )
-        return stored
+        return [torch.view_as_real(each) if each.is_complex() else each for each in stored]

@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 import torch
 from torch.fx import Node, map_arg
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 
 from sessile import _native
@@ -85,6 +86,13 @@ def root_of(node: Node) -> Node:
     return node
 
 
+def _has_complex(values: Any) -> bool:
+    return any(
+        each.is_complex() if isinstance(each, torch.Tensor) else isinstance(each, complex)
+        for each in tree_leaves(values)
+    )
+
+
 class Translation:
     def __init__(self) -> None:
         self.importer = _native.AtenImporter()
@@ -103,19 +111,32 @@ class Translation:
             self._new_size(Feed(node, axis), 0, LARGEST_SIZE) if stride is None else stride
             for axis, stride in enumerate(layout.strides if layout else ())
         ]
+        parts = [2] if example.is_complex() else []
         if constant is not None:
             memory = self.importer.constant(
-                dtype, stored_shape(constant, layout), address_of(constant)
+                dtype, [*stored_shape(constant, layout), *parts], address_of(constant)
             )
         else:
             stored = (
                 [shape[axis] for axis in order] if order is not None else [_span(shape, strides)]
             )
-            memory = self.importer.input(node.name, dtype, stored)
+            memory = self.importer.input(node.name, dtype, [*stored, *parts])
             self.feeds.append(Feed(node))
-        self.values[node] = (
-            memory.strided(shape, strides, 0) if order is None else memory.untransposed(order)
+        if parts:
+            shape, order = [*shape, _native.Size(2)], order and [*order, len(order)]
+            strides = [*(_native.Size(2) * each for each in strides), 1]
+        value = (
+            memory.strided(shape, strides, 0)
+            if order is None
+            else memory.untransposed(order or range(len(shape)))
         )
+        self.values[node] = _native.Complex.of_pairs(value) if parts else value
+
+    def add_output(self, node: Node, order: Sequence[int]) -> None:
+        if example_of(node).is_complex():
+            self.importer.output(self.values[node].pairs(), [*order, len(order)])
+        else:
+            self.importer.output(self.values[node], order)
 
     def add(self, node: Node) -> None:
         if node.target is operator.getitem:
@@ -148,7 +169,15 @@ class Translation:
             converted = given.get(parameter.name) or self._argument(value, is_size)
             is_default = not isinstance(value, Node) and value == parameter.default_value
             arguments.append((parameter.name, converted, is_default))
-        values = self.importer.apply(name, f'{node.target} "{node.name}"', arguments, results)
+        gives_complex = _has_complex(example)
+        operands = map_arg((node.args, node.kwargs), example_of)
+        values = self.importer.apply(
+            name,
+            f'{node.target} "{node.name}"',
+            arguments,
+            results,
+            gives_complex if gives_complex or _has_complex(operands) else None,
+        )
         self.values[node] = values if has_several else values[0]
 
     def _storage_arguments(self, node: Node) -> dict[str, Any]:
@@ -156,6 +185,8 @@ class Translation:
         root = root_of(node.args[0])
         example = example_of(root)
         order = traced_order(example)
+        if example.is_complex():
+            raise Error("it is not supported with complex numbers")
         if root.op != "call_function" or not fills_its_storage(example) or order is None:
             raise Error("it reads the storage around a tensor")
         if not is_view(node):

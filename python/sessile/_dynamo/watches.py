@@ -150,7 +150,7 @@ class Watch:
 
     def __init__(self, weights: Tensors) -> None:
         self._faults = _count_faults()
-        plain = [not (each.is_neg() or each._is_zerotensor()) for each in weights]
+        plain = [not (each.is_neg() or each.is_conj() or each._is_zerotensor()) for each in weights]
         marked = set()
         for position, is_unlent in enumerate(_unlent(weights)):
             # This fails for memory that PyTorch does not own.
@@ -168,12 +168,17 @@ class Watch:
         self._marks = list(map(_is_marked, weights))
         self._addresses = list(map(address_of, weights))
         # With the storage gone, other memory could come to lie at the same address.
-        self._storages = [weights[position].untyped_storage() for position in files]
+        self._lost: list[object] = []
+        self._storages = [
+            weakref.ref(weights[position].untyped_storage(), self._lost.append)
+            for position in files
+        ]
 
     def is_quiet(self, weights: Tensors) -> bool:
         """Whether none of the watched weights can have changed."""
         if (
-            self._renewals != Watch.renewals
+            self._lost
+            or self._renewals != Watch.renewals
             or list(map(address_of, weights)) != self._addresses
             or list(map(_is_marked, weights)) != self._marks
         ):

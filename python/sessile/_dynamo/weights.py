@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -22,8 +23,8 @@ Programs = TypeVar("Programs")
 @dataclass
 class Entry(Generic[Programs]):
     watch: Watch
-    references: list[weakref.ref[torch.Tensor]]
     calls_to_wait: int
+    reference: weakref.ref[torch.UntypedStorage]
     calls: int = 0
     contents: tuple[list[bool], int] | None = None
     programs: Programs | None = None
@@ -44,7 +45,18 @@ class Freezer(Generic[Programs]):
     def __init__(self, make: Callable[[], Programs]) -> None:
         self._make = make
         self._entries: dict[tuple[int, ...], Entry[Programs]] = {}
+        self._dropped: deque[tuple[int, ...]] = deque(maxlen=MOST_EAGER_SETS)
+        """These may be weights that are given new memory in each step of training."""
         self._sets_seen = 0
+
+    def _follow(self, key: tuple[int, ...], weights: Tensors) -> weakref.ref[torch.UntypedStorage]:
+        """A weak reference to a tensor would keep `swap_tensors` from taking it."""
+
+        def drop(_: object) -> None:
+            self._entries.pop(key, None)
+            self._dropped.append(key)
+
+        return weakref.ref(weights[0].untyped_storage(), drop)
 
     def find(self, weights: Tensors) -> tuple[Programs, list[bool]] | None:
         """With which weights are constants there. None if all are to be arguments this time."""
@@ -52,13 +64,13 @@ class Freezer(Generic[Programs]):
         entry = self._entries.get(key)
         if entry is None:
             self._sets_seen += 1
-            references = [weakref.ref(weights[0], lambda _: self._entries.pop(key, None))]
+            is_eager = self._sets_seen <= MOST_EAGER_SETS and key not in self._dropped
             entry = Entry(
-                Watch(weights), references, 0 if self._sets_seen <= MOST_EAGER_SETS else QUIET_CALLS
+                Watch(weights), 0 if is_eager else QUIET_CALLS, self._follow(key, weights)
             )
             self._entries[key] = entry
         elif not entry.watch.is_quiet(weights) or entry.is_due():
-            entry.watch = Watch(weights)
+            entry.watch, entry.reference = Watch(weights), self._follow(key, weights)
             if entry.programs is None or entry.contents != entry.read_contents(weights):
                 entry.programs, entry.calls_to_wait = None, QUIET_CALLS
         entry.calls += 1

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/tiling.h"
 #include "loop/long_sums.h"
 #include "plan/analysis/access.h"
 #include "plan/analysis/guards.h"
@@ -418,18 +419,40 @@ void emit_sequential(KernelBuilder& builder, const Stage& stage, const CpuTarget
   const Reduction& reduction = *stage.reduction;
   const bool is_vector = !stage.variables.empty() &&
                          stride_of(stage.stores[0].coordinates[0], stage.variables.back()) == 1;
+  // A scan keeps the sums of a few columns in registers, enough to use whole cache lines. With more
+  // columns it goes row by row, as memory does.
+  constexpr int kScannedLanes = 32;
+  const bool is_wide = is_vector && reduction.term &&
+                       plan::typical_count({stage.variables.back()}) > 4 * kScannedLanes;
   const auto innermost = [&](const std::function<void(const Lanes&)>& body) {
     if (!is_vector) return body({});
     const Expr& along = stage.variables.back();
-    // A scan walks down its columns, and should use all of each cache line that it fetches.
-    constexpr int kScannedLanes = 32;
-    const int lanes = reduction.term ? kScannedLanes : lanes_for(stage, target);
+    const int lanes = reduction.term && !is_wide ? kScannedLanes : lanes_for(stage, target);
     vector_loop(builder, along, narrowed(lanes, along), target.has_cheap_masks, body);
   };
+  const Value sums =
+      is_wide ? builder.reserve(reduction.term->type,
+                                upper_bound(extent_of(stage.variables.back())) + kScannedLanes)
+              : kNoValue;
+  const auto sum_at = [&] { return builder.offset(sums, builder.index(stage.variables.back())); };
   builder.loops(all_but_last(stage.variables, is_vector ? 1 : 0), [&] {
     if (!reduction.term) {
       builder.loops(reduction.variables, [&] {
         innermost([&](const Lanes& where) { builder.run_stores(stage.stores, where); });
+      });
+      return;
+    }
+    if (is_wide) {
+      innermost([&](const Lanes& where) {
+        builder.store(sum_at(), identity(builder, reduction, where.count));
+      });
+      builder.loops(reduction.variables, [&] {
+        innermost([&](const Lanes& where) {
+          const Value sum =
+              accumulate(builder, reduction, builder.load(sum_at(), where.count), where);
+          builder.store(sum_at(), sum);
+          builder.run_stores(stage.stores, where, sum);
+        });
       });
       return;
     }

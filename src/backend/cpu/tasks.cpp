@@ -128,7 +128,10 @@ class Cutter {
     const int lanes = lanes_for(stage, target_);
     const bool fills_lanes = !reduces_along_memory(stage, plan_);
     const auto grain_of = [&](const Expr& variable) -> int64_t {
-      if (variable == along && fills_lanes) return int64_t{4} * lanes;
+      // A scan's task walks through all rows, and should take a page of each.
+      const bool is_wide_scan =
+          stage.is_sequential && typical_count({along}) >= 128 * lanes * threads_;
+      if (variable == along && fills_lanes) return int64_t{is_wide_scan ? 128 : 4} * lanes;
       return variable == across ? lanes : 1;
     };
 

@@ -71,7 +71,7 @@ Value strided(const Value& memory, const Shape& shape, const std::vector<Expr>& 
 }
 
 std::vector<std::string> supported_operators() {
-  std::vector<std::string> names;
+  std::vector<std::string> names(kComplexOperators.begin(), kComplexOperators.end());
   for (const auto& [name, entry] : Registry::standard().entries()) names.push_back(name);
   return names;
 }

@@ -2,13 +2,15 @@
 
 // Builds a graph from calls of PyTorch's ATen operators, one at a time.
 
+#include <array>
+#include <complex>
 #include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "ops/value.h"
+#include "ops/complex.h"
 
 namespace sessile::aten {
 
@@ -20,7 +22,7 @@ struct Number {
 struct Argument {
   /// The first stands for None.
   std::variant<std::monostate, ops::Value, Number, bool, Expr, double, std::string,
-               std::vector<Argument>>
+               std::vector<Argument>, ops::Complex, std::complex<double>>
       value;
   bool is_default = false;
 };
@@ -40,6 +42,11 @@ class Importer {
   /// supported.
   std::vector<ops::Value> apply(std::string_view name, const std::string& origin,
                                 const Arguments& arguments, const Expected& expected);
+  /// The same for a call with complex arguments or results. `expected` has the types of their
+  /// parts, and a real result lacks its imaginary part.
+  std::vector<ops::Complex> apply_complex(std::string_view name, const std::string& origin,
+                                          const Arguments& arguments, const Expected& expected,
+                                          bool gives_complex);
 
   /// `order` lists the axes from the outermost in memory on.
   void output(const ops::Value& value, const std::vector<int>& order);
@@ -55,6 +62,12 @@ ops::Value strided(const ops::Value& memory, const Shape& shape, const std::vect
 
 Coordinates strided_coordinates(const ops::Value& memory, const Shape& shape,
                                 const std::vector<Expr>& strides, const Expr& offset);
+
+/// The overloads that only `apply_complex` takes.
+inline constexpr std::array kComplexOperators = {
+    "_conj.default",           "_conj_physical.default", "_fft_c2c.default", "_fft_c2r.default",
+    "_fft_r2c.default",        "angle.default",          "complex.default",  "polar.default",
+    "view_as_complex.default", "view_as_real.default"};
 
 std::vector<std::string> supported_operators();
 

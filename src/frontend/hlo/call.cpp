@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/hlo/literals.h"
+#include "ops/complex.h"
 #include "ops/movement.h"
 
 namespace sessile::hlo {
@@ -43,14 +44,11 @@ Operand Operand::of_tuple(Operands parts) {
 }
 
 Operand Operand::of_pairs(const Value& pairs) {
-  return {ops::take(pairs, pairs.rank() - 1, 0), ops::take(pairs, pairs.rank() - 1, 1)};
+  const auto [real, other] = ops::Complex::of_pairs(pairs);
+  return {real, other};
 }
 
-Value Operand::pairs() const {
-  const int last = tensor.rank();
-  return ops::concatenate({ops::unsqueeze(tensor, {last}), ops::unsqueeze(imaginary, {last})},
-                          last);
-}
+Value Operand::pairs() const { return ops::Complex{tensor, imaginary}.pairs(); }
 
 Operands as_operands(const Values& values) { return {values.begin(), values.end()}; }
 

@@ -94,7 +94,10 @@ class Survey {
 
 Operand define_input(ops::Builder& builder, const std::string& name, const Type& type,
                      const Request& request) {
-  if (type.kind == Type::Kind::token) return {};
+  if (type.kind == Type::Kind::token) {
+    if (request.is_for_xla) builder.graph().parameter(name, {ElementType::boolean, {0}});
+    return {};
+  }
   if (type.kind == Type::Kind::tuple) {
     Operands parts;
     for (const Type& part : type.parts)
@@ -123,16 +126,19 @@ Operand define_input(ops::Builder& builder, const std::string& name, const Type&
   return type.is_complex ? Operand::of_pairs(input) : input;
 }
 
-void define_outputs(ops::Builder& builder, const Operands& results, std::vector<int>& complex) {
+/// XLA passes a token as an empty array.
+void define_outputs(ops::Builder& builder, const Operands& results, const Request& request,
+                    std::vector<int>& complex) {
   graph::Graph& graph = builder.graph();
   for (const Operand& result : results) {
-    if (result.tuple) define_outputs(builder, *result.tuple, complex);
-    if (!result.tensor) continue;
+    if (result.tuple) define_outputs(builder, *result.tuple, request, complex);
+    if (result.tuple || (!result.tensor && !request.is_for_xla)) continue;
     const auto position = static_cast<int>(graph.outputs().size());
     const std::string name = fmt::format("result{}", position);
     builder.set_origin(fmt::format("output \"{}\"", name));
     if (result.imaginary) complex.push_back(position);
-    graph.output(name, (result.imaginary ? result.pairs() : result.tensor).node());
+    graph.output(name, result.tensor ? (result.imaginary ? result.pairs() : result.tensor).node()
+                                     : graph.constant(Tensor::zeros(ElementType::boolean, {0})));
   }
 }
 
@@ -171,7 +177,7 @@ Imported import_text(std::string_view text, const Request& request) {
            fmt::join(names, "\", \""));
   }
   std::vector<int> complex;
-  define_outputs(builder, Region{&module, &entry}.run(builder, arguments), complex);
+  define_outputs(builder, Region{&module, &entry}.run(builder, arguments), request, complex);
   return {std::move(graph), module.name, std::move(donated), std::move(complex)};
 }
 

@@ -103,7 +103,9 @@ bool reduces_along_memory(const Stage& stage, const Plan& plan) {
     double total = 1;
     for (const Scalar& load : loads_of({stage.reduction->term})) {
       if (is_known_before_running(load, plan)) continue;
-      total += typical_stride(position_of(load, plan), variable) > 1 ? kLanes : 1;
+      // Every other element takes two loads and a shuffle.
+      const int64_t stride = typical_stride(position_of(load, plan), variable);
+      total += stride == 2 && size_of(load->type) == 4 ? 3 : stride > 1 ? kLanes : 1;
     }
     return total /
            std::min(kLanes, static_cast<double>(std::max<int64_t>(typical_count({variable}), 1)));

@@ -98,15 +98,17 @@ class Inliner {
     choose_stored_nodes();
     plan_.requirements = graph_.requirements();
     for (const NodeId parameter : graph_.parameters()) plan_.inputs.push_back(buffer_of(parameter));
-    std::vector<Step> reversed;
-    for (const graph::Output& output : graph_.outputs()) add_output(output, reversed);
+    std::vector<Step> last;
+    for (const graph::Output& output : graph_.outputs()) add_output(output, last);
     // Readers go first, since building their stages is what finds the tensors to store.
+    std::map<std::pair<NodeId, NodeId>, std::vector<Step>> in_order;
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       runtime::poll_for_interruption();
-      std::vector<Step> steps = steps_of(id);
-      std::move(steps.rbegin(), steps.rend(), std::back_inserter(reversed));
+      if (std::vector<Step> steps = steps_of(id); !steps.empty())
+        in_order[{due_[id], id}] = std::move(steps);
     }
-    std::move(reversed.rbegin(), reversed.rend(), std::back_inserter(plan_.steps));
+    for (auto& [place, steps] : in_order) std::ranges::move(steps, std::back_inserter(plan_.steps));
+    std::move(last.rbegin(), last.rend(), std::back_inserter(plan_.steps));
     return {std::move(plan_), std::move(buffers_)};
   }
 
@@ -232,13 +234,26 @@ class Inliner {
 
   void choose_stored_nodes() {
     std::vector<Demand> demands(graph_.size());
+    // So that a loop updates in place, an update waits for its first reader, and small parts of its
+    // base are set aside before that.
+    std::set<NodeId> bases;
+    for (NodeId id = 0; options_.is_in_loop && id < graph_.size(); ++id) {
+      if (graph_[id].as<graph::Scatter>()) bases.insert(graph_[id].inputs[0]);
+    }
+    due_.assign(graph_.size(), graph_.size());
     for (const graph::Output& output : graph_.outputs())
       demands[output.node] = {.readers = 2, .is_at_run_time = true, .is_read_whole = true};
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
-      if (demands[id].readers == 0 && !node.as<graph::Extent>() && !defines_symbols(node)) continue;
+      if (demands[id].readers == 0 && !has_effect(node) && !defines_symbols(node)) continue;
       if (graph_.is_moved(id) && node.as<graph::View>() && !is_constant_[id])
         served_[id] = demands[id].reduction;
+      if (!options_.is_in_loop || !node.as<graph::Scatter>()) due_[id] = id;
+      for (const NodeId input : node.inputs) {
+        due_[input] = std::min(due_[input], due_[id]);
+        demands[id].must_be_stored |= node.as<graph::View>() && bases.contains(input) &&
+                                      4 * size_of(node) <= size_of(graph_[input]);
+      }
       should_store_[id] = is_worth_storing(id, demands[id]);
       // A donated tensor can be updated in place only once the updates have read what they need.
       if (node.as<graph::Scatter>() && !options_.donated.empty() &&
@@ -368,7 +383,8 @@ class Inliner {
     if (const auto* extent = node.as<graph::Extent>()) {
       return {ReadExtent{extent->symbol, buffer_of(node.inputs[0]), node.origin}};
     }
-    if (!results_[id].empty() || defines_symbols(node)) return {control_step(id)};
+    if (!results_[id].empty() || defines_symbols(node) || has_effect(node))
+      return {control_step(id)};
     if (buffers_[id] < 0 || is_given(node)) return {};
     known_.clear();
     std::vector<Step> steps;
@@ -546,6 +562,8 @@ class Inliner {
   std::vector<BufferId> buffers_;
   std::vector<bool> is_constant_;
   std::vector<bool> should_store_;
+  /// The node before which its steps run.
+  std::vector<NodeId> due_;
   /// The size of the largest stored tensor that a node's elements follow from.
   std::vector<int64_t> footprints_;
   /// For a moved tensor, the schedule of a reduction that reads it.

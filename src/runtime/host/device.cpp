@@ -156,6 +156,13 @@ Memory allocate_on_host(int64_t bytes) {
   return memory;
 }
 
+void prefer_huge_pages(std::byte* start, int64_t bytes) {
+  void* first = start;
+  size_t space = bytes;
+  if (std::align(kHugePage, kHugePage, first, space))
+    madvise(first, space / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool) {
   return std::make_shared<HostDevice>(std::move(kernels), std::move(pool));
 }

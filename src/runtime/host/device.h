@@ -29,4 +29,7 @@ Memory allocate_on_host(int64_t bytes);
 
 std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool);
 
+/// A hint for memory from elsewhere that is about to be written whole, and may have no pages yet.
+void prefer_huge_pages(std::byte* start, int64_t bytes);
+
 }  // namespace sessile::runtime

@@ -151,7 +151,7 @@ class Assembler {
       for (const int slot : wanted_[round]) need(stored_[slot].node, round);
     }
     for (NodeId id = graph_.size(); id-- > 0;) {
-      if (graph_[id].as<graph::Extent>() != nullptr) need(id, last_round_);
+      if (has_effect(graph_[id])) need(id, last_round_);
       for (const NodeId input : graph_[id].inputs)
         need(input, has_kernel(id) ? kNever : rounds_[id]);
     }
@@ -218,7 +218,7 @@ class Assembler {
     std::vector<bool> is_used(graph_.size());
     for (const int slot : outputs) is_used[stored_[slot].node] = true;
     for (NodeId id = graph_.size(); id-- > 0;) {
-      if (round == last_round_ && graph_[id].as<graph::Extent>() != nullptr) is_used[id] = true;
+      if (round == last_round_ && has_effect(graph_[id])) is_used[id] = true;
       if (!is_used[id] || !is_local(id)) continue;
       for (const NodeId input : graph_[id].inputs) is_used[input] = true;
     }

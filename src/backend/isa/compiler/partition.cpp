@@ -88,7 +88,7 @@ class Partitioner {
 
   void mark_needed() {
     for (NodeId id = 0; id < graph_.size(); ++id)
-      assignments_[id].is_needed = is_output_[id] || graph_[id].as<graph::Extent>() != nullptr;
+      assignments_[id].is_needed = is_output_[id] || has_effect(graph_[id]);
     for (NodeId id = graph_.size(); id-- > 0;) {
       if (!assignments_[id].is_needed) continue;
       for (const NodeId source : sources_of(id)) assignments_[source].is_needed = true;

@@ -1,14 +1,12 @@
 // Complex numbers, as a real and an imaginary tensor.
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "frontend/hlo/registry.h"
+#include "ops/complex.h"
 #include "ops/elementwise.h"
-#include "ops/fourier.h"
 #include "ops/movement.h"
-#include "ops/special.h"
 
 namespace sessile::hlo {
 namespace {
@@ -24,49 +22,8 @@ Operand number(const Call& call, int position) {
   return {call.input(position), zeros_like(call.input(position))};
 }
 
-/// It overflows only if the result does.
-Value length_of(const Operand& z) {
-  const Value x = absolute(z.tensor);
-  const Value y = absolute(z.imaginary);
-  const Value larger = maximum(x, y);
-  const Value ratio = select(equal(x, y), scalar_like(x, 1), minimum(x, y) / larger);
-  return select(equal(x, HUGE_VAL) | equal(y, HUGE_VAL), scalar_like(x, HUGE_VAL),
-                larger * square_root(ratio * ratio + 1.0));
-}
-
-/// Smith's method: the divisor is scaled by its larger part.
-Operand quotient(const Operand& a, const Operand& b) {
-  const Value is_steep = less(absolute(b.tensor), absolute(b.imaginary));
-  const Value larger = select(is_steep, b.imaginary, b.tensor);
-  const Value smaller = select(is_steep, b.tensor, b.imaginary);
-  const Value ratio = select(~equal(larger, 0.0), smaller / larger, 0.0);
-  const Value size = larger + smaller * ratio;
-  const Value first = select(is_steep, a.imaginary, a.tensor);
-  const Value second = select(is_steep, a.tensor, a.imaginary);
-  const Value other = (second - first * ratio) / size;
-  return {(first + second * ratio) / size, select(is_steep, -other, other)};
-}
-
-Operand exponential_of(const Operand& z) {
-  const Value size = exponential(z.tensor);
-  const Value sine = map(Operation::sine, {z.imaginary});
-  return {size * map(Operation::cosine, {z.imaginary}),
-          select(equal(z.imaginary, 0.0), z.imaginary, size * sine)};
-}
-
-Operand logarithm_of(const Operand& z) {
-  return {logarithm(length_of(z)), angle(z.imaginary, z.tensor)};
-}
-
-Operand root_of(const Operand& z) {
-  const Value larger = square_root(length_of(z) * 0.5 + absolute(z.tensor) * 0.5);
-  const Value smaller = select(~equal(larger, 0.0), absolute(z.imaginary) / (larger * 2.0), 0.0);
-  const Value is_left = less(z.tensor, 0.0);
-  const Value height = select(is_left, larger, smaller);
-  // The reciprocal has the sign of a zero too.
-  const Value is_below = less(z.imaginary, 0.0) | less(1.0 / z.imaginary, 0.0);
-  return {select(is_left, smaller, larger), select(is_below, -height, height)};
-}
+Complex parts(const Operand& z) { return {z.tensor, z.imaginary}; }
+Operand joined(const Complex& z) { return {z.real, z.imaginary}; }
 
 Value compare(const Call& call) {
   const Operand a = number(call, 0);
@@ -142,47 +99,36 @@ Operands fourier(Call& call) {
   if (count < 1 || count > rank) fail("expected 1 to {} lengths, found {}", rank, count);
   const Integers lengths = call.sizes("fft_length", count, 0);
   const bool is_inverse = kind[0] == 'I';
-  const bool is_half = kind.ends_with("RFFT");
-
-  // The last axis goes first where it is halved, and last where it is restored.
-  Value signal = kind == "RFFT" ? unsqueeze(input.tensor, {rank}) : input.pairs();
+  const Complex spectrum = fourier_transform(
+      {input.tensor, kind == "RFFT" ? Value() : input.imaginary}, axis_range(rank - count, rank),
+      Shape(lengths.begin(), lengths.end()), is_inverse, kind.ends_with("RFFT"));
   double scale = 1;
-  for (int step = 0; step < count; ++step) {
-    const int position = is_inverse ? step : count - 1 - step;
-    const int axis = rank - count + position;
-    const Expr length = lengths[position];
-    const bool is_halved = is_half && axis == rank - 1;
-    Value rows = move_axis(signal, axis, -1);
-    if (is_halved && is_inverse) rows = with_mirror_images(rows, length);
-    rows = cast(fourier_transform(rows, length, is_inverse), input.tensor.element());
-    if (is_halved && !is_inverse) rows = slice(rows, rank, 0, minimum(length / 2 + 1, length));
-    signal = move_axis(rows, -1, axis);
-    scale *= static_cast<double>(lengths[position]);
-  }
-  const Operand result = Operand::of_pairs(is_inverse ? signal / scale : signal);
+  for (const int64_t length : lengths) scale *= static_cast<double>(length);
+  const Operand result =
+      is_inverse ? Operand(spectrum.real / scale, spectrum.imaginary / scale) : joined(spectrum);
   return {kind == "IRFFT" ? Operand(result.tensor) : result};
 }
 
 }  // namespace
 
 Operands translate_complex(const std::string& name, const Registry::Entry& entry, Call& call) {
-  using Formula = Operand (*)(const Operand&);
-  static const std::map<std::string, Formula> kFormulas = {{"abs", [](const Operand& z) { return Operand(length_of(z)); }},
+  using Formula = Complex (*)(const Complex&);
+  static const std::map<std::string, Formula> kFormulas = {{"abs", [](const Complex& z) { return Complex{length_of(z)}; }},
                                                            {"exponential", exponential_of},
-                                                           {"imag", [](const Operand& z) { return Operand(z.imaginary); }},
+                                                           {"imag", [](const Complex& z) { return Complex{z.imaginary}; }},
                                                            {"log", logarithm_of},
-                                                           {"real", [](const Operand& z) { return Operand(z.tensor); }},
+                                                           {"real", [](const Complex& z) { return Complex{z.real}; }},
                                                            {"sqrt", root_of}};
   static const std::set<std::string> kLinear = {
       "add",    "broadcast",     "broadcast_in_dim", "dynamic_broadcast_in_dim", "negate", "reduce",
       "select", "reduce_window", "subtract"};
   if (const auto formula = kFormulas.find(name); formula != kFormulas.end()) {
     call.expect_count(1);
-    return {formula->second(number(call, 0))};
+    return {joined(formula->second(parts(number(call, 0))))};
   }
   if (name == "compare") return {compare(call)};
   if (name == "convert") return {convert(call)};
-  if (name == "divide") return {quotient(number(call, 0), number(call, 1))};
+  if (name == "divide") return {joined(quotient(parts(number(call, 0)), parts(number(call, 1))))};
   if (name == "multiply" || name == "dot" || name == "dot_general" || name == "convolution")
     return {bilinear(entry, call)};
   if (kLinear.contains(name) || (entry.kind == Registry::Kind::movement && name != "bitcast"))

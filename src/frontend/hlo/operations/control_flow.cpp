@@ -1,6 +1,8 @@
 #include "ops/control_flow.h"
 
 #include "frontend/hlo/registry.h"
+#include "index/messages.h"
+#include "ops/bits.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 
@@ -140,6 +142,23 @@ Operands shape_assertion(Call& call) {
   return {};
 }
 
+/// What `sessile.jax` makes of `jax.debug.print`: the bytes of the operands, in order.
+Operands send_message(Call& call) {
+  Values parts;
+  for (const Operand& operand : call.operands()) {
+    if (!operand.tensor) fail("expected tensors");
+    Value part = operand.imaginary ? operand.pairs() : operand.tensor;
+    part = part.element() == ElementType::boolean ? cast(part, ElementType::uint8)
+                                                  : reinterpret(part, ElementType::uint8);
+    parts.push_back(reshape(part, {element_count(part.shape())}));
+  }
+  if (parts.empty()) fail("expected an operand");
+  Builder& builder = call.builder();
+  builder.graph().extent(builder.new_symbol(std::string(kMessage), kMessageRange),
+                         concatenate(parts, 0).node());
+  return {};
+}
+
 }  // namespace
 
 void add_control_flow(Registry& registry) {
@@ -172,6 +191,7 @@ void add_control_flow(Registry& registry) {
   for (const char* name : {"after_all", "create_token"})
     registry.add_general(name, [](Call&) { return Operands(1); });
   registry.add_general("custom_call @shape_assertion", shape_assertion);
+  registry.add_general("custom_call @sessile.message", send_message);
 }
 
 }  // namespace sessile::hlo
