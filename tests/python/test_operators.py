@@ -10,11 +10,12 @@ import onnx
 import pytest
 from onnx.backend.test import BackendTest
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import operator_table
 import sessile
 from sessile import onnx_backend
-from support import ROOT, assert_same
+from support import ROOT, assert_same, parse_graph, run_onnxruntime
 
 # Remove a line when its test passes. None may be added.
 REFUSED = set((ROOT / "tests/data/onnx_refusals.txt").read_text().split())
@@ -106,7 +107,7 @@ def test_only_the_known_cases_are_refused_and_by_name(outcomes):
 
 
 def test_enough_cases_pass(outcomes):
-    assert len(outcomes[0]) >= 0.95 * sum(map(len, outcomes))
+    assert len(outcomes[0]) >= 0.96 * sum(map(len, outcomes))
 
 
 @pytest.mark.parametrize("source", [np.float32, np.float16])
@@ -120,6 +121,44 @@ def test_floats_wrap_into_small_integers(source, name):
     expected = (np.trunc(x) - limits.min) % 2**limits.bits + limits.min
     (actual,) = onnx_backend.run_node(node, [x])
     assert (actual.dtype, actual.tolist()) == (small, expected.tolist())
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    {
+        "q4_0": 18,
+        "q4_1": 20,
+        "q5_0": 22,
+        "q5_1": 24,
+        "q8_0": 34,
+        "q8_1": 36,
+        "iq4_nl": 18,
+        "mxfp4": 17,
+    }.items(),
+)
+def test_packed_blocks_agree_with_the_reference(name, size):
+    blocks = np.random.default_rng(0).integers(0, 256, (6, size), np.uint8)
+    blocks[:, [1, 3]] &= 0xBF
+    blocks[:, 0] = [0, 1, 2, 100, 127, 200]
+    node = onnx.helper.make_node(
+        "DequantizePacked", ["x"], ["y"], format=f"gguf:{name}", shape=[3, 64]
+    )
+    expected = ReferenceEvaluator(node).run(None, {"x": blocks.ravel()})
+    assert_same(onnx_backend.run_node(node, [blocks.ravel()]), expected, 1e-6, 0)
+
+
+@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
+def test_word_counts_agree_with_onnxruntime(mode):
+    source = parse_graph(
+        f"""g (int32[2, length] x) => (float[2, 6] y) {{ y = TfIdfVectorizer<mode = "{mode}",
+        min_gram_length = 1, max_gram_length = 3, max_skip_count = 2, ngram_counts = [0, 2, 6],
+        pool_int64s = [0, 2, 1, 0, 2, 2, 0, 1, 0, 2, 0, 0], ngram_indexes = [0, 1, 2, 3, 4, 5],
+        weights = [1.0, 2.0, 3.0, 4.0, 5.0, 0.5]>(x) }}"""
+    )
+    model = sessile.compile(source)
+    for length in (1, 4, 40):
+        feeds = {"x": np.random.default_rng(0).integers(0, 3, (2, length), np.int32)}
+        assert_same(model.run(feeds), run_onnxruntime(source, feeds))
 
 
 def test_the_documented_operators_are_the_supported_ones():

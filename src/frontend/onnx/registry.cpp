@@ -30,6 +30,8 @@ const Registry& Registry::standard() {
         {"Stateful and expert layers", add_stateful_layers},
         {"Optimisers", add_optimizers},
         {"Classical machine learning", add_machine_learning},
+        {"Word counts", add_word_counts},
+        {"GGUF blocks", add_packed_blocks},
         {"Control flow", add_control_flow},
         {"Sequences and optional values", add_sequences},
         {"ONNX Runtime's attention", add_onnxruntime_attention},

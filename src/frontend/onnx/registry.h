@@ -50,6 +50,7 @@ void add_onnxruntime_attention(Registry& registry);
 void add_onnxruntime_layers(Registry& registry);
 void add_onnxruntime_quantization(Registry& registry);
 void add_optimizers(Registry& registry);
+void add_packed_blocks(Registry& registry);
 void add_packing(Registry& registry);
 void add_products(Registry& registry);
 void add_quantization(Registry& registry);
@@ -63,5 +64,6 @@ void add_spectra(Registry& registry);
 void add_stateful_layers(Registry& registry);
 void add_suppression(Registry& registry);
 void add_windows(Registry& registry);
+void add_word_counts(Registry& registry);
 
 }  // namespace sessile::onnx

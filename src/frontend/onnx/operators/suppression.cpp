@@ -36,7 +36,9 @@ std::pair<Value, Value> sparse_positions(const Value& flags) {
   constexpr int64_t kBlock = 16;
   const Value blocks = in_blocks(flags, ceiling_divide(flags.size(1), kBlock), kBlock);
   const Value has_any = reduce(Operation::maximum, blocks, {2}, false);
-  const Value rows = true_positions(reduce(Operation::maximum, has_any, {1}, false));
+  const Value rows = flags.size(0) == 1
+                         ? positions_along(flags.builder(), 1)
+                         : true_positions(reduce(Operation::maximum, has_any, {1}, false));
   const Value chosen = unsqueeze(true_in_rows(gather(has_any, rows, 0)), {2});
   const Shape shape = {rows.size(0), chosen.size(1), kBlock};
   const Value kept = gather_window(blocks, shape,
@@ -60,10 +62,13 @@ Boxes boxes_at(Boxes boxes, const Value& positions) {
 
 /// For all pairs of each row, as [row, first, second].
 Value overlap_too_much(const Boxes& first, const Boxes& second, const Value& limit) {
+  // These take one instruction, where one that hands a NaN on takes three.
+  const auto lower = [](const Value& a, const Value& b) { return select(less(a, b), a, b); };
+  const auto higher = [](const Value& a, const Value& b) { return select(less(b, a), a, b); };
   const auto overlap = [&](size_t low) {
-    return maximum(minimum(unsqueeze(first[low + 1], {2}), unsqueeze(second[low + 1], {1})) -
-                       maximum(unsqueeze(first[low], {2}), unsqueeze(second[low], {1})),
-                   0.0);
+    const Value length = lower(unsqueeze(first[low + 1], {2}), unsqueeze(second[low + 1], {1})) -
+                         higher(unsqueeze(first[low], {2}), unsqueeze(second[low], {1}));
+    return higher(length, scalar_like(length, 0));
   };
   const auto area = [](const Boxes& box, int axis) {
     return unsqueeze((box[1] - box[0]) * (box[3] - box[2]), {axis});
