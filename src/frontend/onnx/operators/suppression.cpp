@@ -36,9 +36,7 @@ std::pair<Value, Value> sparse_positions(const Value& flags) {
   constexpr int64_t kBlock = 16;
   const Value blocks = in_blocks(flags, ceiling_divide(flags.size(1), kBlock), kBlock);
   const Value has_any = reduce(Operation::maximum, blocks, {2}, false);
-  const Value rows = flags.size(0) == 1
-                         ? positions_along(flags.builder(), 1)
-                         : true_positions(reduce(Operation::maximum, has_any, {1}, false));
+  const Value rows = true_positions(reduce(Operation::maximum, has_any, {1}, false));
   const Value chosen = unsqueeze(true_in_rows(gather(has_any, rows, 0)), {2});
   const Shape shape = {rows.size(0), chosen.size(1), kBlock};
   const Value kept = gather_window(blocks, shape,
