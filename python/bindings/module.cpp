@@ -170,6 +170,8 @@ void define(nb::module_& module) {
       .def("schedule_for_gpu", schedule_for_gpu, "architecture"_a, "processors"_a, "shared_bytes"_a,
            "library"_a, "allows_tf32"_a)
       .def_rw("tf32", &Options::tf32)
+      .def_rw("successors", &Options::successors)
+      .def_rw("share_memory", &Options::share_memory)
       .def_rw("bf16", &Options::bf16)
       .def_rw("schedules", &Options::schedules);
 

@@ -251,8 +251,10 @@ def make_options(
     cpu_variant: str = "",
     cpu_shrinkage: int = 1,
     gpu: Mapping[str, int] | None = None,
+    successors: Mapping[int, int] | None = None,
+    share_memory: bool = False,
 ) -> _native.Options:
-    """The options of `compile`, and those that only tuning, tests and benchmarks set."""
+    """The options of `compile`, and those that only adapters, tuning, tests and benchmarks set."""
     check_target(target)
     check_threads(threads)
     options = _native.Options()
@@ -263,6 +265,8 @@ def make_options(
     options.threads = int(threads or 0)
     options.cache_in(os.fsencode(cache_directory()))
     options.donated = signature.positions(donate)
+    options.successors = dict(successors or {})
+    options.share_memory = share_memory
     options.virtual_tensors = bool(virtual_tensors)
     options.fuse_contractions = bool(fuse_contractions)
     options.tf32 = bool(tf32)

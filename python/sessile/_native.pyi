@@ -138,6 +138,8 @@ class Options:
     fuse_contractions: bool
     tf32: bool
     bf16: bool
+    successors: dict[int, int]
+    share_memory: bool
     schedules: _Schedules
     def schedule_for_gpu(
         self, architecture: int, processors: int, shared_bytes: int, library: int, allows_tf32: int

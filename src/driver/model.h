@@ -40,6 +40,11 @@ struct Options {
   bool bf16 = false;
   /// The positions of the inputs whose memory a run may overwrite and return as an output.
   std::vector<int> donated;
+  /// For some of those, the position of the output that is their next value. A CPU computes that in
+  /// place where it can.
+  std::map<int, int> successors;
+  /// Whether a CPU shares workspace and equal weights with the other models that say so.
+  bool share_memory = false;
   /// What to choose in the place of the cost models.
   plan::Schedules schedules;
   /// Empty means no disk cache.

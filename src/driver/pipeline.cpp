@@ -24,6 +24,7 @@
 #include "graph/printer.h"
 #include "plan/memory/placement.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/host/commons.h"
 #include "runtime/host/cores.h"
 #include "runtime/host/linker.h"
 #include "runtime/interruption.h"
@@ -148,6 +149,8 @@ CpuProgram translate_to_cpu(const graph::Graph& given, const Options& options,
 
   plan::Options planner = cpu::planner_options(machine);
   planner.round_to_bfloat16 = options.bf16;
+  planner.successors = options.successors;
+  planner.share_weights = options.share_memory;
   auto [plan, extensions] = plan_with_room(graph, planner, options, statistics);
   statistics.least = least_work(graph, plan);
   cpu::pack_operands(plan, machine);
@@ -199,8 +202,10 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   Statistics statistics;
   Progress progress(options, statistics);
   auto [program, objects, least] = translate_to_cpu(graph, options, statistics, progress);
-  auto device = runtime::make_host_device(runtime::link_objects(std::exchange(objects, {})),
-                                          runtime::ThreadPool::shared(statistics.threads));
+  auto device =
+      runtime::make_host_device(runtime::link_objects(std::exchange(objects, {})),
+                                runtime::ThreadPool::shared(statistics.threads),
+                                options.share_memory ? runtime::Commons::of_process() : nullptr);
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
   progress.finish("load");

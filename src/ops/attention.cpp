@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "ops/contraction.h"
+#include "ops/control_flow.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
 
@@ -66,6 +68,45 @@ Attention score(const Value& queries, const Value& keys, const AttentionOptions&
   return steps;
 }
 
+Value dropped(const Value& weights, const AttentionOptions& options) {
+  return options.keeps ? weights * cast(options.keeps, weights.element()) * options.kept_factor
+                       : weights;
+}
+
+Value weights_of(const Value& scores, const AttentionOptions& options) {
+  return options.zeroes_hidden_rows ? guarded_softmax(scores, {3}) : softmax(scores, {3});
+}
+
+/// One past the last key that the mask shows to any query.
+Expr keys_shown(const Value& mask) {
+  const Value is_shown = mask.element() == ElementType::boolean ? mask : ~equal(mask, kHidden);
+  const Value any = reduce(Operation::maximum, is_shown, axis_range(0, mask.rank() - 1), false);
+  const Value ends = select(any, positions_along(mask.builder(), mask.size(-1)) + 1.0, 0.0);
+  return sizes_of(maximum(reduce(Operation::maximum, ends, {0}, true), 0.0))[0];
+}
+
+std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, const Value& values,
+                                     const AttentionOptions& options, const Value& cotangent) {
+  const Attention steps = score(queries, keys, options);
+  const Expr& heads = queries.size(1);
+  const Value weights = weights_of(steps.masked, options);
+  const Value of_weights =
+      dropped(matrix_product(cotangent, transposed(share_heads(values, heads))), options);
+  const Value of_scores =
+      weights * (of_weights - sum(weights * of_weights, {3}, true)) * steps.scale;
+  // The heads of a group are further terms of the sum.
+  const auto over_queries = [&](const Value& left, const Value& right, const Expr& groups) {
+    const auto grouped = [&](const Value& all) {
+      return reshape(all, {all.size(0), groups, heads == groups ? 1 : heads / groups, all.size(2),
+                           all.size(3)});
+    };
+    return einsum("bghqk,bghqd->bgkd", {grouped(left), grouped(right)});
+  };
+  return {matrix_product(of_scores, share_heads(keys, heads)),
+          over_queries(of_scores, queries, keys.size(1)),
+          over_queries(dropped(weights, options), cotangent, values.size(1))};
+}
+
 }  // namespace
 
 Attention attention(const Value& queries, const Value& keys, const Value& values,
@@ -81,32 +122,69 @@ Attention attention(const Value& queries, const Value& keys, const Value& values
     mixed = pad(mixed, Shape(4), {0, 0, 1, 0});
   }
   if (options.is_softmax_in_float64) scores = cast(scores, ElementType::float64);
-  steps.weights = options.zeroes_hidden_rows ? guarded_softmax(scores, {3}) : softmax(scores, {3});
-  steps.result = matrix_product(cast(steps.weights, values.element()), mixed);
+  steps.weights = weights_of(scores, options);
+  steps.result = matrix_product(cast(dropped(steps.weights, options), values.element()), mixed);
   return steps;
 }
 
 std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys,
                                          const Value& values, const AttentionOptions& options,
-                                         const Value& result, const Value& logarithms,
                                          const Value& cotangent) {
-  ensure(options.cap <= 0 && !options.sinks, "attention has no gradient for these options");
-  const Attention steps = score(queries, keys, options);
-  const Expr& heads = queries.size(1);
-  const Value given = widen(cotangent);
-  const Value weights = exponential(steps.masked - unsqueeze(logarithms, {3}));
-  const Value common = sum(given * widen(result), {3}, true);
-  const Value of_scores =
-      weights * (matrix_product(given, transposed(widen(share_heads(values, heads)))) - common) *
-      steps.scale;
-  const auto over_groups = [&](const Value& gradient, const Shape& shape) {
-    if (heads == shape[1]) return gradient;
-    return sum(reshape(gradient, {shape[0], shape[1], heads / shape[1], shape[2], shape[3]}), {2},
-               false);
+  constexpr int64_t kBlock = 128;
+  ensure(options.cap <= 0 && !options.sinks && !options.window.offsets,
+         "attention has no gradient for these options");
+  std::vector operands = {widen(queries), widen(keys), widen(values), widen(cotangent)};
+  const Expr& length = queries.size(2);
+  if (is_nonnegative(2 * kBlock - length))
+    return whole_gradients(operands[0], operands[1], operands[2], options, operands[3]);
+
+  std::vector<Value> zeros;
+  for (const Value& operand : std::span(operands).first(3))
+    zeros.push_back(broadcast_to(scalar_like(operand, 0), operand.shape()));
+  operands.insert(operands.end(), options.masks.begin(), options.masks.end());
+  for (const Value& optional : {options.scale, options.keeps}) {
+    if (optional) operands.push_back(optional);
+  }
+  const auto trip = [&](Builder& builder, const std::vector<Value>& arguments) {
+    const Expr number = builder.new_symbol("block", {0, kLargestTensorElements / kBlock});
+    builder.graph().extent(number, arguments[0].node());
+    const Expr first = number * kBlock;
+    const Expr count = length % kBlock == 0 ? kBlock : maximum(minimum(kBlock, length - first), 0);
+    AttentionOptions own = options;
+    own.window.offset = options.window.offset + first;
+    Expr seen = keys.size(2);
+    if (options.window.ahead)
+      seen = maximum(minimum(seen, own.window.offset + kBlock + *options.window.ahead), 0);
+    const auto rows = [&](const Value& all) { return slice(all, 2, first, count); };
+    const auto of_scores = [&](const Value& all) {
+      return slice(
+          rows(broadcast_to(all, {queries.size(0), queries.size(1), length, keys.size(2)})), 3, 0,
+          seen);
+    };
+    auto next = arguments.begin() + 8;
+    for (const Value& mask : std::span(next, own.masks.size())) {
+      if (mask.rank() >= 2 && mask.size(-2) == length && mask.size(-1) == keys.size(2))
+        seen = minimum(seen, keys_shown(slice(mask, mask.rank() - 2, first, count)));
+    }
+    for (Value& mask : own.masks) mask = of_scores(*next++);
+    if (own.scale) own.scale = *next++;
+    if (own.keeps) own.keeps = of_scores(*next++);
+    const std::array parts =
+        whole_gradients(rows(arguments[4]), slice(arguments[5], 2, 0, seen),
+                        slice(arguments[6], 2, 0, seen), own, rows(arguments[7]));
+    std::vector results = {boolean_scalar(builder, true)};
+    for (const Value& part : parts) {
+      const size_t position = results.size();
+      const Coordinates at = axis_variables(part.shape());
+      results.push_back(scatter_window(
+          arguments[position], part,
+          {{at[0]}, {at[1]}, {at[2] + (position == 1 ? first : 0)}, {at[3]}}, Operation::add));
+    }
+    return results;
   };
-  return {matrix_product(of_scores, widen(share_heads(keys, heads))),
-          over_groups(matrix_product(transposed(of_scores), widen(queries)), keys.shape()),
-          over_groups(matrix_product(transposed(weights), given), values.shape())};
+  const std::vector sums = repeat(index_scalar(queries.builder(), ceiling_divide(length, kBlock)),
+                                  {}, zeros, operands, trip);
+  return {sums[0], sums[1], sums[2]};
 }
 
 }  // namespace sessile::ops

@@ -33,6 +33,9 @@ struct AttentionOptions {
   bool is_softmax_in_float64 = false;
   /// Whether a query that sees no key gives zeros, rather than NaN.
   bool zeroes_hidden_rows = false;
+  /// For dropout: booleans in the shape of the weights, and the factor of those that they keep.
+  Value keeps;
+  double kept_factor = 1;
 };
 
 struct Attention {
@@ -49,11 +52,10 @@ struct Attention {
 Attention attention(const Value& queries, const Value& keys, const Value& values,
                     const AttentionOptions& options);
 
-/// By the queries, keys and values, from the result and the logarithm of each row's sum of
-/// exponentials, for options without a cap or sinks. They recompute the weights.
+/// By the queries, keys and values, for options without a cap, sinks or a window with offsets. They
+/// recompute the weights for a block of queries at a time, with only the keys that it sees.
 std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys,
                                          const Value& values, const AttentionOptions& options,
-                                         const Value& result, const Value& logarithms,
                                          const Value& cotangent);
 
 }  // namespace sessile::ops

@@ -78,4 +78,8 @@ void flatten_accesses(Plan& plan);
 /// Reorders kernels if that lowers the peak of live workspace.
 void order_for_memory(Plan& plan);
 
+/// Computes the next value of an input in its place, where each element follows from the old one
+/// there, and nothing reads the input later. No pass may move a stage after this.
+void overwrite_inputs(Plan& plan, const Options& options);
+
 }  // namespace sessile::plan

@@ -40,6 +40,7 @@ void inline_nodes(Planning& state) {
   auto [plan, stored] = inline_graph(state.graph, state.options);
   state.model = CostModel(state.options.hardware, plan);
   state.plan = std::move(plan);
+  state.plan.shares_weights = state.options.share_weights;
   state.stored = std::move(stored);
 }
 
@@ -55,6 +56,8 @@ const std::array kPasses = std::to_array<Pass>({
     {"donation", [](Planning& s) { donate_inputs(s.plan, s.options); }},
     {"splitting", [](Planning& s) { split_stages(s.plan); }},
     {"epilogues", [](Planning& s) { fuse_consumers(s.plan, s.options); }},
+    {"siblings", [](Planning& s) { fuse_consumers(s.plan, s.options); },
+     [](const Options& o) { return !o.successors.empty(); }},
     {"slicing", fuse_slices, [](const Options& o) { return o.virtual_tensors; }},
     {"movement", [](Planning& s) { describe_movement(s.plan, s.graph, s.stored, s.options); }},
     {"padding", [](Planning& s) { copy_padded_operands(s.plan); }},
@@ -78,6 +81,8 @@ const std::array kPasses = std::to_array<Pass>({
     {"flattening", [](Planning& s) { flatten_accesses(s.plan); }},
     {"preparation", [](Planning& s) { separate_preparation(s.plan); }},
     {"ordering", [](Planning& s) { order_for_memory(s.plan); }},
+    {"overwriting", [](Planning& s) { overwrite_inputs(s.plan, s.options); },
+     [](const Options& o) { return !o.successors.empty(); }},
 });
 // clang-format on
 

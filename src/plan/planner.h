@@ -42,6 +42,10 @@ struct Options {
   bool virtual_tensors = true;
   /// The positions of the inputs whose memory may become an output's.
   std::vector<int> donated;
+  /// For some of those, the position of the output that is their next value.
+  std::map<int, int> successors;
+  /// See `Plan::shares_weights`.
+  bool share_weights = false;
   /// Whether the graph runs on each trip of a loop. Its control flow then passes memory on too.
   bool is_in_loop = false;
   /// Overrules the cost models, and notes what they decided. It may be null.

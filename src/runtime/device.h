@@ -61,6 +61,8 @@ class Queue {
   virtual std::optional<Fault> wait() = 0;
 };
 
+class Commons;
+
 /// A processor with a model's kernels loaded. Any number of threads may use it at once.
 class Device {
  public:
@@ -73,6 +75,8 @@ class Device {
   /// still uses it. It may be slow: the executor keeps and recycles what it gets.
   virtual Memory allocate(int64_t bytes) = 0;
   virtual std::unique_ptr<Queue> make_queue() = 0;
+  /// If not null, its programs get their workspace there, and put their weights there.
+  virtual Commons* commons() const { return nullptr; }
 };
 
 }  // namespace sessile::runtime

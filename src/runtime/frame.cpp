@@ -9,6 +9,7 @@
 #include "index/draws.h"
 #include "index/messages.h"
 #include "runtime/calls.h"
+#include "runtime/host/commons.h"
 #include "runtime/host/device.h"
 #include "runtime/interruption.h"
 #include "runtime/listener.h"
@@ -64,7 +65,20 @@ struct Frame::SegmentState {
   struct Workspace {
     Memory memory;
     int64_t bytes = 0;
+    /// Where it lay when it was last laid out.
+    std::byte* address = nullptr;
   };
+
+  /// Borrows again what was given back. Returns whether all of it lies where it did.
+  bool reclaim(Commons& commons) {
+    bool is_unmoved = true;
+    for (Workspace& workspace : workspaces) {
+      if (workspace.memory || workspace.address == nullptr) continue;
+      workspace.memory = commons.lend(workspace.bytes);
+      is_unmoved &= workspace.memory.get() == workspace.address;
+    }
+    return is_unmoved;
+  }
 
   /// The symbols for which the rest was evaluated.
   std::optional<std::vector<int64_t>> symbols;
@@ -95,6 +109,14 @@ struct Frame::Activation {
   void hold(SlotId slot, const Memory& memory) {
     addresses[slot] = memory.get();
     if (routine->segments.size() > 1) held.emplace_back(slot, memory);
+  }
+
+  /// Of the workspace, to the commons.
+  void give_back() {
+    for (SegmentState& state : states) {
+      for (SegmentState::Workspace& workspace : state.workspaces) workspace.memory.reset();
+      for (Activation& nested : state.nested) nested.give_back();
+    }
   }
 
   const Routine* routine;
@@ -138,6 +160,7 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence resi
   }
   std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
   wait();
+  if (device_.commons() != nullptr) root_->give_back();
   if (!transfers) return outputs;
   for (size_t position = 0; position < outputs.size(); ++position) {
     Tensor& output = outputs[position];
@@ -175,7 +198,8 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     const Segment& segment = activation.routine->segments[number];
     SegmentState& state = activation.states[number];
     extend(activation, arguments, outputs);
-    if (state.symbols != symbols_.values()) resize(activation, segment, state);
+    const bool has_moved = device_.commons() != nullptr && !state.reclaim(*device_.commons());
+    if (has_moved || state.symbols != symbols_.values()) resize(activation, segment, state);
     for (size_t output = 0; output < segment.outputs.size(); ++output) {
       const int position = segment.outputs[output];
       const SlotId slot = program.outputs[position];
@@ -196,6 +220,9 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     const std::vector<Tensor> results = std::holds_alternative<Branch>(*segment.last)
                                             ? branch(activation, segment, state)
                                             : repeat(activation, segment, state);
+    if (is_root && device_.commons() != nullptr) {
+      for (Activation& nested : state.nested) nested.give_back();
+    }
     const std::span<const SlotId> slots = results_of(*segment.last);
     symbols_.match(program, slots, results, "result");
     for (size_t position = 0; position < slots.size(); ++position)
@@ -272,8 +299,10 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
     if (!workspace.memory || workspace.bytes < layout.bytes) {
       workspace.bytes = workspace.memory ? with_headroom(layout.bytes) : layout.bytes;
       workspace.memory.reset();
-      workspace.memory = device_.allocate(workspace.bytes);
+      workspace.memory = device_.commons() != nullptr ? device_.commons()->lend(workspace.bytes)
+                                                      : device_.allocate(workspace.bytes);
     }
+    workspace.address = workspace.memory.get();
     for (size_t position = 0; position < arena.placements.size(); ++position) {
       const SlotId slot = arena.placements[position].slot;
       activation.addresses[slot] = workspace.memory.get() + layout.offsets[position];

@@ -5,6 +5,7 @@
 
 #include "base/mapped_file.h"
 #include "runtime/calls.h"
+#include "runtime/host/commons.h"
 
 namespace sessile::runtime {
 namespace {
@@ -53,6 +54,9 @@ class Loader {
       }
     }
     prepare();
+    for (SlotId slot = 0; slot < std::ssize(program_.slots); ++slot) {
+      if (program_.slots[slot].storage == Storage::constant) intern(slot);
+    }
     for (Slot& slot : program_.slots) slot.constant = {};
     queue_.wait();
     return std::move(weights_);
@@ -105,6 +109,15 @@ class Loader {
     return address;
   }
 
+  /// For a slot that the preparation is done with.
+  void intern(SlotId slot) {
+    std::byte*& address = weights_.addresses[slot];
+    if (device_.commons() == nullptr || address == nullptr || has_twin(slot)) return;
+    const Memory& kept = weights_.borrowed.emplace_back(
+        device_.commons()->intern({weights_.memory, address}, size_of_slot(slot)));
+    address = sharing_.addresses[&program_.slots[slot]] = kept.get();
+  }
+
   void upload(Slot& slot, std::byte* address) {
     const Tensor constant = std::exchange(slot.constant, {});
     for (int64_t begin = 0; begin < constant.bytes(); begin += kUploadBytes) {
@@ -144,6 +157,7 @@ class Loader {
       for (SlotId slot : launch->slots) {
         if (--uses_left[slot] != 0) continue;
         release_file_pages(std::exchange(staged[slot], {}), 0, size_of_slot(slot));
+        if (program_.slots[slot].storage == Storage::prepared) intern(slot);
       }
     }
   }

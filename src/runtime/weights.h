@@ -11,6 +11,7 @@ namespace sessile::runtime {
 /// The constant and prepared slots that the steps of one program read, on the device.
 struct Weights {
   Memory memory;
+  std::vector<Memory> borrowed;       ///< From the device's commons.
   std::vector<std::byte*> addresses;  ///< By slot, and null for all others.
 };
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import min_cut_rematerialization_partition
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule, Node
 
+from sessile._dynamo.attention import keep_attention_whole, recompute_attention
 from sessile._dynamo.decompositions import decompositions
 from sessile._dynamo.partition import Partition
+from sessile._dynamo.saved import find_cuts, save_channels_last
 from sessile._error import Error
 from sessile._model import check_target, check_threads
 from sessile._signature import quoted
@@ -34,20 +36,33 @@ def compile_module(
     check_threads(choices.get("threads"))
     freezes = choices.pop("freeze", True)
 
-    def for_training(graph: GraphModule, examples: Sequence[Any]) -> Any:
-        return _compile(graph, set(), choices, False)
+    def forward(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        return _compile(Partition(graph), set(), choices, False)
+
+    def backward(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        return _compile(Partition(graph, find_cuts(graph)), set(), choices, False)
 
     def for_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
-        return _compile(graph, _weights_of(graph) if freezes else set(), choices, True)
+        return _compile(Partition(graph), _weights_of(graph) if freezes else set(), choices, True)
 
+    keep_attention_whole(module)
     compiled: Callable[..., Any] = aot_autograd(
-        fw_compiler=for_training,
+        fw_compiler=forward,
+        bw_compiler=backward,
         inference_compiler=for_inference,
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_divide,
         keep_inference_input_mutations=True,
     )(module, examples)
     return compiled
+
+
+def _divide(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
+    """Into the forward and the backward graph."""
+    recompute_attention(joint)
+    forward, backward = min_cut_rematerialization_partition(joint, *arguments, **options)
+    save_channels_last(forward, backward, options["num_fwd_outputs"])
+    return forward, backward
 
 
 def _weights_of(module: GraphModule) -> set[Node]:
@@ -59,11 +74,10 @@ def _weights_of(module: GraphModule) -> set[Node]:
 
 
 def _compile(
-    module: GraphModule, weights: set[Node], options: dict[str, Any], recycles: bool
+    partition: Partition, weights: set[Node], options: dict[str, Any], recycles: bool
 ) -> Any:
-    partition = Partition(module)
     for name, reason in partition.refusals.items():
         if name not in _reported:
             _reported.add(name)
             warnings.warn(f"Sessile leaves {name} to PyTorch: {reason}", stacklevel=2)
-    return make_boxed_func(partition.build(weights, options, recycles).forward)
+    return partition.build(weights, options, recycles)

@@ -58,18 +58,20 @@ def dense_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]
     return tuple(order)
 
 
+def _typical(size: Any) -> int:
+    if isinstance(size, int):
+        return size
+    expression, hints = size.node.expr, size.node.shape_env.backed_var_to_val
+    return int(expression.xreplace({each: hints.get(each, 7) for each in expression.free_symbols}))
+
+
 def traced_order(example: torch.Tensor) -> tuple[int, ...] | None:
     """The same for a traced tensor, without a guard on any of its symbols."""
+    return dense_order([*map(_typical, example.shape)], [*map(_typical, example.stride())])
 
-    def typical(size: Any) -> int:
-        if isinstance(size, int):
-            return size
-        expression, hints = size.node.expr, size.node.shape_env.backed_var_to_val
-        return int(
-            expression.xreplace({each: hints.get(each, 7) for each in expression.free_symbols})
-        )
 
-    return dense_order([*map(typical, example.shape)], [*map(typical, example.stride())])
+def traced_bytes(example: torch.Tensor) -> int:
+    return _typical(example.numel()) * example.element_size()
 
 
 def fills_its_storage(example: torch.Tensor) -> bool:

@@ -4,8 +4,10 @@ Even stages are PyTorch's and odd ones are Sessile's. Views belong to no stage: 
 them again from their root, so only whole tensors cross, and results alias as in eager mode.
 """
 
+import functools
 import operator
 from collections import defaultdict
+from collections.abc import Callable, Collection
 from typing import Any
 
 import sympy
@@ -44,7 +46,8 @@ def _draw_in_place(blank: torch.Tensor, *arguments: Any, **options: Any) -> torc
 
 
 class Partition:
-    def __init__(self, module: GraphModule) -> None:
+    def __init__(self, module: GraphModule, cuts: Collection[Node] = ()) -> None:
+        """Each of `cuts` starts a new segment."""
         self.module = module
         self.refusals: dict[str, str] = {}
         """Why each operator that computes in PyTorch does so."""
@@ -64,8 +67,13 @@ class Partition:
         """For each node that Sessile can translate, the symbols that it then reads."""
         self._sources: dict[sympy.Symbol, tuple[Node, int | None]] = {}
         self._stages: dict[Node, int] = {}
+        self._readers: dict[Node, set[Node]] = defaultdict(set)
+        """Of each tensor that is no view, directly or through views."""
+        for node in self._nodes:
+            for each in node.all_input_nodes:
+                self._readers[root_of(each)].add(node)
         self._try_nodes()
-        self._assign_stages()
+        self._assign_stages(cuts)
 
     def _try_nodes(self) -> None:
         trial = Translation()
@@ -120,10 +128,11 @@ class Partition:
     def _has_effect(self, node: Node) -> bool:
         return node not in self._symbols and node.is_impure()
 
-    def _assign_stages(self) -> None:
+    def _assign_stages(self, cuts: Collection[Node]) -> None:
         ready: dict[Node, int] = {}  # The first stage in which Sessile has the node's value.
-        latest_effect = 0
+        latest_effect = earliest = 0
         for node in self._nodes:
+            earliest += 2 * (node in cuts)
             stage = max((self._stages[each] for each in node.all_input_nodes), default=0)
             stage += stage % 2
             if node.target is aten.copy_.default:
@@ -134,7 +143,7 @@ class Partition:
             if node in self._symbols:
                 sources = [self._sources[symbol][0] for symbol in self._symbols[node]]
                 ready[node] = (
-                    max((ready[each] for each in _tensor_inputs(node) + sources), default=0) | 1
+                    max([earliest, *map(ready.__getitem__, _tensor_inputs(node) + sources)]) | 1
                 )
                 if not self._is_shared(node):
                     self._stages[node] = ready[node]
@@ -168,31 +177,33 @@ class Partition:
 
     def _updates(self, members: Members) -> dict[Node, Node]:
         """The outputs that only replace an input which nothing else reads, by that input."""
-        own = set(members.nodes)
+        own, inputs, outputs = map(set, (members.nodes, members.inputs, members.outputs))
         updates = {}
         for write in self.module.graph.find_nodes(op="call_function", target=aten.copy_.default):
             target, value = write.args[:2]
-            readers = [node for node in self._nodes if target in map(root_of, node.all_input_nodes)]
             if (
-                value in members.outputs
-                and target in members.inputs
-                and all(node is write or node in own for node in readers)
-                and all(
-                    node is write or node in own
-                    for node in self._nodes
-                    if value in map(root_of, node.all_input_nodes)
-                )
+                value in outputs
+                and target in inputs
+                and (self._readers[target] | self._readers[value]) - {write} <= own
             ):
                 updates[target] = value
         return updates
 
-    def build(self, weights: set[Node], options: dict[str, Any], recycles: bool) -> GraphModule:
+    def build(
+        self, weights: set[Node], options: dict[str, Any], recycles: bool
+    ) -> Callable[[list[Any]], Any]:
+        """The function empties its list, so that each argument can go after its last use."""
         outside, segments = self._find_members()
         graph = Graph()
-        copies: dict[Node, Node] = {}
+        arguments = graph.placeholder("arguments")
+        copies = {
+            node: graph.call_function(operator.getitem, (arguments, position))
+            for position, node in enumerate(self.module.graph.find_nodes(op="placeholder"))
+        }
+        graph.call_method("clear", (arguments,))
         by_stage = defaultdict(list)
         for node in self._nodes[:-1]:
-            if node in outside and self._stages[node] % 2 == 0:
+            if node in outside and node not in copies and self._stages[node] % 2 == 0:
                 by_stage[self._stages[node]].append(node)
         for stage in sorted({*by_stage, *segments}):
             for node in by_stage[stage]:
@@ -216,4 +227,6 @@ class Partition:
             for position, node in enumerate(members.outputs):
                 copies[node] = graph.call_function(operator.getitem, (results, position))
         graph.node_copy(self._nodes[-1], copies.__getitem__)
-        return GraphModule(self.module, graph)
+        run = functools.partial(GraphModule(self.module, graph).forward)
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run

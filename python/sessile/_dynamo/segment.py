@@ -33,6 +33,10 @@ def _spelled_out(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_neg().resolve_conj()
 
 
+def _lies_as(layout: Layout | None, order: tuple[int, ...]) -> bool:
+    return order == (layout.order if layout else tuple(sorted(order)))
+
+
 class Members(NamedTuple):
     nodes: list[Node]
     inputs: list[Node]
@@ -58,6 +62,7 @@ class Segment:
         self.options = {
             "target": device.type,
             "threads": min(torch.get_num_threads(), _native.default_threads()),
+            "share_memory": True,
             **options,
         }
         if device.type == "cuda" and (self.options["target"] != "cuda" or device.index):
@@ -138,8 +143,20 @@ class Program:
         self._replaced: list[Any] = [positions.get(targets.get(node)) for node in members.outputs]
         self._evaluate = functools.lru_cache(1024)(self._substitute)
 
+        ports = {
+            feed.node: port for port, feed in enumerate(translation.feeds) if feed.axis is None
+        }
+        successors = {
+            ports[targets[node]]: port
+            for port, node in enumerate(members.outputs)
+            if node in targets
+            and _lies_as(layouts[positions[targets[node]]], self._results[port].order)
+        }
         self.model = compile_graph(
-            graph, donate=[node.name for node in segment.updates], **segment.options
+            graph,
+            donate=[node.name for node in segment.updates],
+            successors=successors,
+            **segment.options,
         )
         donors = zip(self.model._donors, self._replaced, strict=True)
         # A donated input could otherwise become some other output.

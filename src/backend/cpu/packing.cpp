@@ -72,6 +72,7 @@ class Packer {
       const auto product = as_product(kernel, stage, plan_, machine_.target);
       if (product && product->needs_packing && !product->packs_in_task)
         pack_panels(kernel, stage, *product);
+      if (product && !is_preparation) pack_rows(kernel, stage, *product);
       if (!is_preparation) rearrange_constants(kernel, stage, product.has_value());
     }
   }
@@ -176,6 +177,52 @@ class Packer {
     if (stored->type != type) packed = plan::make_operation(Operation::cast, type, {packed});
     stage.reduction->term =
         plan::make_operation(Operation::multiply, type, {contraction.left, packed});
+  }
+
+  /// A transposed left operand, as in the gradient by a layer's weights, has each term in another
+  /// page, and is read again for every panel. Its copy has the terms of a few rows in sequence.
+  void pack_rows(const Kernel& kernel, Stage& stage, const Product& product) {
+    constexpr int64_t kGroup = 8;
+    constexpr int64_t kFewestPanels = 8;
+    constexpr int64_t kFewestTerms = 128;
+    constexpr int64_t kWidestStride = 64;
+    const auto contraction = plan::as_contraction(stage);
+    if (kernel.stages.size() > 1 || !contraction ||
+        contraction->left->kind != plan::ScalarKind::load || product.elements_per_step > 1)
+      return;
+    const Scalar& left = contraction->left;
+    const std::vector<Expr>& terms = stage.reduction->variables;
+    const auto row = std::ranges::find_if(contraction->rows, [&](const Expr& variable) {
+      return stride_of(left->indices[0], variable) == 1;
+    });
+    std::vector<Expr> order = plan::variables_in(left, stage.variables);
+    if (row == contraction->rows.end() || plan::typical_count({*row}) < kGroup ||
+        plan::typical_stride(left->indices[0], terms.back()) <= kWidestStride ||
+        plan::typical_count(order) * estimate(product.depth) > source_size(left, plan_) ||
+        !stage.schedule.decide(
+            "packed_rows", estimate(product.depth) >= kFewestTerms &&
+                               estimate(product.columns) >= kFewestPanels * product.tile.columns()))
+      return;
+    std::erase(order, *row);
+    Coordinates place = order;
+    const Expr group = plan::fresh_variable(ceiling_divide(extent_of(*row), kGroup));
+    const Expr member = plan::fresh_variable(kGroup);
+    order.push_back(group);
+    place.push_back(*row / kGroup);
+    for (std::vector<Expr>* list : {&order, &place})
+      list->insert(list->end(), terms.begin(), terms.end());
+    order.push_back(member);
+    place.push_back(*row % kGroup);
+    const Expr source = group * kGroup + member;
+    const plan::BufferId buffer =
+        add_copy(stage,
+                 plan::make_choice({extent_of(*row) - 1 - source},
+                                   substitute(left, {{number_of(*row), source}}),
+                                   plan::make_literal({left->type, 0})),
+                 order);
+    const Scalar packed = plan::make_load(left->type, buffer, {flatten(place, extents_of(order))});
+    stage.reduction->term =
+        plan::make_operation(Operation::multiply, left->type, {packed, contraction->right});
   }
 
   /// Gives constants the stage's own order, where they would be gathered: depthwise weights, say.

@@ -55,12 +55,15 @@ RegisterTile choose_tile(const Product& product, const plan::Stage& stage, const
   const int widest = target.vector_bytes / std::max(size_of(right->type), 4);
   const int lanes = narrowed(widest, plan::fresh_variable(width != 0 ? width : product.columns));
   const plan::Hardware hardware = hardware_of(target);
-  RegisterTile tile = width == 0 ? best_tile(product.rows, product.columns, product.depth, lanes,
-                                             stage.schedule, hardware)
+  constexpr int64_t kUsualRows = 240;
+  const bool is_shared = plan.shares_weights && stage.reduction->variables.size() == 1 &&
+                         is_known_before_running(right, plan);
+  RegisterTile tile = width == 0 ? best_tile(is_shared ? kUsualRows : product.rows, product.columns,
+                                             product.depth, lanes, stage.schedule, hardware)
                                  : RegisterTile{1, static_cast<int>(width / lanes), lanes};
   constexpr int64_t kShallowDepth = 32;
   tile.is_shallow = product.depth.interval().upper <= kShallowDepth && tile.vectors == 2;
-  if (width == 0 && !tile.is_shallow) return tile;
+  if (width == 0 && !tile.is_shallow && !is_shared) return tile;
   return with_rows(tile, product.rows, stage.schedule, hardware);
 }
 
@@ -90,12 +93,16 @@ void decide_packing(Product& product, const plan::Kernel& kernel, const plan::St
   if (stage.is_fallback && is_direct) return;
   const bool is_fixed = is_known_before_running(right, plan);
   // Rows of a panel that lie far apart crowd into a few sets of the cache.
-  const bool is_spread =
-      is_direct && estimate(product.rows) > kFewRows &&
-      plan::typical_stride(right->indices[0], stage.reduction->variables.back()) >
-          product.tile.columns() &&
-      estimate(product.depth) * product.tile.columns() * size_of(right->type) >
-          2 * target.level1_bytes;
+  const int64_t stride =
+      is_direct ? plan::typical_stride(right->indices[0], stage.reduction->variables.back()) : 0;
+  const int64_t panel_bytes =
+      estimate(product.depth) * product.tile.columns() * size_of(right->type);
+  const bool crowds =
+      estimate(product.rows) >= 3 * kFewRows &&
+      estimate(product.depth) * stride * size_of(right->type) > 4 * target.level1_bytes &&
+      stride * size_of(right->type) % 512 == 0;
+  const bool is_spread = estimate(product.rows) > kFewRows && stride > product.tile.columns() &&
+                         (crowds || panel_bytes > 2 * target.level1_bytes);
   product.needs_packing = is_fixed || !is_direct || stage.schedule.decide("packed", is_spread);
   // Open rows may be few, and if they are many, a task has enough of them to repay its own copy.
   product.packs_in_task =

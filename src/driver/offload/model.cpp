@@ -41,6 +41,7 @@ OffloadedModel::OffloadedModel(const graph::Graph& graph, Options options)
       host_options_(std::move(options)),
       graph_(graph) {
   host_options_.donated.clear();
+  host_options_.successors.clear();
   host_options_.observer = nullptr;
   for (const graph::NodeId id : graph.parameters()) {
     const graph::TensorType& type = graph[id].type;

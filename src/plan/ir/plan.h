@@ -127,6 +127,8 @@ struct Plan {
   /// The kernels that fill `Storage::prepared` buffers. They use no symbols.
   std::vector<Kernel> preparation;
   std::vector<Step> steps;
+  /// Whether plans for other sizes should get the same packed weights.
+  bool shares_weights = false;
 
   BufferId add(Buffer buffer) {
     buffers.push_back(std::move(buffer));

@@ -421,6 +421,7 @@ class Inliner {
     const auto nested = [&](const Graph& graph, bool is_in_loop, int first, size_t count) {
       Options options = options_;
       options.is_in_loop = is_in_loop;
+      options.successors.clear();
       options.donated.resize(is_in_loop ? count : 0);
       std::iota(options.donated.begin(), options.donated.end(), first);
       return std::make_shared<Plan>(make_plan(graph, options));

@@ -130,18 +130,21 @@ class HostQueue final : public Queue {
 
 class HostDevice final : public Device {
  public:
-  HostDevice(HostKernels kernels, std::shared_ptr<ThreadPool> pool)
-      : kernels_(std::move(kernels)), pool_(std::move(pool)) {}
+  HostDevice(HostKernels kernels, std::shared_ptr<ThreadPool> pool,
+             std::shared_ptr<Commons> commons)
+      : kernels_(std::move(kernels)), pool_(std::move(pool)), commons_(std::move(commons)) {}
 
   bool is_host() const override { return true; }
   Memory allocate(int64_t bytes) override { return allocate_on_host(bytes); }
   std::unique_ptr<Queue> make_queue() override {
     return std::make_unique<HostQueue>(kernels_, *pool_);
   }
+  Commons* commons() const override { return commons_.get(); }
 
  private:
   HostKernels kernels_;
   std::shared_ptr<ThreadPool> pool_;
+  std::shared_ptr<Commons> commons_;
 };
 
 }  // namespace
@@ -163,8 +166,9 @@ void prefer_huge_pages(std::byte* start, int64_t bytes) {
     madvise(first, space / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
-std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool) {
-  return std::make_shared<HostDevice>(std::move(kernels), std::move(pool));
+std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool,
+                                         std::shared_ptr<Commons> commons) {
+  return std::make_shared<HostDevice>(std::move(kernels), std::move(pool), std::move(commons));
 }
 
 }  // namespace sessile::runtime

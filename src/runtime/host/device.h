@@ -27,7 +27,8 @@ struct HostKernels {
 /// Aligned host memory, in huge pages if it is large. Raises `Error` if there is too little.
 Memory allocate_on_host(int64_t bytes);
 
-std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool);
+std::shared_ptr<Device> make_host_device(HostKernels kernels, std::shared_ptr<ThreadPool> pool,
+                                         std::shared_ptr<Commons> commons = nullptr);
 
 /// A hint for memory from elsewhere that is about to be written whole, and may have no pages yet.
 void prefer_huge_pages(std::byte* start, int64_t bytes);

@@ -196,6 +196,11 @@ void add_binary(Registry& registry) {
     return select(~equal(absolute(a), kInfinity) & ~equal(absolute(b), kInfinity),
                   large * square_root(ratio * ratio + 1.0), kInfinity);
   });
+  registry.add("prims::fma", [](Call& call) {
+    const std::vector operands = {call.operand("a"), call.operand("b"), call.operand("c")};
+    return is_float(call.element()) ? map(Operation::multiply_add, operands)
+                                    : operands[0] * operands[1] + operands[2];
+  });
   registry.add("nextafter", [](Call& call) {
     return next_after(call.operand("self", call.element()), call.operand("other", call.element()));
   });

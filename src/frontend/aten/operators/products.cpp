@@ -25,9 +25,13 @@ Value product_and_sum(Call& call, std::string_view left, std::string_view right)
 }
 
 AttentionOptions attention_options(Call& call) {
-  if (call.real("dropout_p") != 0) fail("dropout is not supported in it");
   const ElementType type = widen(call.tensor("query")).element();
   AttentionOptions options;
+  if (const double probability = call.real("dropout_p"); probability != 0) {
+    if (!call.has("keeps")) fail("dropout is not supported in it");
+    options.keeps = call.tensor("keeps");
+    options.kept_factor = 1 / (1 - probability);
+  }
   if (call.has("scale")) options.scale = call.operand("scale", type);
   for (const char* mask : {"attn_mask", "attn_bias"}) {
     if (!call.has(mask)) continue;
@@ -49,9 +53,9 @@ Values attend(Call& call) {
 }
 
 Values attend_backward(Call& call) {
-  const std::array gradients = attention_gradients(
-      call.tensor("query"), call.tensor("key"), call.tensor("value"), attention_options(call),
-      call.operand("out"), call.operand("logsumexp"), call.tensor("grad_out"));
+  const std::array gradients =
+      attention_gradients(call.tensor("query"), call.tensor("key"), call.tensor("value"),
+                          attention_options(call), call.tensor("grad_out"));
   return {gradients.begin(), gradients.end()};
 }
 
@@ -77,7 +81,8 @@ void add_products(Registry& registry) {
       fail("a causal mask needs as many keys as queries in it");
     return attend(call);
   });
-  registry.add_general("_scaled_dot_product_flash_attention_for_cpu_backward", attend_backward);
+  registry.add_general("sessile::attention", attend);
+  registry.add_general("sessile::attention_backward", attend_backward);
 }
 
 }  // namespace sessile::aten
