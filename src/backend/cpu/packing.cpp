@@ -2,6 +2,7 @@
 // copies through a map: once, at load, for constants, and in every run for the rest.
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "backend/cpu/elementwise.h"
@@ -183,9 +184,9 @@ class Packer {
   /// page, and is read again for every panel. Its copy has the terms of a few rows in sequence.
   void pack_rows(const Kernel& kernel, Stage& stage, const Product& product) {
     constexpr int64_t kGroup = 8;
-    constexpr int64_t kFewestPanels = 8;
+    constexpr int64_t kFewestPanels = 4;
     constexpr int64_t kFewestTerms = 128;
-    constexpr int64_t kWidestStride = 64;
+    constexpr int64_t kWidestStride = 32;
     const auto contraction = plan::as_contraction(stage);
     if (kernel.stages.size() > 1 || !contraction ||
         contraction->left->kind != plan::ScalarKind::load || product.elements_per_step > 1)
@@ -195,29 +196,47 @@ class Packer {
     const auto row = std::ranges::find_if(contraction->rows, [&](const Expr& variable) {
       return stride_of(left->indices[0], variable) == 1;
     });
-    std::vector<Expr> order = plan::variables_in(left, stage.variables);
     if (row == contraction->rows.end() || plan::typical_count({*row}) < kGroup ||
-        plan::typical_stride(left->indices[0], terms.back()) <= kWidestStride ||
-        plan::typical_count(order) * estimate(product.depth) > source_size(left, plan_) ||
-        !stage.schedule.decide(
+        plan::typical_stride(left->indices[0], terms.back()) <= kWidestStride)
+      return;
+    std::vector<Expr> order = plan::variables_in(left, stage.variables);
+    std::erase(order, *row);
+    order.insert(order.end(), terms.begin(), terms.end());
+    Coordinates place = order;
+    Expr channel = *row;
+    Expr own = *row;
+    Scalar copied = left;
+    if (plan::typical_count(order) * plan::typical_count({*row}) > source_size(left, plan_)) {
+      // A window stays a window, over a copy of all the pixels.
+      const Expr rest = left->indices[0] - *row;
+      int64_t channels = rest.offset();
+      for (const Term& term : rest.terms()) channels = std::gcd(channels, term.coefficient);
+      const auto pixels =
+          channels % kGroup == 0 && channels != 0
+              ? exact_quotient(element_count(plan_.buffers[left->buffer].shape), channels)
+              : std::nullopt;
+      if (!pixels) return;
+      own = plan::fresh_variable(channels);
+      channel = *row % channels;
+      order = {plan::fresh_variable(*pixels)};
+      place = {rest / channels + *row / channels};
+      copied = plan::make_load(left->type, left->buffer, {order[0] * channels + own});
+    }
+    if (!stage.schedule.decide(
             "packed_rows", estimate(product.depth) >= kFewestTerms &&
                                estimate(product.columns) >= kFewestPanels * product.tile.columns()))
       return;
-    std::erase(order, *row);
-    Coordinates place = order;
-    const Expr group = plan::fresh_variable(ceiling_divide(extent_of(*row), kGroup));
+    const Expr group = plan::fresh_variable(ceiling_divide(extent_of(own), kGroup));
     const Expr member = plan::fresh_variable(kGroup);
-    order.push_back(group);
-    place.push_back(*row / kGroup);
-    for (std::vector<Expr>* list : {&order, &place})
-      list->insert(list->end(), terms.begin(), terms.end());
+    order.insert(order.begin(), group);
+    place.insert(place.begin(), channel / kGroup);
     order.push_back(member);
-    place.push_back(*row % kGroup);
+    place.push_back(channel % kGroup);
     const Expr source = group * kGroup + member;
     const plan::BufferId buffer =
         add_copy(stage,
-                 plan::make_choice({extent_of(*row) - 1 - source},
-                                   substitute(left, {{number_of(*row), source}}),
+                 plan::make_choice({extent_of(own) - 1 - source},
+                                   substitute(copied, {{number_of(own), source}}),
                                    plan::make_literal({left->type, 0})),
                  order);
     const Scalar packed = plan::make_load(left->type, buffer, {flatten(place, extents_of(order))});
