@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -23,6 +24,7 @@
 #include "opencl.h"
 #include "pjrt.h"
 #include "plan/planner.h"
+#include "runtime/entropy.h"
 #include "runtime/host/cores.h"
 #include "saving.h"
 #include "text.h"
@@ -190,6 +192,7 @@ void define(nb::module_& module) {
   module.def("pass_names", plan::pass_names);
   module.def("known_cpu_variants", known_cpu_targets);
   module.def("runnable_cpu_variants", runnable_cpu_targets);
+  module.def("seed_draws", runtime::seed_draws, nb::arg().none());
   module.def("default_threads", runtime::available_cores);
   module.def("describe_cpu", describe_cpu, "variant"_a);
   module.def("measure_peaks", measure_peaks, "threads"_a);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <random>
 
 #include "base/error.h"
 #include "index/draws.h"
 #include "index/messages.h"
 #include "runtime/calls.h"
+#include "runtime/entropy.h"
 #include "runtime/host/commons.h"
 #include "runtime/host/device.h"
 #include "runtime/interruption.h"
@@ -52,11 +52,8 @@ std::vector<Tensor> without_room(std::vector<Tensor> inputs, const Program& prog
   return inputs;
 }
 
-/// Without a seed nothing is kept, so that forked processes differ too.
 int64_t next_draw(const AtomNode& symbol, const LoadedProgram& loaded) {
-  if (symbol.name == kSeededDraw) return loaded.draws[symbol.number]++;
-  thread_local std::random_device entropy;
-  return std::uniform_int_distribution<int64_t>(0, kDrawRange.upper)(entropy);
+  return symbol.name == kSeededDraw ? loaded.draws[symbol.number]++ : next_unseeded_draw();
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ const Registry& Registry::standard() {
     Registry registry;
     for (const auto add :
          {add_complex, add_control_flow, add_elementwise, add_indexing, add_movement,
-          add_normalization, add_products, add_reductions, add_sorting})
+          add_normalization, add_products, add_random, add_reductions, add_sorting})
       add(registry);
     return registry;
   }();

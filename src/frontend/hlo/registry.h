@@ -48,6 +48,7 @@ void add_indexing(Registry& registry);
 void add_movement(Registry& registry);
 void add_normalization(Registry& registry);
 void add_products(Registry& registry);
+void add_random(Registry& registry);
 void add_reductions(Registry& registry);
 void add_sorting(Registry& registry);
 

@@ -3,14 +3,13 @@
 #include "frontend/onnx/operators/random.h"
 
 #include <bit>
-#include <numbers>
 
 #include "base/hash.h"
 #include "frontend/onnx/registry.h"
 #include "frontend/onnx/scope.h"
-#include "index/draws.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/random.h"
 #include "ops/reduction.h"
 
 namespace sessile::onnx {
@@ -18,30 +17,12 @@ namespace {
 
 using namespace ops;
 
-Value word(Builder& builder, uint64_t bits) { return scalar(builder, {ElementType::uint64, bits}); }
-
-Value shifted(const Value& bits, int count) {
-  return map(Operation::shift_right, {bits, word(bits.builder(), count)});
-}
-
-/// SplitMix64: the number at each position of the stream that starts at `key`.
-Value split_mix(const Value& positions, const Value& key) {
-  Builder& builder = key.builder();
-  Value bits = cast(positions, ElementType::uint64) * word(builder, 0x9E3779B97F4A7C15) + key;
-  bits = map(Operation::bitwise_xor, {bits, shifted(bits, 30)}) * word(builder, 0xBF58476D1CE4E5B9);
-  return map(Operation::bitwise_xor, {bits, shifted(bits, 27)}) * word(builder, 0x94D049BB133111EB);
-}
-
 Value next_draw(Call& call) { return random_key(call.scope(), call.has("seed")); }
 
-/// One of 2^23 float32 values, strictly between zero and one.
 Value uniform(Call& call, const Shape& shape, const Value& draw) {
-  Builder& builder = call.builder();
   const uint64_t key =
       mix(mix(1, std::bit_cast<uint64_t>(call.real("seed", 0))), call.scope().next_draw());
-  const Value positions = index_tensor(builder, shape, flatten(axis_variables(shape), shape));
-  const Value bits = split_mix(positions, split_mix(draw, word(builder, key)));
-  return (cast(cast(shifted(bits, 41), ElementType::int32), ElementType::float32) + 0.5) * 0x1p-23;
+  return random_fractions(shape, derive_key(draw, key));
 }
 
 Value draw(Call& call, bool is_normal, const Shape& shape, ElementType usual) {
@@ -53,8 +34,7 @@ Value draw(Call& call, bool is_normal, const Shape& shape, ElementType usual) {
     const double low = call.real("low", 0);
     return cast(first * (call.real("high", 1) - low) + low, type);
   }
-  const Value angle = uniform(call, shape, number) * (2 * std::numbers::pi);
-  const Value standard = square_root(logarithm(first) * -2.0) * map(Operation::cosine, {angle});
+  const Value standard = normal_from(first, uniform(call, shape, number));
   return cast(standard * call.real("scale", 1) + call.real("mean", 0), type);
 }
 
@@ -96,16 +76,11 @@ bool is_random(std::string_view type) {
 
 Value random_key(Scope& scope, bool is_seeded) {
   if (!scope.random_keys().empty()) return scope.random_keys()[is_seeded ? 1 : 0];
-  Builder& builder = scope.builder();
-  const Expr draw =
-      builder.new_symbol(std::string(is_seeded ? kSeededDraw : kUnseededDraw), kDrawRange);
-  builder.graph().extent(draw, index_scalar(builder, 0).node());
-  // As a node, it is not taken for a size.
-  return {builder, index_scalar(builder, draw).node()};
+  return draw_key(scope.builder(), is_seeded);
 }
 
 Value key_for_trip(const Value& key, const Value& trip) {
-  return split_mix(trip, split_mix(key, word(key.builder(), 1)));
+  return derive_key(trip, derive_key(key, 1));
 }
 
 void add_random(Registry& registry) {

@@ -1,0 +1,138 @@
+"""Training under torch.compile: attention's gradient, optimisers, and what they keep in memory."""
+
+import copy
+import resource
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from sessile._dynamo import saved, segment
+from torch_support import assert_close, compiled
+
+pytestmark = [
+    pytest.mark.filterwarnings("error:Sessile leaves"),
+    pytest.mark.usefixtures("programs"),
+]
+
+
+def attention_operands(queries, keys, groups=2):
+    shapes = [(2, queries, 4, 8), (2, keys, groups, 8), (2, keys, groups, 8)]
+    return [torch.randn(shape).transpose(1, 2).requires_grad_() for shape in shapes]
+
+
+def outcomes(function, operands, **options):
+    """Of the compiled function and of the eager one."""
+    answers = []
+    for run in compiled(function, **options), function:
+        torch.manual_seed(1)
+        result = run(*operands)
+        answers.append((result, torch.autograd.grad(result.sin().sum(), operands)))
+    return answers
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+@pytest.mark.parametrize("kind", ["short", "causal", "boolean mask", "padding"])
+def test_the_gradient_of_attention(kind, dropout):
+    queries, keys = (20, 30) if kind == "short" else (300, 270)
+    shown = torch.ones(queries, keys, dtype=torch.bool).tril(-140)
+    mask = {"boolean mask": shown, "padding": torch.randn(2, 1, 1, keys).relu().log()}.get(kind)
+
+    def attend(*operands):
+        return functional.scaled_dot_product_attention(
+            *operands, mask, dropout, kind == "causal", enable_gqa=True
+        )
+
+    assert_close(*outcomes(attend, attention_operands(queries, keys)))
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+def test_attention_trains_at_any_length_in_linear_memory(programs, dropout):
+    def attend(*operands):
+        return functional.scaled_dot_product_attention(*operands, None, dropout, True, scale=0.5)
+
+    for length in (5, 257, 400):
+        assert_close(*outcomes(attend, attention_operands(length, length, 4), dynamic=True))
+    assert len(programs) == 2
+    sizes = []
+    for length in (1024, 2048):
+        torch._dynamo.reset()
+        outcomes(attend, attention_operands(length, length, 4), dynamic=False)
+        sizes.append(programs[-2]["workspace_bytes"] + programs[-1]["workspace_bytes"])
+    assert sizes[1] < 2.1 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("SGD", {"momentum": 0.9, "weight_decay": 0.1}), ("Adam", {"amsgrad": True}), ("AdamW", {})],
+)
+def test_an_optimiser_makes_one_pass_in_place(programs, kind, options):
+    ours = [nn.Parameter(torch.randn(300, 301)), nn.Parameter(torch.randn(70, 500).mT)]
+    theirs = copy.deepcopy(ours)
+    optimisers = [getattr(torch.optim, kind)(each, 0.01, **options) for each in (ours, theirs)]
+    steps = [torch.compile(optimisers[0].step, backend="sessile"), optimisers[1].step]
+    for _ in range(3):
+        for first, second in zip(ours, theirs, strict=True):
+            first.grad = second.grad = torch.randn_like(first)
+        for step in steps:
+            step()
+    assert_close(ours, theirs, atol=1e-6)
+    report = programs[-1]
+    assert len([each for each in report["kernels"] if each["bytes"] > 1000]) == len(ours)
+    assert report["workspace_bytes"] < 4096
+    assert len(report["donations"]) == len(report["names"]) - len(ours)
+
+
+def test_an_input_that_is_still_needed_is_not_overwritten():
+    def rotate(a, b, c):
+        old = a.clone()
+        a.copy_(a.flip(0) + b)
+        b.add_(old.sum(0))
+        c.copy_(c.T * 2)
+        return old * a
+
+    ours = [torch.randn(200, 200) for _ in range(3)]
+    theirs = copy.deepcopy(ours)
+    assert_close((compiled(rotate)(*ours), ours), (rotate(*theirs), theirs))
+
+
+def test_saved_tensors_are_channels_last_and_go_as_the_backward_pass_does(monkeypatch):
+    monkeypatch.setattr(saved, "LEAST_RELEASED_BYTES", 1)
+    blocks = [(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU()) for _ in range(4)]
+    network, x = nn.Sequential(*sum(blocks, ())), torch.randn(2, 8, 6, 6)
+    expected = torch.autograd.grad(network(x).square().sum(), network.parameters())
+    result = compiled(network)(x)
+    images = [
+        each for each in result.grad_fn.saved_tensors if each.shape == x.shape and each is not x
+    ]
+    assert sum(each.stride(1) == 1 for each in images) >= 4
+    storages, counts = [weakref.ref(each.untyped_storage()) for each in images], []
+    del images
+    run = segment.Program.run
+
+    def counting(*arguments):
+        counts.append(sum(each() is not None for each in storages))
+        return run(*arguments)
+
+    monkeypatch.setattr(segment.Program, "run", counting)
+    assert_close(
+        torch.autograd.grad(result.square().sum(), network.parameters()), expected, atol=1e-3
+    )
+    assert counts[-1] <= counts[0] / 2
+
+
+def test_graphs_of_one_module_share_its_packed_weights():
+    def resident_bytes():
+        with open("/proc/self/statm") as status:
+            return int(status.read().split()[1]) * resource.getpagesize()
+
+    network = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(4)))
+    function, sizes = compiled(network, dynamic=False), []
+    with torch.no_grad():
+        for rows in (4, 1, 50, 7):
+            x = torch.randn(rows, 2048)
+            assert_close(function(x), network(x))
+            sizes.append(resident_bytes())
+    assert sizes[-1] - sizes[0] < sum(each.nbytes for each in network.parameters())
