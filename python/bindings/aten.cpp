@@ -2,6 +2,7 @@
 
 #include "aten.h"
 
+#include <dlfcn.h>
 #include <nanobind/operators.h>
 #include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
@@ -9,6 +10,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "arrays.h"
@@ -25,6 +27,8 @@ namespace {
 namespace nb = nanobind;
 using aten::Importer;
 using Sizes = std::vector<int64_t>;
+
+pid_t importing_process = 0;
 
 aten::Argument to_argument(nb::handle given) {
   if (given.is_none()) return {};
@@ -74,6 +78,21 @@ Tensor borrowed(ElementType type, Sizes shape, uintptr_t address) {
   return {type, std::move(shape), {std::shared_ptr<void>(), reinterpret_cast<std::byte*>(address)}};
 }
 
+/// Null if PyTorch has no OpenMP, and in a forked child, where its threads are gone.
+const runtime::Team* pytorch_team() {
+  static const runtime::Team kTeam = [] {
+    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (library == nullptr) return runtime::Team();
+    return runtime::Team{
+        reinterpret_cast<decltype(runtime::Team::parallel)>(dlsym(library, "GOMP_parallel")),
+        reinterpret_cast<int (*)()>(dlsym(library, "omp_get_thread_num"))};
+  }();
+  return kTeam.parallel != nullptr && kTeam.thread_number != nullptr &&
+                 getpid() == importing_process
+             ? &kTeam
+             : nullptr;
+}
+
 /// The outputs go to `destinations`, which have their shapes.
 void run_at(const driver::Model& model, const std::vector<uintptr_t>& addresses,
             std::vector<Sizes> shapes, const std::vector<uintptr_t>& destinations,
@@ -91,6 +110,7 @@ void run_at(const driver::Model& model, const std::vector<uintptr_t>& addresses,
   const std::vector<Tensor> inputs = borrow_all(model.inputs(), addresses, shapes);
   const std::vector<Tensor> wanted = borrow_all(model.outputs(), destinations, result_shapes);
   const Running running;
+  const runtime::TeamScope scope(pytorch_team());
   for (const Tensor& tensor : wanted) runtime::prefer_huge_pages(tensor.data.get(), tensor.bytes());
   const std::vector<Tensor> outputs = model.run(inputs, nullptr, wanted);
   for (size_t position = 0; position < outputs.size(); ++position) {
@@ -113,6 +133,7 @@ uint64_t digest_memory(const std::vector<std::pair<uintptr_t, size_t>>& ranges) 
 }  // namespace
 
 void define_aten(nb::module_& module) {
+  importing_process = getpid();
   nb::class_<Expr>(module, "Size")
       .def(nb::init_implicit<int64_t>())
       .def(nb::self + nb::self)

@@ -1,5 +1,7 @@
 """Models large enough to reach each schedule, against float64 arithmetic, on every CPU variant."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -207,6 +209,25 @@ def test_dequantised_convolution_uses_integers(variant):
     assert "dot_product" in texts["loop"]
     real = (x.transpose(0, 3, 1, 2) - 100.0) / 2
     assert error(model.run([x])[0], convolve(real, w * scales[:, None, None, None], 1)) < 1e-6
+
+
+def test_a_weight_that_is_an_argument_is_packed_once(variant):
+    feeds = {"x": normal(0, 600, 300), "w": normal(1, 300, 300) / 16}
+    nodes = (
+        "t = Transpose(w) a = MatMul(x, t) b = Transpose(a) c = Reshape(b, shape) y = MatMul(c, t)"
+    )
+    model, texts = build(nodes, feeds, {"shape": np.array([600, 300])}, variant)
+    x, w = (each.astype(np.float64) for each in feeds.values())
+    assert error(model.run(feeds)[0], (x @ w.T).T.reshape(600, 300) @ w.T) < 1e-6
+    assert len(re.findall(r"workspace .*# w$", texts["plan"], re.MULTILINE)) == 1
+
+
+@pytest.mark.parametrize(("depth", "rows", "columns"), [(300, 203, 400), (1024, 128, 384)])
+def test_a_transposed_left_operand_is_packed(variant, depth, rows, columns):
+    feeds = {"a": normal(0, depth, rows), "b": normal(1, depth, columns)}
+    model, texts = build("t = Transpose(a) y = MatMul(t, b)", feeds, {}, variant)
+    assert f"[{(rows + 7) // 8}, {depth}, 8]" in texts["plan"]
+    assert error(model.run(feeds)[0], feeds["a"].T.astype(np.float64) @ feeds["b"]) < 1e-6
 
 
 def test_growing_concatenations_share_one_buffer(variant):

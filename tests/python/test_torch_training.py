@@ -1,7 +1,10 @@
 """Training under torch.compile: attention's gradient, optimisers, and what they keep in memory."""
 
 import copy
+import os
 import resource
+import signal
+import warnings
 import weakref
 
 import pytest
@@ -83,6 +86,26 @@ def test_an_optimiser_makes_one_pass_in_place(programs, kind, options):
     assert len([each for each in report["kernels"] if each["bytes"] > 1000]) == len(ours)
     assert report["workspace_bytes"] < 4096
     assert len(report["donations"]) == len(report["names"]) - len(ours)
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (72, 2), (70, 1)])
+def test_the_gradient_by_the_weights_of_a_wide_convolution(channels, stride):
+    x = torch.randn(5, channels, 11, 12).to(memory_format=torch.channels_last)
+    weights = (torch.randn(260, channels, 3, 3) / 24).requires_grad_()
+    assert_close(
+        *outcomes(lambda w: functional.conv2d(x, w, None, stride, 1), [weights]), atol=1e-3
+    )
+
+
+def test_a_forked_child_runs_without_its_parents_threads():
+    function, x = compiled(lambda x: x.sin()), torch.ones(1 << 20)
+    expected = function(x)[-1].item()
+    with warnings.catch_warnings(action="ignore"):
+        child = os.fork()
+    if child == 0:
+        signal.alarm(20)
+        os._exit(function(x)[-1].item() != expected)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_an_input_that_is_still_needed_is_not_overwritten():

@@ -97,7 +97,7 @@ class Packer {
 
   /// Alternatives, and layers with tied weights, ask for the same copy.
   std::optional<plan::BufferId> find_copy(const Scalar& contents, const Shape& shape) const {
-    for (auto [entry, end] = prepared_.equal_range(contents->hash); entry != end; ++entry) {
+    for (auto [entry, end] = copies_.equal_range(contents->hash); entry != end; ++entry) {
       const auto& [known, buffer] = entry->second;
       if (plan::are_equal(known, contents) && plan_.buffers[buffer].shape == shape) return buffer;
     }
@@ -109,8 +109,13 @@ class Packer {
     const bool is_fixed =
         is_known_before_running(value, plan_) && element_count(extents_of(variables)).constant();
     const std::vector<Scalar> loads = plan::loads_of({value});
-    const Scalar contents = is_fixed ? by_position(value, variables) : nullptr;
-    if (const auto known = is_fixed ? find_copy(contents, extents_of(variables)) : std::nullopt)
+    // A weight that is an argument stays the same throughout a run.
+    const bool lasts =
+        is_fixed || (condition_.holds == 1 && std::ranges::all_of(loads, [&](const Scalar& load) {
+                       return plan_.buffers[load->buffer].storage == plan::Storage::input;
+                     }));
+    const Scalar contents = lasts ? by_position(value, variables) : nullptr;
+    if (const auto known = lasts ? find_copy(contents, extents_of(variables)) : std::nullopt)
       return *known;
     const plan::BufferId buffer =
         plan_.add({value->type,
@@ -128,9 +133,9 @@ class Packer {
     split_divided_variables(copy);
     merge_variables(copy);
     Kernel kernel{{}, {std::move(copy)}};
+    if (lasts) copies_.emplace(contents->hash, std::pair(contents, buffer));
     if (is_fixed) {
       plan_.preparation.push_back(std::move(kernel));
-      prepared_.emplace(contents->hash, std::pair(contents, buffer));
     } else {
       kernel.condition = condition_;
       plan_.steps.emplace_back(std::move(kernel));
@@ -269,7 +274,7 @@ class Packer {
   const Machine& machine_;
   /// Of the kernel that is being packed.
   plan::Condition condition_;
-  std::multimap<uint64_t, std::pair<Scalar, plan::BufferId>> prepared_;
+  std::multimap<uint64_t, std::pair<Scalar, plan::BufferId>> copies_;
 };
 
 }  // namespace

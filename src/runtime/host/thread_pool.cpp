@@ -10,8 +10,10 @@
 #include <climits>
 #include <map>
 #include <mutex>
+#include <span>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -76,7 +78,37 @@ class alignas(kCacheLine) Share {
   std::atomic<uint64_t> bounds_ = 0;
 };
 
+thread_local const Team* current_team = nullptr;
+
+void divide(std::span<Share> shares, int64_t tasks) {
+  const auto threads = std::ssize(shares);
+  const auto boundary = [&](int64_t thread) { return (tasks * thread + threads - 1) / threads; };
+  for (int64_t thread = threads - 1; thread >= 0; --thread)
+    shares[thread].assign(boundary(thread), boundary(thread + 1));
+}
+
+template <typename Body>
+void run_on_team(const Team& team, int threads, int64_t tasks, const Body& body) {
+  thread_local std::vector<Share> own;
+  if (std::ssize(own) < threads) own = std::vector<Share>(threads);
+  const std::span shares = std::span(own).first(threads);
+  divide(shares, tasks);
+  auto work = [&team, &body, shares] {
+    const int thread = team.thread_number();
+    for (size_t distance = 0; distance < shares.size(); ++distance) {
+      Share& share = shares[(thread + distance) % shares.size()];
+      for (Range range; (range = share.claim(distance == 0)).size() != 0;) body(range, thread);
+    }
+  };
+  team.parallel([](void* context) { (*static_cast<decltype(work)*>(context))(); }, &work, threads,
+                0);
+}
+
 }  // namespace
+
+TeamScope::TeamScope(const Team* team) : outer_(std::exchange(current_team, team)) {}
+
+TeamScope::~TeamScope() { current_team = outer_; }
 
 /// The workers of one process. A thread reads the job only after claiming tasks, which keeps the
 /// job from ending, so that no thread ever has to check in.
@@ -107,11 +139,7 @@ class ThreadPool::Crew {
     if (is_busy_.exchange(true, std::memory_order_acquire)) return false;
     job_ = job;
     unfinished_.store(tasks, std::memory_order_relaxed);
-    const auto threads = std::ssize(shares_);
-    const auto boundary = [&](int64_t thread) { return (tasks * thread + threads - 1) / threads; };
-    for (int64_t thread = threads - 1; thread >= 0; --thread) {
-      shares_[thread].assign(boundary(thread), boundary(thread + 1));
-    }
+    divide(shares_, tasks);
     if (has_sleepers_.exchange(false)) wake();
     work(0);
     while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
@@ -201,7 +229,12 @@ std::shared_ptr<ThreadPool> ThreadPool::shared(int threads) {
 void ThreadPool::run(int64_t tasks, const void* context, Function function) {
   for (int64_t first = 0; first < tasks; first += kLargestRound) {
     const int64_t count = std::min(tasks - first, kLargestRound);
-    if (count == 1 || threads_ == 1 || !crew().try_run({context, function, first}, count)) {
+    const bool is_alone = count == 1 || threads_ == 1;
+    if (!is_alone && current_team != nullptr) {
+      run_on_team(*current_team, threads_, count, [&](Range range, int thread) {
+        function(context, first + range.begin, first + range.end, thread);
+      });
+    } else if (is_alone || !crew().try_run({context, function, first}, count)) {
       function(context, first, first + count, 0);
     }
   }

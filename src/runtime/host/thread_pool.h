@@ -8,6 +8,25 @@ namespace sessile::runtime {
 
 inline constexpr int kLargestThreadCount = 1024;
 
+/// The threads of an OpenMP runtime. They spin for milliseconds after their owner's work, so a pool
+/// that takes turns with that owner does better to borrow them than to compete.
+struct Team {
+  void (*parallel)(void (*body)(void*), void* context, unsigned threads, unsigned flags) = nullptr;
+  int (*thread_number)() = nullptr;
+};
+
+/// While it lives, the pools that this thread runs use the team, if there is one, as their workers.
+class TeamScope {
+ public:
+  explicit TeamScope(const Team* team);
+  ~TeamScope();
+  TeamScope(const TeamScope&) = delete;
+  TeamScope& operator=(const TeamScope&) = delete;
+
+ private:
+  const Team* outer_;
+};
+
 /// Runs numbered tasks on the calling thread and on workers. Each thread goes through its own
 /// consecutive range in order, then steals from the ends of the others', so that a sleeping or
 /// descheduled worker holds nothing up. Workers start when first needed, in a forked child too.
