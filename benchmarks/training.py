@@ -1,4 +1,4 @@
-"""Times a training step (forward, backward and AdamW) in eager mode, under Inductor and under Sessile.
+"""Times a step of training with AdamW in eager mode, under Inductor and under Sessile.
 
 Each engine runs alone in a process of its own, with empty caches.
 """

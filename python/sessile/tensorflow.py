@@ -30,7 +30,7 @@ def function(
     """
     check_target(target)
     check_threads(threads)
-    options = {"target": target, "threads": threads, "tf32": tf32, "bf16": bf16}
+    options: dict[str, Any] = {"target": target, "threads": threads, "tf32": tf32, "bf16": bf16}
     if f is None:
         return functools.partial(function, **options)
     if not callable(f):
@@ -42,7 +42,7 @@ def _is_operand(leaf: Any) -> bool:
     return isinstance(leaf, tf.Tensor | np.ndarray | np.generic)
 
 
-def _key_of(leaf: Any) -> Hashable:
+def _key_of(leaf: Any) -> object:
     """What a trace depends on."""
     if isinstance(leaf, tf.Tensor):
         return leaf.dtype, tuple(leaf.shape)
@@ -51,7 +51,7 @@ def _key_of(leaf: Any) -> Hashable:
 
 
 class _Signature:
-    """The function as one of flat tensors. It keeps the other arguments, and so their identities."""
+    """The function as one of flat tensors. It keeps the other arguments, and so their ids."""
 
     def __init__(
         self, f: Callable[..., Any], nest: Any, leaves: list[Any], options: dict[str, Any]

@@ -117,7 +117,7 @@ def test_draws_have_their_distributions_and_follow_the_seed():
 
 
 def test_clear_errors():
-    with pytest.raises(sessile.Error, match="(?s)XLA cannot lower.*AsString"):
+    with pytest.raises(sessile.Error, match=r"(?s)XLA cannot lower.*AsString"):
         function(lambda x: tf.strings.length(tf.strings.as_string(x)))(tf.ones(2))
     with pytest.raises(sessile.Error, match="outer function"):
         tf.function(function(tf.sin))(tf.ones(2))

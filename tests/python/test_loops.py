@@ -230,7 +230,8 @@ def filling_a_table(rows, indices):
         f"""g (double[{rows}, 4] x, double[4] w) => (y) {{
         y = Loop(trips, "", x) <body = b (int64 i, bool go, table) => (go, next) {{
             before = Gather(table, i) mixed = Mul(before, w) row = Tanh(mixed)
-            rows = Mul(row, factors) places = Add(i, offsets) next = ScatterND(table, places, rows) }}> }}""",
+            rows = Mul(row, factors) places = Add(i, offsets)
+            next = ScatterND(table, places, rows) }}> }}""",
         trips=np.int64(rows - 2),
         offsets=np.array(indices)[:, None],
         factors=1.0 + np.arange(len(indices))[:, None],

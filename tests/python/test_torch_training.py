@@ -6,6 +6,7 @@ import resource
 import signal
 import warnings
 import weakref
+from random import Random
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch import nn
 from torch.nn import functional
 
 from sessile._dynamo import saved, segment
+from sessile._dynamo.attention import attention
 from torch_support import assert_close, compiled
 
 pytestmark = [
@@ -119,6 +121,38 @@ def test_an_input_that_is_still_needed_is_not_overwritten():
     ours = [torch.randn(200, 200) for _ in range(3)]
     theirs = copy.deepcopy(ours)
     assert_close((compiled(rotate)(*ours), ours), (rotate(*theirs), theirs))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_mutations_agree_with_eager_mode(seed):
+    random = Random(seed)
+    reads = [
+        lambda x: x,
+        lambda x: x.sin(),
+        lambda x: x.T,
+        lambda x: x.flip(1),
+        lambda x: x.mean(0),
+    ]
+    steps = [
+        (*random.choices(range(4), k=3), *random.choices(reads, [4, 4, 1, 1, 1], k=2))
+        for _ in range(5)
+    ]
+
+    def mutate(*tensors):
+        for target, left, right, first, second in steps:
+            tensors[target].copy_(first(tensors[left]) * 0.5 + second(tensors[right]))
+        return tensors[0] @ tensors[1]
+
+    ours = [torch.randn(130, 130) for _ in range(4)]
+    theirs = copy.deepcopy(ours)
+    assert_close((compiled(mutate)(*ours), ours), (mutate(*theirs), theirs), atol=1e-3)
+
+
+def test_attention_that_is_left_to_pytorch_gives_the_same():
+    operands, keeps = attention_operands(9, 7), torch.rand(2, 4, 9, 7) < 0.75
+    assert_close(
+        *outcomes(lambda *given: attention(*given, None, keeps, 0.25, True, None), operands)
+    )
 
 
 def test_saved_tensors_are_channels_last_and_go_as_the_backward_pass_does(monkeypatch):

@@ -161,3 +161,20 @@ def test_modules_share_a_graph_and_are_not_kept_alive():
     reference = weakref.ref(models.pop().weight)
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize("scale_first", [False, True])
+def test_int8_weights_stay_narrow_wherever_their_scales_are(programs, scale_first):
+    layer = torch.nn.Module()
+    layer.register_buffer("codes", torch.randint(-128, 128, (256, 512), dtype=torch.int8))
+    layer.register_buffer("scales", torch.rand(256) / 128)
+
+    def project(x):
+        if scale_first:
+            return x @ (layer.codes.float() * layer.scales[:, None] * layer.scales[0]).T
+        return x @ layer.codes.float().T * layer.scales
+
+    x = torch.randn(3, 512)
+    with torch.no_grad():
+        assert_close(compiled(project)(x), project(x))
+    assert layer.codes.nbytes <= programs[0]["weight_bytes"] < 1.2 * layer.codes.nbytes

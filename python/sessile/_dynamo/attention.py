@@ -24,8 +24,7 @@ def _spelled_out(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Te
     return result.contiguous()
 
 
-@torch.library.custom_op("sessile::attention", mutates_args=())
-def attention(
+def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -38,8 +37,7 @@ def attention(
     return _spelled_out(query, key, value, attn_mask, keeps, dropout_p, is_causal, scale)
 
 
-@torch.library.custom_op("sessile::attention_backward", mutates_args=())
-def attention_backward(
+def _attention_backward(
     grad_out: Tensor,
     query: Tensor,
     key: Tensor,
@@ -81,6 +79,10 @@ def _backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
     return *attention_backward(cotangent, *context.saved_tensors, *context.options), *[None] * 5
 
 
+attention = torch.library.custom_op("sessile::attention", _attention, mutates_args=())
+attention_backward = torch.library.custom_op(
+    "sessile::attention_backward", _attention_backward, mutates_args=()
+)
 attention.register_fake(_blank_result)
 attention_backward.register_fake(_blank_gradients)
 attention.register_autograd(_backward, setup_context=_save)
@@ -146,8 +148,10 @@ def recompute_attention(joint: GraphModule) -> None:
         logarithms = given["logsumexp"]
         source = logarithms.args[0] if logarithms.target is operator.getitem else logarithms
         if source.target is forward and _named_arguments(source).items() <= given.items():
-            names = "grad_out query key value attn_mask keeps dropout_p is_causal scale".split()
             node.target = torch.ops.sessile.attention_backward.default
-            node.args, node.kwargs = tuple(map(given.get, names)), {}
+            node.args, node.kwargs = (
+                tuple(given.get(each.name) for each in node.target._schema.arguments),
+                {},
+            )
     joint.graph.eliminate_dead_code()
     joint.recompile()

@@ -71,7 +71,7 @@ def traced_order(example: torch.Tensor) -> tuple[int, ...] | None:
 
 
 def traced_bytes(example: torch.Tensor) -> int:
-    return _typical(example.numel()) * example.element_size()
+    return _typical(example.numel()) * int(example.element_size())
 
 
 def fills_its_storage(example: torch.Tensor) -> bool:

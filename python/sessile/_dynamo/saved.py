@@ -1,4 +1,4 @@
-"""The tensors that a forward graph saves for its backward graph: their layout, and their release."""
+"""The tensors that a forward graph saves for its backward graph: their layout and release."""
 
 import itertools
 import operator

@@ -75,9 +75,11 @@ def example_of(node: Node) -> Any:
 def is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return node.target is torch.ops.aten._unsafe_view.default or getattr(
+    is_alias = node.target is torch.ops.aten._unsafe_view.default or getattr(
         node.target, "is_view", False
     )
+    # A number has a conjugate too.
+    return is_alias and isinstance(node.args[0], Node)
 
 
 def root_of(node: Node) -> Node:
@@ -107,7 +109,7 @@ class Translation:
         example = example_of(node)
         dtype, shape = self._type_of(example)
         order = layout.order if layout else range(len(shape))
-        strides = [
+        strides: list[Any] = [
             self._new_size(Feed(node, axis), 0, LARGEST_SIZE) if stride is None else stride
             for axis, stride in enumerate(layout.strides if layout else ())
         ]
@@ -123,13 +125,12 @@ class Translation:
             memory = self.importer.input(node.name, dtype, [*stored, *parts])
             self.feeds.append(Feed(node))
         if parts:
-            shape, order = [*shape, _native.Size(2)], order and [*order, len(order)]
+            shape = [*shape, _native.Size(2)]
             strides = [*(_native.Size(2) * each for each in strides), 1]
-        value = (
-            memory.strided(shape, strides, 0)
-            if order is None
-            else memory.untransposed(order or range(len(shape)))
-        )
+        if order is None:
+            value = memory.strided(shape, strides, 0)
+        else:
+            value = memory.untransposed([*order, *range(len(order), len(shape))])
         self.values[node] = _native.Complex.of_pairs(value) if parts else value
 
     def add_output(self, node: Node, order: Sequence[int]) -> None:

@@ -85,7 +85,7 @@ class Call:
     def _joint(
         self, program: Program, count: int, wanted: tuple[bool, ...]
     ) -> Callable[..., Tensors]:
-        """Of the operands and a cotangent for each result. It gives the results and the gradients."""
+        """From the operands and a cotangent for each result, the results and the gradients."""
 
         def joint(*given: tf.Tensor) -> Tensors:
             inputs = [*given[:count], *program.trace.captured]
