@@ -44,6 +44,12 @@ void inline_nodes(Planning& state) {
   state.stored = std::move(stored);
 }
 
+/// An optimiser's step reads two states that were each computed apart. It has joined one of them,
+/// and that stage can now join the other.
+void fuse_siblings(Planning& state) {
+  if (!state.options.successors.empty()) fuse_consumers(state.plan, state.options);
+}
+
 void fuse_slices(Planning& state) {
   if (split_sliced_buffers(state.plan, state.options)) fuse_consumers(state.plan, state.options);
 }
@@ -56,8 +62,7 @@ const std::array kPasses = std::to_array<Pass>({
     {"donation", [](Planning& s) { donate_inputs(s.plan, s.options); }},
     {"splitting", [](Planning& s) { split_stages(s.plan); }},
     {"epilogues", [](Planning& s) { fuse_consumers(s.plan, s.options); }},
-    {"siblings", [](Planning& s) { fuse_consumers(s.plan, s.options); },
-     [](const Options& o) { return !o.successors.empty(); }},
+    {"siblings", fuse_siblings},
     {"slicing", fuse_slices, [](const Options& o) { return o.virtual_tensors; }},
     {"movement", [](Planning& s) { describe_movement(s.plan, s.graph, s.stored, s.options); }},
     {"padding", [](Planning& s) { copy_padded_operands(s.plan); }},
@@ -81,8 +86,7 @@ const std::array kPasses = std::to_array<Pass>({
     {"flattening", [](Planning& s) { flatten_accesses(s.plan); }},
     {"preparation", [](Planning& s) { separate_preparation(s.plan); }},
     {"ordering", [](Planning& s) { order_for_memory(s.plan); }},
-    {"overwriting", [](Planning& s) { overwrite_inputs(s.plan, s.options); },
-     [](const Options& o) { return !o.successors.empty(); }},
+    {"overwriting", [](Planning& s) { overwrite_inputs(s.plan, s.options); }},
 });
 // clang-format on
 

@@ -143,10 +143,10 @@ def test_a_segment_without_inputs_gives_gpu_tensors(tmp_path):
         for node in traced.graph.nodes:
             if "val" in node.meta and torch.is_tensor(node.meta["val"]):
                 node.meta["val"].fake_device = torch.device("cuda", 0)
-        module = Partition(traced).build(set(), {})
+        module = Partition(traced).build(set(), {}, True)
         # PyTorch has no GPU to put the result on.
         torch.from_dlpack = lambda y: (y.__dlpack_device__(), ShimRig.from_gpu(y).tolist())
-        print(module())
+        print(module([]))
     """
     result = run_on_shim(tmp_path, program)
     assert result.stdout == "((2, 0), [0, 2, 4, 6, 8])\n", result.stderr
@@ -172,4 +172,4 @@ def test_the_attention_that_pytorch_picks_on_gpus_is_translated(kind, is_causal)
     partition = Partition(attend(q, k, v))
     assert partition.refusals == {}
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal)
-    torch.testing.assert_close(partition.build(set(), {})(q, k, v), expected)
+    torch.testing.assert_close(partition.build(set(), {}, True)([q, k, v]), expected)

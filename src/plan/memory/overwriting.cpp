@@ -23,6 +23,7 @@ bool is_elementwise(const Kernel& kernel, BufferId input, BufferId output) {
 }  // namespace
 
 void overwrite_inputs(Plan& plan, const Options& options) {
+  if (options.successors.empty()) return;
   std::vector<std::vector<Kernel*>> readers(plan.buffers.size());
   std::vector<int> last_read(plan.buffers.size(), -1);
   std::vector<int> first_write(plan.buffers.size(), -1);

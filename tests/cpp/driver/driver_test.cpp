@@ -57,7 +57,7 @@ TEST(Driver, TheObserverSeesEachStage) {
   const auto observer = [&](std::string_view stage, std::string_view text) {
     if (!text.empty()) stages.emplace_back(stage);
   };
-  const Model model(two_negations(), {.bf16 = true, .successors = {{0, 0}}, .observer = observer});
+  const Model model(two_negations(), {.bf16 = true, .observer = observer});
   std::vector<std::string> expected = {"graph"};
   for (const std::string_view pass : plan::pass_names()) expected.emplace_back(pass);
   expected.insert(expected.end(), {"plan", "loop", "llvm"});
