@@ -16,14 +16,7 @@ from typing import Any
 import numpy as np
 
 ENGINES = ("sessile", "eager", "inductor")
-NAMES = (
-    "bert",
-    "llama",
-    "resnet18",
-    "mobilenet_v3_large",
-    "resnet18_broken",
-    "mobilenet_v3_large_broken",
-)
+NAMES = ("bert", "llama", "resnet18_broken", "resnet18")
 STEPS, WARM_UP = 9, 3
 
 
@@ -99,7 +92,7 @@ def race(name: str, engines: list[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=NAMES, help=", ".join(NAMES))
+    parser.add_argument("names", nargs="*", default=NAMES, help="or any model of torchvision")
     parser.add_argument("--engine", choices=ENGINES, help="time this one alone, and print JSON")
     parser.add_argument("--quick", action="store_true", help="leave Inductor out")
     parser.add_argument("--publish", action="store_true", help="also put the results in docs/")
