@@ -92,7 +92,7 @@ std::vector<bool> slots_to_prepare(const Program& program, const Twins& twins) {
     if (is_kept[slot] ? !twins.contains(&program.slots[slot]) : launches[slot].size() == 1)
       pending.push_back(slot);
   }
-  // A launch does not say which of its slots it writes, so all prepared ones count.
+  // A saved launch may not say which of its slots it writes, so all prepared ones count.
   std::vector<bool> is_needed(program.slots.size());
   while (!pending.empty()) {
     const SlotId slot = pending.back();

@@ -12,6 +12,11 @@ from sessile.isa.accelerators import gemmini
 from sessile.tensorflow import function
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)
+
+
 def assert_close(actual, expected, tolerance=1e-4):
     tf.nest.assert_same_structure(actual, expected)
     for ours, theirs in zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True):

@@ -53,5 +53,6 @@ def test_the_network_in_tile_learns_digits():
 def test_fine_tuning_has_the_losses_of_eager_mode():
     from fine_tuning import fine_tune
 
-    ours, theirs = (fine_tune("resnet18", 4, is_compiled) for is_compiled in (True, False))
-    np.testing.assert_allclose(ours, theirs, rtol=1e-3)
+    # Each step magnifies rounding about tenfold, in eager mode too.
+    ours, theirs = (fine_tune("resnet18", 3, is_compiled) for is_compiled in (True, False))
+    np.testing.assert_allclose(ours, theirs, rtol=5e-4)

@@ -222,7 +222,7 @@ def test_a_weight_that_is_an_argument_is_packed_once(variant):
     assert len(re.findall(r"workspace .*# w$", texts["plan"], re.MULTILINE)) == 1
 
 
-@pytest.mark.parametrize(("depth", "rows", "columns"), [(300, 203, 400), (1024, 128, 384)])
+@pytest.mark.parametrize(("depth", "rows", "columns"), [(300, 203, 600), (1024, 128, 640)])
 def test_a_transposed_left_operand_is_packed(variant, depth, rows, columns):
     feeds = {"a": normal(0, depth, rows), "b": normal(1, depth, columns)}
     model, texts = build("t = Transpose(a) y = MatMul(t, b)", feeds, {}, variant)
