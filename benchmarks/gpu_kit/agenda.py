@@ -13,7 +13,15 @@ SLOW_CHECK_SECONDS = 180
 MODEL_SECONDS = 240
 OPERATORS_IN_A_PROCESS = 25
 """Opening a GPU takes longer than one of them does. A failure still costs only itself."""
-SANITIZED_GROUPS = ("products", "attention", "fusion", "lines", "views")
+SANITIZED_GROUPS = (
+    "products",
+    "attention",
+    "groups",
+    "group_attention",
+    "fusion",
+    "lines",
+    "views",
+)
 SANITIZED_CASES = 2
 
 
@@ -30,7 +38,7 @@ def _check_tasks(index: dict[str, Any], target: str) -> list[Task]:
     groups = {
         group: [Task(group, case, target) for case in cases]
         for group, cases in index["checks"].items()
-        if group != "library" or target == "cuda"
+        if not group.startswith("group") or target == "cuda"
     }
     first, last = groups.pop("interface", []), groups.pop("operators", [])
     tasks = first + _in_turns(list(groups.values()))
@@ -52,8 +60,6 @@ def _timing_tasks(index: dict[str, Any], settings: Settings) -> list[Task]:
     tasks += [
         Task(*case, engine) for case in cases for engine in ("onnx", "eager", "inductor", "dynamo")
     ]
-    if settings.target == "cuda":
-        tasks += [Task(*case, variant) for case in cases for variant in ("overlap", "cublas")]
     return tasks
 
 

@@ -57,6 +57,7 @@ def _generated(task: Task, settings: Settings) -> list[Subject] | None:
     graph, about = case.graph(), json.loads(case.settings())
     arrays, count = _native.interpret(inputs.graph(), []), len(graph.inputs())
     options = {"target": target_of(task), "threads": 1, "gpu": about["gpu"]}
+    options["schedules"] = about["schedules"]
     return [
         Subject(graph, options, arrays[run * count : (run + 1) * count])
         for run in range(about["runs"])

@@ -1,7 +1,6 @@
 """A whole model in one engine: checked against PyTorch in float32, and then timed."""
 
 import copy
-import os
 import shutil
 import time
 import warnings
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import sessile
-from gpu_kit import timing
+from gpu_kit import floors, timing
 from gpu_kit.catalogue import GROUPS, WEIGHTS_FILE, Case, stored_weights
 from gpu_kit.evidence import Subject
 from gpu_kit.tasks import PEERS, Settings, SkippedError, Task, record
@@ -24,7 +23,6 @@ from sessile._source import read_graph
 from sessile._torch import to_array, to_tensor
 
 TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 1e-2}
-VARIANTS = {"overlap": {"_SESSILE_OVERLAP": "always"}, "cublas": {"_SESSILE_CUBLAS": "always"}}
 
 Inputs = dict[str, Tensor]
 Binder = Callable[[Inputs], timing.Call]
@@ -59,6 +57,7 @@ class Trial:
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = task.engine in PEERS
         self.settings = settings
+        self.model: sessile.Model | None = None
         self.case: Case = GROUPS[task.group][task.case]
         sizes = self.case.small_sizes() if settings.is_small else self.case.sizes
         with torch.device(settings.device):
@@ -90,18 +89,14 @@ class Trial:
         first = next(iter(self.inputs.values()))
         return None if self.case.is_open else {name: tuple(x.shape) for name, x in first.items()}
 
-    def through_onnx(self, engine: str) -> Binder:
-        os.environ.update(VARIANTS.get(engine, {}))
+    def through_onnx(self) -> Binder:
         path, donate = self.write_onnx(), self.case.model.donated
         start = time.perf_counter()
         model = sessile.compile(path, self.settings.target, None, self.fixed_shapes(), donate)
-        report = model.report()
+        self.model, report = model, model.report()
         kernels = report["kernels"]
         record(compile_seconds=time.perf_counter() - start, launches=len(kernels))
         record(**{key: report[key] for key in ("weight_bytes", "workspace_bytes", "donations")})
-        uses_library = any("cuBLAS" in kernel["reason"] for kernel in kernels)
-        if {"cublas": not uses_library, "overlap": len(kernels) < 2}.get(engine):
-            raise SkippedError("it changes nothing here")
 
         def bind(inputs: Inputs) -> timing.Call:
             if self.settings.device == "cuda":
@@ -167,9 +162,7 @@ def run(task: Task, settings: Settings) -> None:
     if task.engine in PEERS:
         bind = trial.in_pytorch(task.engine)
     else:
-        bind = (
-            trial.through_dynamo() if task.engine == "dynamo" else trial.through_onnx(task.engine)
-        )
+        bind = trial.through_dynamo() if task.engine == "dynamo" else trial.through_onnx()
     calls: dict[str, timing.Call] = {}
     errors: dict[str, dict[str, float]] = {}
     for label, (expected, tolerance) in references.items():
@@ -182,6 +175,11 @@ def run(task: Task, settings: Settings) -> None:
             errors[label] = {"error": error, "tolerance": tolerance}
             assert error <= tolerance, f"the error at {label} is {error:.1e}, above {tolerance:.1e}"
     times = timing.measure(calls, settings.device)
+    for label, each in times.items():
+        launches = each.pop("launches_us", [])
+        if trial.model and settings.device == "cuda":
+            calls[label]()  # The report is that of the latest sizes.
+            each["kernels"] = floors.compare(trial.model.report(), launches, trial.case.dtype)
     record(sizes={label: errors[label] | times[label] for label in calls})
 
 

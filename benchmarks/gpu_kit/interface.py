@@ -4,6 +4,7 @@ tests/python/test_cuda.py runs them too, and on the host shim where there is no 
 """
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -183,6 +184,66 @@ def gpu_tensors_keep_their_stream_order(rig: Rig) -> None:
             (y,) = map(torch.from_dlpack, model.run([x, at]))
             assert y.is_cuda
             assert torch.equal(y, torch.full_like(x, 2 * 8192))
+
+
+@_check()
+def a_bad_index_on_the_gpu_is_reported_later(rig: Rig) -> None:
+    if rig.target != "cuda":
+        raise SkippedError("it needs tensors on a GPU")
+    model, x = rig.compile("doubled_rows"), _numbers(3, 64)
+    for waits in model.synchronize, lambda: model.run([x, np.array([2])]):
+        model.run([rig.to_gpu(x), rig.to_gpu(np.array([0, 3]))])
+        with _refusal("index 3 is out of range"):
+            waits()
+        waits()
+
+
+class _Foreign:
+    """Has nothing but DLPack, as the tensors of other frameworks do."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@_check()
+def runs_on_gpu_tensors_do_not_wait(rig: Rig) -> None:
+    torch, model = rig.torch(), rig.compile("doubled_rows")
+    x, at = torch.randn(1024, 64, device="cuda"), torch.arange(1024, device="cuda")
+    for wrap in (lambda each: each), _Foreign:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for cycles in 1, 1, 1, 2 * 10**8:
+                torch.cuda.synchronize()
+                scaled = x * cycles
+                torch.cuda._sleep(cycles)
+                y = torch.from_dlpack(model.run([wrap(scaled), wrap(at)])[0])
+                is_idle = torch.cuda.current_stream().query()
+                assert torch.equal(y, 2 * scaled)
+                del y
+            assert not is_idle
+
+
+@_check()
+def frozen_weights_follow_changes_and_calls_are_captured(rig: Rig) -> None:
+    torch = rig.torch()
+    layers = torch.nn.Conv2d(8, 16, 3), torch.nn.ReLU(), torch.nn.Conv2d(16, 8, 3)
+    module, x = torch.nn.Sequential(*layers).cuda(), torch.randn(2, 8, 9, 9, device="cuda")
+    compiled = torch.compile(module, backend="sessile")
+    with torch.no_grad(), torch.backends.cudnn.flags(allow_tf32=False):
+        for change in (lambda: None), (lambda: None), lambda: layers[0].weight.data.mul_(2):
+            change()
+            torch.testing.assert_close(compiled(x), module(x), rtol=1e-4, atol=1e-4)
+        # These weights are frozen when the capture starts.
+        module, graph = copy.deepcopy(module), torch.cuda.CUDAGraph()
+        torch.compiler.reset()
+        compiled = torch.compile(module, backend="sessile")
+        compiled(x)
+        with torch.cuda.graph(graph):
+            y = compiled(x)
+        for _ in range(2):
+            x.normal_()
+            module[2].weight.neg_()
+            graph.replay()
+            torch.testing.assert_close(y, module(x), rtol=1e-4, atol=1e-4)
 
 
 @_check()

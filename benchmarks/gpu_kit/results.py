@@ -10,7 +10,7 @@ from gpu_kit.tasks import FAULTS, PEERS, Task
 from sessile._files import write_file
 
 MOST_LISTED = 25
-ENGINES = ("onnx", "dynamo", "tuned", "overlap", "cublas", *PEERS)
+ENGINES = ("onnx", "dynamo", "tuned", *PEERS)
 
 Values = dict[str, Any]
 

@@ -59,13 +59,18 @@ def _kernels(call: Call, device: str) -> dict[str, Any]:
     with torch.profiler.profile(activities=[activity]) as profile:
         for _ in range(PROFILED_RUNS):
             _whole_call(call, device)
+    events = [each for each in profile.events() if each.device_type.name == device.upper()]
+    events.sort(key=lambda each: each.time_range.end)
+    count = len(events) // PROFILED_RUNS
     totals: dict[str, float] = {}
-    for event in profile.events():
-        if event.device_type.name == device.upper():
-            name = event.name[:80]
-            totals[name] = totals.get(name, 0) + event.time_range.elapsed_us() / PROFILED_RUNS
+    launches, previous_end = [], 0.0
+    for event in events[len(events) - count :]:
+        # A kernel may start early, and wait for the one before it.
+        span, name = event.time_range, event.name[:80]
+        launches.append(max(span.end - max(span.start, previous_end), 0))
+        totals[name], previous_end = totals.get(name, 0) + launches[-1], span.end
     longest = sorted(totals.items(), key=lambda each: -each[1])[:LISTED_KERNELS]
-    return {"kernels_us": sum(totals.values()), "longest_kernels": dict(longest)}
+    return {"kernels_us": sum(launches), "longest_kernels": dict(longest), "launches_us": launches}
 
 
 def measure(calls: dict[str, Call], device: str) -> dict[str, dict[str, Any]]:

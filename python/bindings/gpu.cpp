@@ -3,13 +3,17 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+
+#include <bit>
 
 #include "backend/gpu/cuda/headers.h"
 #include "base/error.h"
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/library.h"
+#include "runtime/cuda/queue.h"
 #include "threads.h"
 
 namespace sessile::python {
@@ -61,19 +65,74 @@ nb::object hand_over(Tensor tensor) {
       .cast();
 }
 
-nb::list run_on_gpu(const driver::Model& model, const std::vector<Imported>& arrays) {
+/// Only the caller can keep a donated input alive, so None stands for it.
+bool is_donor(const driver::Model& model, const Tensor& output, size_t position) {
+  return output.data.use_count() == 0 && model.donors()[position] >= 0;
+}
+
+/// Gives the outputs, and an object that keeps the inputs alive.
+nb::tuple run_on_gpu(const driver::Model& model, std::vector<Imported> arrays) {
   std::vector<Tensor> tensors;
   for (const Imported& array : arrays)
     tensors.push_back(borrow(array, model.inputs().at(tensors.size())));
   {
     const Running running;
-    tensors = model.run_on_device(tensors);
+    tensors = model.run_on_device(tensors, {});
   }
   nb::list outputs;
-  for (Tensor& tensor : tensors) {
-    // None stands for the donated input, which only the caller can keep alive.
-    const bool is_borrowed = tensor.data.use_count() == 0 && model.donors()[outputs.size()] >= 0;
-    outputs.append(is_borrowed ? nb::none() : hand_over(std::move(tensor)));
+  for (Tensor& tensor : tensors)
+    outputs.append(is_donor(model, tensor, outputs.size()) ? nb::none()
+                                                           : hand_over(std::move(tensor)));
+  return nb::make_tuple(outputs,
+                        nb::capsule(new std::vector(std::move(arrays)), [](void* inputs) noexcept {
+                          delete static_cast<std::vector<Imported>*>(inputs);
+                        }));
+}
+
+/// As the deleter of some memory, it holds the framework's tensor which that is.
+struct Lent {
+  PyObject* tensor;
+  int64_t rows;
+
+  void operator()(std::byte* /*address*/) const {
+    const nb::gil_scoped_acquire locked;
+    Py_DECREF(tensor);
+  }
+};
+
+/// `allocate` takes the name of a type and a shape, and gives a tensor and its address.
+nb::list run_on_stream(const driver::Model& model, const std::vector<uintptr_t>& addresses,
+                       std::vector<std::vector<int64_t>> shapes, uintptr_t stream,
+                       const nb::callable& allocate) {
+  std::vector<Tensor> tensors;
+  for (size_t position = 0; position < addresses.size(); ++position) {
+    tensors.push_back({model.inputs().at(position).type.element,
+                       std::move(shapes.at(position)),
+                       {std::shared_ptr<void>(), std::bit_cast<std::byte*>(addresses[position])}});
+  }
+  const auto lend = [&](ElementType type, std::span<const int64_t> shape) {
+    const Locked locked;
+    const nb::object lent = allocate(name_of(type), std::vector(shape.begin(), shape.end()));
+    return runtime::Memory(std::bit_cast<std::byte*>(nb::cast<uintptr_t>(lent[1])),
+                           Lent{nb::object(lent[0]).release().ptr(), shape.empty() ? 0 : shape[0]});
+  };
+  {
+    const Running running;
+    tensors = model.run_on_device(tensors, {lend, std::bit_cast<void*>(stream)});
+  }
+  nb::list outputs;
+  for (const Tensor& tensor : tensors) {
+    if (is_donor(model, tensor, outputs.size())) {
+      outputs.append(nb::none());
+      continue;
+    }
+    const Lent* lent = std::get_deleter<Lent>(tensor.data);
+    ensure(lent != nullptr, "an output does not lie in the caller's memory");
+    // A loop's results may have room for more trips.
+    const nb::handle whole(lent->tensor);
+    outputs.append(tensor.shape.empty() || tensor.shape[0] == lent->rows
+                       ? nb::borrow(whole)
+                       : nb::object(whole[nb::slice(tensor.shape[0])]));
   }
   return outputs;
 }
@@ -113,17 +172,33 @@ std::map<std::string, std::string> cuda_sources(const graph::Graph& graph,
 }  // namespace
 
 void schedule_for_gpu(driver::Options& options, int architecture, int processors,
-                      int64_t shared_bytes, int library, bool allows_tf32) {
+                      int64_t shared_bytes, bool allows_tf32) {
   options.gpu = {.architecture = architecture,
                  .processors = processors,
                  .shared_bytes = shared_bytes,
-                 .library = static_cast<gpu::LibraryUse>(library),
                  .allows_tf32 = allows_tf32};
 }
 
 void define_gpu(nb::module_& module) {
   module.def("newest_usable_cuda", runtime::cuda::newest_usable_toolkit);
   module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
+  module.def("run_on_stream", run_on_stream);
+  module.def("synchronize", [](const driver::Model& model) {
+    const Running running;
+    model.synchronize();
+  });
+  using runtime::cuda::Milestone;
+  nb::class_<Milestone>(module, "Milestone")
+      .def("__init__",
+           [](Milestone* self) {
+             static const auto kContext =
+                 runtime::cuda::Context::primary(runtime::cuda::installed_driver());
+             new (self) Milestone(kContext);
+           })
+      .def("is_reached", &Milestone::is_reached)
+      .def("precede", [](const Milestone& self, uintptr_t stream) {
+        self.precede(std::bit_cast<void*>(stream));
+      });
   module.def("describe_gpus", describe_gpus);
   module.def("cuda_sources", cuda_sources, "graph"_a, "options"_a, "architecture"_a);
 }

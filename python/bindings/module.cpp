@@ -170,7 +170,7 @@ void define(nb::module_& module) {
       .def("cache_in",
            [](Options& self, const nb::bytes& path) { self.cache_directory = from_bytes(path); })
       .def("schedule_for_gpu", schedule_for_gpu, "architecture"_a, "processors"_a, "shared_bytes"_a,
-           "library"_a, "allows_tf32"_a)
+           "allows_tf32"_a)
       .def_rw("tf32", &Options::tf32)
       .def_rw("successors", &Options::successors)
       .def_rw("share_memory", &Options::share_memory)

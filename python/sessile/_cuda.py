@@ -1,12 +1,15 @@
-"""What the CUDA target needs from Python: NVRTC from a package, and tensors by DLPack."""
+"""What the CUDA target needs from Python: NVRTC from a package, and tensors on the GPU."""
 
 import functools
 import sys
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from sessile import _native
 from sessile._error import Error
+from sessile._locks import make_lock
+from sessile._signature import Signature
 
 _DLPACK_CUDA = 2
 _LEGACY_DEFAULT_STREAM = 1
@@ -40,7 +43,7 @@ def gpu_of(value: Any) -> int | None:
     return int(number) if kind == _DLPACK_CUDA else None
 
 
-def export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object]:
+def _export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object]:
     """DLPack capsules."""
     capsules = []
     for name, value in zip(names, values, strict=True):
@@ -55,3 +58,78 @@ def export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object]:
         except (BufferError, RuntimeError) as error:
             raise Error(f"input {name!r} cannot be shared: {error}") from None
     return capsules
+
+
+class GpuTensor:
+    """An output whose run may not have ended. Whoever takes it by DLPack waits in its own stream."""
+
+    def __init__(self, array: Any, end: _native.Milestone) -> None:
+        self._array, self._end = array, end
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CUDA, 0
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if stream is not None and stream > _LEGACY_DEFAULT_STREAM:
+            self._end.precede(stream)
+        return self._array.__dlpack__(**options)
+
+
+@functools.cache
+def _torch_type(name: str) -> Any:
+    return getattr(sys.modules["torch"], name)
+
+
+def _allocate(dtype: str, shape: list[int]) -> tuple[Any, int]:
+    tensor = sys.modules["torch"].empty(shape, dtype=_torch_type(dtype), device=0)
+    return tensor, tensor.data_ptr()
+
+
+class GpuRunner:
+    """Queues runs on tensors that lie on the GPU. An output that overwrites its donor is None."""
+
+    def __init__(self, compiled: _native.Model, signature: Signature) -> None:
+        self._compiled = compiled
+        self._names = [port.name for port in signature.inputs]
+        self._types = [port[1].name for port in compiled.inputs()]
+        self._borrowed: deque[tuple[_native.Milestone, object]] = deque()
+        """Inputs that unfinished runs may still read."""
+        self._lock = make_lock()
+
+    def suits_pytorch(self, values: Sequence[Any]) -> bool:
+        """Whether all are its tensors, as kernels can read them. DLPack names what is wrong."""
+        torch = sys.modules.get("torch")
+        if torch is None or not values:
+            return False
+        return all(
+            isinstance(each, torch.Tensor)
+            and each.is_cuda
+            and each.get_device() == 0
+            and each.dtype is _torch_type(dtype)
+            and each.is_contiguous()
+            and not each.is_neg()
+            for each, dtype in zip(values, self._types, strict=True)
+        )
+
+    def run_in_pytorch(self, addresses: list[int], shapes: list[Sequence[int]]) -> list[Any]:
+        """On its current stream, and in memory from its allocator."""
+        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(0)
+        return _native.run_on_stream(self._compiled, addresses, shapes, stream, _allocate)
+
+    def run_by_dlpack(self, values: Sequence[Any]) -> list[Any]:
+        capsules = _export_tensors(self._names, values)
+        outputs, inputs = _native.run_on_gpu(self._compiled, capsules)
+        end = _native.Milestone()
+        with self._lock:
+            self._borrowed.append((end, inputs))
+        self._let_go()
+        return [None if each is None else GpuTensor(each, end) for each in outputs]
+
+    def synchronize(self) -> None:
+        _native.synchronize(self._compiled)
+        self._let_go()
+
+    def _let_go(self) -> None:
+        with self._lock:
+            while self._borrowed and self._borrowed[0][0].is_reached():
+                self._borrowed.popleft()

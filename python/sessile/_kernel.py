@@ -137,7 +137,10 @@ class Kernel:
                 self._direct.clear()
             self._direct[key] = model
         try:
-            return model.run(values)
+            outputs = model.run(values)
+            if assumes_finite:
+                model.synchronize()  # A failed assumption shows as an error.
+            return outputs
         except Error:
             if not assumes_finite:
                 raise

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from sessile import _native
-from sessile._cuda import export_tensors, gpu_of, load_packaged_nvrtc
+from sessile._cuda import GpuRunner, gpu_of, load_packaged_nvrtc
 from sessile._error import Error
 from sessile._extensions import Extender
 from sessile._files import cache_directory, write_file
@@ -43,7 +43,7 @@ class Model:
     def __init__(self, compiled: _native.Model, signature: Signature, target: str) -> None:
         self._compiled = compiled
         self._signature = signature
-        self._is_on_gpu = target == "cuda"
+        self._gpu = GpuRunner(compiled, signature) if target == "cuda" else None
         self._donors = compiled.donors()
         self._overwritten = [donor for donor in self._donors if donor >= 0]
         extended = [position for position, _, _ in compiled.extensions()]
@@ -89,13 +89,18 @@ class Model:
 
         Only donated inputs are written, and the outputs belong to the caller. With target="cuda",
         inputs that are all on the GPU give outputs there, which `from_dlpack` takes without a copy.
+        Such a run returns once its work is queued.
         """
         if self._defaults and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
             return self._variant(tuple(sorted(self._defaults.intersection(inputs))), ()).run(inputs)
-        if self._is_on_gpu:
+        if self._gpu:
             values = self._signature.order(inputs)
+            if self._gpu.suits_pytorch(values):
+                addresses = [each.data_ptr() for each in values]
+                outputs = self._gpu.run_in_pytorch(addresses, [each.shape for each in values])
+                return self._with_donors(outputs, values)
             if any(gpu_of(value) is not None for value in values):
-                return self._run_on_gpu(values)
+                return self._with_donors(self._gpu.run_by_dlpack(values), values)
         # A run that fails halfway would have overwritten some of the donated inputs.
         if self._others and self._overwritten:
             return self._run_other(self._others, inputs)
@@ -135,9 +140,14 @@ class Model:
     def _arrange(self, inputs: Inputs) -> list[Array]:
         return self._signature.arrange(inputs, self._overwritten)
 
-    def _run_on_gpu(self, values: Sequence[Any]) -> list[Any]:
-        """The outputs stay there, also if there are no inputs."""
-        outputs = _native.run_on_gpu(self._compiled, export_tensors(self.input_names, values))
+    def synchronize(self) -> None:
+        """Wait for the runs on GPU tensors, and raise the first error that their data caused."""
+        if self._gpu:
+            self._gpu.synchronize()
+        for variant in list(self._variants.values()):
+            variant.synchronize()
+
+    def _with_donors(self, outputs: list[Any], values: Sequence[Any]) -> list[Any]:
         return [
             values[donor] if output is None else output
             for output, donor in zip(outputs, self._donors, strict=True)

@@ -59,8 +59,7 @@ std::vector<int> Model::donors() const {
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs, runtime::Lengths* lengths,
                                std::span<const Tensor> destinations) const {
   return state_->offloaded ? state_->offloaded->run(inputs)
-                           : state_->compiled.executor->run(inputs, runtime::Residence::host,
-                                                            lengths, destinations);
+                           : state_->compiled.executor->run(inputs, nullptr, lengths, destinations);
 }
 
 std::span<const runtime::Extension> Model::extensions() const {
@@ -68,9 +67,14 @@ std::span<const runtime::Extension> Model::extensions() const {
   return state_->compiled.executor->program().extensions;
 }
 
-std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs) const {
+std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs,
+                                         const runtime::Resident& resident) const {
   if (state_->offloaded) fail("an accelerator's inputs must be in the host's memory");
-  return state_->compiled.executor->run(inputs, runtime::Residence::device);
+  return state_->compiled.executor->run(inputs, &resident);
+}
+
+void Model::synchronize() const {
+  if (!state_->offloaded) state_->compiled.executor->synchronize();
 }
 
 std::vector<double> Model::profile(const std::vector<Tensor>& inputs) const {

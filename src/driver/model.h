@@ -77,7 +77,10 @@ class Model {
   /// The outputs that extend donated inputs.
   std::span<const runtime::Extension> extensions() const;
   /// The same, with the elements of inputs and outputs in the device's memory.
-  std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs) const;
+  std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs,
+                                    const runtime::Resident& resident) const;
+  /// Waits for those runs, and raises their first fault.
+  void synchronize() const;
   /// Runs once, and gives the seconds spent in each kernel, in the order of the report.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
   /// JSON. Sizes are for the shapes of the latest run, or for typical ones before the first.

@@ -11,13 +11,11 @@
 #include "backend/cpu/codegen/generate.h"
 #include "backend/cpu/schedule.h"
 #include "backend/gpu/cuda/generate.h"
-#include "backend/gpu/cuda/library.h"
 #include "backend/gpu/cuda/printer.h"
 #include "backend/gpu/opencl/prelude.h"
 #include "backend/gpu/opencl/printer.h"
 #include "backend/gpu/schedule/schedule.h"
 #include "base/error.h"
-#include "driver/cuda_trials.h"
 #include "driver/extensions.h"
 #include "driver/lowering.h"
 #include "driver/residue.h"
@@ -223,7 +221,7 @@ Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const g
   plan::verify(plan);
 
   progress.statistics().loads = loads_of(plan, gpu::planner_options(target).hardware);
-  Lowered lowered = lower_plan(plan, lower);
+  Lowered lowered = lower_plan(plan, lower, thread_count(options));
   progress.finish("lower");
   progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
 
@@ -248,18 +246,13 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
     fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
          target.architecture);
   }
-  gpu::LibraryCalls library;
   const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
-    loop::Launch launch = gpu::lower(kernel, owner, target);
-    library.consider(kernel, target, launch);
-    return launch;
+    return gpu::lower(kernel, owner, target);
   };
   Lowered lowered = lower_for_gpu(graph, options, target, progress, lower);
   CudaProgram result{std::move(lowered.program)};
-  for (const loop::Function& function : lowered.functions) {
-    result.kernels.push_back(gpu::print_cuda(function, target.overlaps_kernels));
-    result.kernels.back().product = library.replacement_of(function);
-  }
+  for (const loop::Function& function : lowered.functions)
+    result.kernels.push_back(gpu::print_cuda(function));
   progress.show_each("cuda", lowered.functions,
                      [](const auto& code) { return gpu::print_cuda(code).code; });
   return result;
@@ -269,8 +262,7 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
   const runtime::cuda::DriverApi& driver = runtime::cuda::installed_driver();
   const std::vector<runtime::cuda::GpuDescription> gpus = describe_gpus(driver);
   if (gpus.empty()) fail("cuda: the NVIDIA driver finds no GPU");
-  const gpu::Target target =
-      with_cuda_trials({gpus[0].architecture, gpus[0].processors, gpus[0].shared_bytes});
+  const gpu::Target target{gpus[0].architecture, gpus[0].processors, gpus[0].shared_bytes};
   Statistics statistics{options.target, fmt::format("sm_{}", target.architecture),
                         thread_count(options)};
   Progress progress(options, statistics);
@@ -280,11 +272,7 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
       kernels, target.architecture, DiskCache(options.cache_directory), statistics.threads);
   statistics.compiled_kernels = static_cast<int>(kernels.size()) - statistics.cached_kernels;
   progress.finish("generate");
-  const bool calls_library =
-      std::ranges::any_of(kernels, [](const auto& kernel) { return kernel.product.has_value(); });
-  const runtime::cuda::BlasApi* blas = calls_library ? runtime::cuda::installed_blas() : nullptr;
-  if (calls_library && blas == nullptr) fail("cuda: cuBLASLt was not found");
-  auto device = open_gpu(driver, kernels, blas);
+  auto device = open_gpu(driver, kernels);
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
   progress.finish("load");

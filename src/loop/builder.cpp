@@ -190,6 +190,9 @@ Value Builder::apply(Operation operation, std::vector<Value> operands) {
   }
   Instruction instruction = make(Opcode::operation, type, std::move(operands));
   instruction.operation = operation;
+  instruction.number = approximates_ && type.element == ElementType::float32 &&
+                       (operation == Operation::exponential || operation == Operation::sigmoid ||
+                        operation == Operation::error_function);
   return add_pure(std::move(instruction));
 }
 

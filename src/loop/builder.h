@@ -73,6 +73,10 @@ class Builder {
   /// The function, without the instructions that nothing needs.
   Function finish() &&;
 
+ protected:
+  /// Whether exponentials, sigmoids and error functions are marked as approximate.
+  bool approximates_ = false;
+
  private:
   struct Scope {
     Block block;

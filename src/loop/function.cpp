@@ -74,6 +74,30 @@ OpcodeTraits traits_of(Opcode opcode) {
       return {"load_matrices"};
     case Opcode::warp_product:
       return {"warp_product", true};
+    case Opcode::await_previous:
+      return {"await_previous", true};
+    case Opcode::uniform:
+      return {"uniform"};
+    case Opcode::elect:
+      return {"elect"};
+    case Opcode::keep_registers:
+      return {"keep_registers", true};
+    case Opcode::start_signal:
+      return {"start_signal", true};
+    case Opcode::signal:
+      return {"signal", true};
+    case Opcode::await_signal:
+      return {"await_signal", true};
+    case Opcode::copy_tile:
+      return {"copy_tile", true};
+    case Opcode::publish:
+      return {"publish", true};
+    case Opcode::pin:
+      return {"pin", true};
+    case Opcode::begin_products:
+      return {"begin_products", true};
+    case Opcode::commit_products:
+      return {"commit_products", true};
     case Opcode::group_product:
       return {"group_product", true};
     case Opcode::await_products:
@@ -153,6 +177,8 @@ Function without_dead_code(const Function& function) {
   result.scalar_count = function.scalar_count;
   result.threads = function.threads;
   result.shared_bytes = function.shared_bytes;
+  result.tile_maps = function.tile_maps;
+  result.weights = function.weights;
   result.body = copy_needed(function, function.body, needed, renamed, result);
   return result;
 }
@@ -163,6 +189,12 @@ std::string to_string(const Function& function) {
   if (function.threads > 1) {
     text += fmt::format("  on {} threads that share {} bytes\n", function.threads,
                         function.shared_bytes);
+  }
+  if (!function.weights.empty())
+    text += fmt::format("  with weights in buffers {}\n", fmt::join(function.weights, " "));
+  for (const auto& [buffer, first_scalar, lines] : function.tile_maps) {
+    text += fmt::format("  with tiles of {} lines of buffer {}, and sizes from scalar {}\n", lines,
+                        buffer, first_scalar);
   }
   print(function, function.body, 1, text);
   return text;

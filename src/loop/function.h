@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/operation.h"
+#include "runtime/tile_map.h"
 
 namespace sessile::loop {
 
@@ -32,9 +33,11 @@ enum class Opcode : uint8_t {
   lane_index,  ///< 0, 1, 2 and so on.
   broadcast,   ///< [scalar]
   shuffle,     ///< [a, b] Lanes `selection` of a followed by b; a scalar if there is one.
-  operation,   ///< `operation` on operands of equal lanes. `select` also takes pointers.
-  offset,      ///< [pointer, count of elements]
-  load,        ///< [pointer, optional mask] Consecutive elements.
+  /// `operation` on operands of equal lanes. `select` also takes pointers. If `number` is one, the
+  /// result ends in a narrow float, so that a GPU may approximate an elementary function.
+  operation,
+  offset,  ///< [pointer, count of elements]
+  load,    ///< [pointer, optional mask] Consecutive elements.
   /// [pointer, value, optional mask] If `number` is one, the vector is aligned and need not stay in
   /// cache.
   store,
@@ -59,7 +62,7 @@ enum class Opcode : uint8_t {
   // The rest are for GPUs, where a task is a block of threads that all run the function.
   thread,    ///< Which of the block's threads this is, an int64.
   shared,    ///< The address `number` bytes into the block's shared memory.
-  barrier,   ///< Waits for the block. If `number` is one, `group_product` sees what was written.
+  barrier,   ///< Waits for the block, or if `number` is one for the warp.
   exchange,  ///< [value] That of the warp's thread whose position differs in the bits of `number`.
   /// [shared pointer, global pointer, boolean] Starts to copy `number` aligned bytes, or zeros
   /// where the boolean is false.
@@ -68,10 +71,31 @@ enum class Opcode : uint8_t {
   await_copies,   ///< Waits until at most `number` of this thread's groups are unfinished.
   load_matrices,  ///< [shared pointer] `ldmatrix` of four, transposed if `number` is one.
   warp_product,   ///< [variable, a, b] `mma.sync` of 16 by 8 by 16, of the element type `number`.
-  /// [variable, a, b] Starts to add the product of two swizzled tiles of depth 64, by `wgmma`.
-  /// Bits 0 and 1 of `number` say that a or b is contiguous along its side.
+
+  // From sm_90 on.
+  await_previous,  ///< Until this, the previous kernel may still be running.
+  uniform,         ///< [value] Tells the compiler that all of the warp's threads have this value.
+  elect,           ///< True in one thread of the warp.
+  keep_registers,  ///< Gives each thread of a group of four warps `number` registers.
+  /// [shared uint64 pointer] An `mbarrier`. A phase of it ends with `number` signals.
+  start_signal,
+  /// [signal] The phase also waits for `number` bytes of tiles. If that is negative, the signal
+  /// comes once this thread's copies have ended.
+  signal,
+  await_signal,  ///< [signal, int32 parity] Waits until the latest phase of that parity has ended.
+  /// [three coordinates, shared pointer, signal] Starts to copy a tile of the map `number`. With
+  /// the coordinates alone, it only brings the tile into the cache.
+  copy_tile,
+  publish,         ///< Lets `group_product` read what is known to be in shared memory.
+  pin,             ///< [variable] Keeps the compiler from moving its uses across this.
+  begin_products,  ///< It comes between any other use of registers and those products.
+  /// [variable, a, b] Starts a `wgmma` of 16 terms of the element type `number`. Operands are
+  /// swizzled tiles, but a may be sums in registers. `selection` says whether it adds to the
+  /// variable, and then for each tile: its offset in bytes, and if it is contiguous along its side,
+  /// its panels' bytes.
   group_product,
-  await_products,  ///< [variable] Waits until at most `number` of those are unfinished.
+  commit_products,  ///< Closes a group of products.
+  await_products,   ///< Waits until at most `number` of those groups are unfinished.
 };
 
 struct Instruction {
@@ -97,6 +121,9 @@ struct Function {
   /// Of a GPU's block.
   int threads = 1;
   int64_t shared_bytes = 0;
+  std::vector<runtime::TileMap> tile_maps;
+  /// The buffers that no kernel of a run writes.
+  std::vector<int> weights;
 };
 
 /// Drops what no effect depends on, and numbers the rest in order.

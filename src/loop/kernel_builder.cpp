@@ -80,6 +80,13 @@ Value KernelBuilder::address(plan::BufferId buffer, const Expr& position, const 
   return offset(pointer, integer(position.offset()));
 }
 
+int KernelBuilder::add_scalars(const std::vector<Expr>& sizes) {
+  const auto first = static_cast<int>(launch_.scalars.size());
+  launch_.scalars.insert(launch_.scalars.end(), sizes.begin(), sizes.end());
+  scalar(static_cast<int>(launch_.scalars.size()) - 1);
+  return first;
+}
+
 Value KernelBuilder::first_lanes(Value count, int lanes) {
   if (const auto known = constant_of(count); known && (*known <= 0 || *known >= lanes)) {
     return literal(Literal::from_integer(ElementType::boolean, *known > 0 ? 1 : 0), lanes);

@@ -61,6 +61,9 @@ class KernelBuilder : public Builder {
   Value pointer_to(plan::BufferId buffer);
   Value address(plan::BufferId buffer, const Expr& position, const Lanes& lanes = {});
 
+  /// Adds scalar arguments that only the launch reads, and gives the number of the first.
+  int add_scalars(const std::vector<Expr>& sizes);
+
   /// A mask of the first `count` lanes, for any int64 count.
   Value first_lanes(Value count, int lanes);
 

@@ -70,9 +70,9 @@ void find_waits(std::span<Call> calls, std::span<const Launch* const> launches,
   }
 }
 
-void raise_fault(const Fault& fault, const Launch& launch) {
+void raise_fault(const Fault& fault, const Launch& launch, std::string_view when) {
   const Description& description = launch.description;
-  fail("{}: {}",
+  fail("{}{}: {}", when,
        description.origins.empty() ? description.name
                                    : fmt::to_string(fmt::join(description.origins, ", ")),
        describe_fault(fault.index, fault.extent));

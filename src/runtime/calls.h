@@ -38,6 +38,6 @@ inline constexpr size_t kLargestWave = 8;
 void find_waits(std::span<Call> calls, std::span<const Launch* const> launches,
                 std::span<const Span> spans);
 
-[[noreturn]] void raise_fault(const Fault& fault, const Launch& launch);
+[[noreturn]] void raise_fault(const Fault& fault, const Launch& launch, std::string_view when = {});
 
 }  // namespace sessile::runtime

@@ -57,6 +57,10 @@ class Queue {
   /// A hint that this freshly allocated range is about to be written.
   virtual void populate(std::byte* /*start*/, int64_t /*bytes*/) {}
   virtual void launch(Sequence& sequence) = 0;
+  /// Gives the work that follows to a stream of the caller's, if the device has streams.
+  virtual void follow(void* /*stream*/) {}
+  /// Whether work that nothing has waited for is known to have met a fault.
+  virtual bool has_fault() const { return false; }
   /// Waits for all work. Gives the first fault since the previous wait, and forgets it.
   virtual std::optional<Fault> wait() = 0;
 };

@@ -21,6 +21,8 @@ void collect_constants(Program& program, std::vector<std::pair<Slot*, Tensor>>& 
 }  // namespace
 
 struct Executor::State {
+  using Frames = std::vector<std::unique_ptr<Frame>>;
+
   State(Program given, std::shared_ptr<Device> target, Deferral deferral)
       : program(std::move(given)),
         device(std::move(target)),
@@ -43,27 +45,37 @@ struct Executor::State {
     }
   }
 
-  std::unique_ptr<Frame> take_frame() {
+  std::unique_ptr<Frame> take_frame(Frames& frames) {
     const std::scoped_lock lock(mutex);
     if (defer) finish_loading();
-    if (idle.empty()) return std::make_unique<Frame>(loaded, *device);
-    std::unique_ptr<Frame> frame = std::move(idle.back());
-    idle.pop_back();
+    if (frames.empty()) return std::make_unique<Frame>(loaded, *device);
+    std::unique_ptr<Frame> frame = std::move(frames.back());
+    frames.pop_back();
     return frame;
   }
 
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
+  void synchronize() {
+    if (device->is_host()) return;
+    const std::scoped_lock lock(mutex);
+    for (const Frames* frames : {&idle, &idle_borrowers}) {
+      for (const auto& frame : *frames) frame->settle();
+    }
+  }
+
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Resident* resident,
                           std::vector<double>* seconds, Lengths* lengths = nullptr,
                           std::span<const Tensor> destinations = {}) {
     if (inputs.size() != program.inputs.size()) {
       fail("expected {} inputs, found {}", program.inputs.size(), inputs.size());
     }
+    if (resident == nullptr) synchronize();
+    Frames& frames = resident != nullptr && resident->allocate ? idle_borrowers : idle;
     // A run that fails takes its frame with it, whatever state that is in.
-    std::unique_ptr<Frame> frame = take_frame();
-    std::vector<Tensor> outputs = frame->run(inputs, residence, seconds, lengths, destinations);
+    std::unique_ptr<Frame> frame = take_frame(frames);
+    std::vector<Tensor> outputs = frame->run(inputs, resident, seconds, lengths, destinations);
     const std::scoped_lock lock(mutex);
     latest_symbols = frame->symbols().values();
-    idle.push_back(std::move(frame));
+    frames.push_back(std::move(frame));
     return outputs;
   }
 
@@ -73,7 +85,9 @@ struct Executor::State {
   Twins twins;
   LoadedProgram loaded;
   ForkSafeMutex mutex;
-  std::vector<std::unique_ptr<Frame>> idle;
+  Frames idle;
+  /// Those that use their callers' memory and streams, and keep none between runs.
+  Frames idle_borrowers;
   std::vector<int64_t> latest_symbols;
 };
 
@@ -84,15 +98,17 @@ Executor::~Executor() = default;
 
 bool Executor::has_twin(const Slot& slot) const { return state_->twins.contains(&slot); }
 
-std::vector<Tensor> Executor::run(const std::vector<Tensor>& inputs, Residence residence,
+std::vector<Tensor> Executor::run(const std::vector<Tensor>& inputs, const Resident* resident,
                                   Lengths* lengths, std::span<const Tensor> destinations) const {
-  return state_->run(inputs, residence, nullptr, lengths, destinations);
+  return state_->run(inputs, resident, nullptr, lengths, destinations);
 }
+
+void Executor::synchronize() const { state_->synchronize(); }
 
 std::vector<double> Executor::profile(const std::vector<Tensor>& inputs) const {
   std::vector<double> seconds;
   visit_launches(state_->program, [&](const Launch&) { seconds.push_back(0); });
-  state_->run(inputs, Residence::host, &seconds);
+  state_->run(inputs, nullptr, &seconds);
   return seconds;
 }
 

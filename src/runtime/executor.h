@@ -9,8 +9,13 @@
 
 namespace sessile::runtime {
 
-/// Where the elements of a run's inputs and outputs lie.
-enum class Residence : uint8_t { host, device };
+/// A caller whose inputs and outputs lie on the device. Its runs return once their work is queued.
+struct Resident {
+  /// If set, it gives the outputs and the workspace, and the work goes to `stream`. Whatever is
+  /// released must go only to later work on that stream.
+  std::function<Memory(ElementType type, std::span<const int64_t> shape)> allocate;
+  void* stream = nullptr;
+};
 
 /// For each of a program's extensions, how much of its axis holds elements: of the input before a
 /// run, or -1 for all, and of the output after it. The rest is room for later runs. A run that is
@@ -31,9 +36,11 @@ class Executor {
 
   /// Checks the count, types and shapes of the inputs. The outputs belong to the caller.
   /// The host writes an output into its entry of `destinations` if that fits and is aligned to 64.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence = Residence::host,
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Resident* resident = nullptr,
                           Lengths* lengths = nullptr,
                           std::span<const Tensor> destinations = {}) const;
+  /// Waits for the runs of resident callers, and raises their first fault. So does any other run.
+  void synchronize() const;
   /// Runs once, and gives the seconds spent in each launch, in the order of `visit_launches`.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
 

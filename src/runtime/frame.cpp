@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <utility>
 
 #include "base/error.h"
 #include "index/draws.h"
@@ -67,11 +68,11 @@ struct Frame::SegmentState {
   };
 
   /// Borrows again what was given back. Returns whether all of it lies where it did.
-  bool reclaim(Commons& commons) {
+  bool reclaim(Frame& frame) {
     bool is_unmoved = true;
     for (Workspace& workspace : workspaces) {
       if (workspace.memory || workspace.address == nullptr) continue;
-      workspace.memory = commons.lend(workspace.bytes);
+      workspace.memory = frame.take_workspace(workspace.bytes);
       is_unmoved &= workspace.memory.get() == workspace.address;
     }
     return is_unmoved;
@@ -108,7 +109,7 @@ struct Frame::Activation {
     if (routine->segments.size() > 1) held.emplace_back(slot, memory);
   }
 
-  /// Of the workspace, to the commons.
+  /// Of the workspace, to its lender.
   void give_back() {
     for (SegmentState& state : states) {
       for (SegmentState::Workspace& workspace : state.workspaces) workspace.memory.reset();
@@ -139,9 +140,12 @@ Frame::Frame(const LoadedProgram& loaded, Device& device)
 
 Frame::~Frame() = default;
 
-std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence residence,
+std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, const Resident* resident,
                                std::vector<double>* seconds, Lengths* lengths,
                                std::span<const Tensor> destinations) {
+  if (queue_->has_fault()) settle();
+  lender_ = resident != nullptr && resident->allocate ? resident : nullptr;
+  if (lender_ != nullptr) queue_->follow(lender_->stream);
   destinations_ = device_.is_host() ? destinations : std::span<const Tensor>();
   seconds_ = seconds;
   lengths_ = lengths;
@@ -149,15 +153,16 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, Residence resi
   const Program& program = *root_->program;
   symbols_.match(program, program.inputs,
                  lengths ? without_room(inputs, program, *lengths) : inputs, "input");
-  const bool transfers = residence == Residence::host && !device_.is_host();
+  const bool transfers = resident == nullptr && !device_.is_host();
   std::vector<Tensor> uploaded;
   if (!device_.is_host()) {
     for (const Tensor& input : inputs)
       uploaded.push_back(transfers ? upload(input) : aligned(input));
   }
   std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
-  wait();
-  if (device_.commons() != nullptr) root_->give_back();
+  is_unsettled_ = resident != nullptr;
+  if (!is_unsettled_) wait();
+  if (borrows()) root_->give_back();
   if (!transfers) return outputs;
   for (size_t position = 0; position < outputs.size(); ++position) {
     Tensor& output = outputs[position];
@@ -195,7 +200,7 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     const Segment& segment = activation.routine->segments[number];
     SegmentState& state = activation.states[number];
     extend(activation, arguments, outputs);
-    const bool has_moved = device_.commons() != nullptr && !state.reclaim(*device_.commons());
+    const bool has_moved = borrows() && !state.reclaim(*this);
     if (has_moved || state.symbols != symbols_.values()) resize(activation, segment, state);
     for (size_t output = 0; output < segment.outputs.size(); ++output) {
       const int position = segment.outputs[output];
@@ -217,7 +222,7 @@ std::vector<Tensor> Frame::execute(Activation& activation, std::span<const Tenso
     const std::vector<Tensor> results = std::holds_alternative<Branch>(*segment.last)
                                             ? branch(activation, segment, state)
                                             : repeat(activation, segment, state);
-    if (is_root && device_.commons() != nullptr) {
+    if (is_root && borrows()) {
       for (Activation& nested : state.nested) nested.give_back();
     }
     const std::span<const SlotId> slots = results_of(*segment.last);
@@ -264,7 +269,8 @@ void Frame::extend(Activation& activation, std::span<const Tensor> arguments,
     if (!stays) {
       grown.shape = shape_of(program.slots[slot], symbols_.values());
       // Recycling would keep every size that a cache has outgrown.
-      grown.data = lengths_ ? device_.allocate(grown.bytes()) : recycler_->allocate(grown.bytes());
+      grown.data =
+          lengths_ ? device_.allocate(grown.bytes()) : allocate(grown.type, grown.shape).data;
       const int64_t runs =
           Tensor{given.type, {given.shape.begin(), given.shape.begin() + axis}}.size();
       const int64_t row =
@@ -296,8 +302,7 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
     if (!workspace.memory || workspace.bytes < layout.bytes) {
       workspace.bytes = workspace.memory ? with_headroom(layout.bytes) : layout.bytes;
       workspace.memory.reset();
-      workspace.memory = device_.commons() != nullptr ? device_.commons()->lend(workspace.bytes)
-                                                      : device_.allocate(workspace.bytes);
+      workspace.memory = take_workspace(workspace.bytes);
     }
     workspace.address = workspace.memory.get();
     for (size_t position = 0; position < arena.placements.size(); ++position) {
@@ -319,7 +324,7 @@ void Frame::resize(Activation& activation, const Segment& segment, SegmentState&
     segment.sizes[number].set(call, values);
     if (!device_.is_host()) call.bytes = buffer_bytes(program, *segment.launches[number], symbols);
   }
-  if (device_.is_host()) find_waits(state.sequence.calls, segment.launches, activation.spans);
+  find_waits(state.sequence.calls, segment.launches, activation.spans);
   state.symbols = symbols;
 }
 
@@ -491,7 +496,9 @@ void Frame::push(Tensor& stack, const Tensor& element, const Slot& slot) {
   if (count < trips ? count == 0
                     : count == trips || std::has_single_bit(static_cast<uint64_t>(count))) {
     const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count) + 1));
-    Memory larger = recycler_->allocate(std::max(trips, rounded) * element.bytes());
+    std::vector<int64_t> room = stack.shape;
+    room[0] = std::max(trips, rounded);
+    Memory larger = allocate(stack.type, std::move(room)).data;
     queue_->copy(larger.get(), stack.data.get(), stack.bytes());
     stack.data = std::move(larger);
   }
@@ -514,9 +521,15 @@ std::vector<Tensor> Frame::hand_over(const Activation& activation, const Segment
   return tensors;
 }
 
+Memory Frame::take_workspace(int64_t bytes) {
+  if (lender_ != nullptr) return lender_->allocate(ElementType::uint8, {&bytes, 1});
+  return device_.commons() != nullptr ? device_.commons()->lend(bytes) : device_.allocate(bytes);
+}
+
 Tensor Frame::allocate(ElementType type, std::vector<int64_t> shape) {
   Tensor tensor{type, std::move(shape), nullptr};
-  tensor.data = recycler_->allocate(tensor.bytes());
+  tensor.data = lender_ != nullptr ? lender_->allocate(type, tensor.shape)
+                                   : recycler_->allocate(tensor.bytes());
   return tensor;
 }
 
@@ -541,6 +554,12 @@ Tensor Frame::writable(std::span<const Tensor> arguments, int position) {
   const Tensor& tensor = arguments[position];
   const int64_t alignment = device_.is_host() ? size_of(tensor.type) : kDeviceInputAlignment;
   return can_overwrite(arguments, position, alignment) ? tensor : duplicate(tensor);
+}
+
+void Frame::settle() {
+  if (!std::exchange(is_unsettled_, false) && !queue_->has_fault()) return;
+  if (const std::optional<Fault> fault = queue_->wait())
+    raise_fault(*fault, *loaded_.launches[fault->launch], "in an earlier run, ");
 }
 
 void Frame::wait() {

@@ -19,9 +19,11 @@ class Frame {
   ~Frame();
 
   /// Adds the time of each launch to `seconds`, if that is given.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, Residence residence,
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Resident* resident,
                           std::vector<double>* seconds, Lengths* lengths,
                           std::span<const Tensor> destinations);
+  /// Waits for the runs that did not, and raises their fault. The frame stays usable.
+  void settle();
   /// As the previous run left them.
   const Symbols& symbols() const { return symbols_; }
 
@@ -57,6 +59,9 @@ class Frame {
   /// The tensors in the slots. Only the dying ones among the first `given` may own their elements.
   std::vector<Tensor> hand_over(const Activation& activation, const Segment& segment,
                                 std::span<const SlotId> slots, size_t given) const;
+  /// Whether workspace is given back after each run.
+  bool borrows() const { return lender_ != nullptr || device_.commons() != nullptr; }
+  Memory take_workspace(int64_t bytes);
   Tensor allocate(ElementType type, std::vector<int64_t> shape);
   Tensor upload(const Tensor& tensor);
   Tensor duplicate(const Tensor& tensor);
@@ -74,6 +79,8 @@ class Frame {
   std::shared_ptr<Recycler> recycler_;
   Symbols symbols_;
   std::unique_ptr<Activation> root_;
+  const Resident* lender_ = nullptr;
+  bool is_unsettled_ = false;
   std::vector<double>* seconds_ = nullptr;
   Lengths* lengths_ = nullptr;
   std::span<const Tensor> destinations_;

@@ -33,11 +33,11 @@ void write(const Case& tested, const std::string& stem) {
   const gpu::Target& target = tested.target;
   write(tested.graph,
         {{"runs", tested.runs.size()},
+         {"schedules", tested.schedules},
          {"gpu",
           {{"architecture", target.architecture},
            {"processors", target.processors},
            {"shared_bytes", target.shared_bytes},
-           {"library", target.library},
            {"allows_tf32", target.allows_tf32}}}},
         stem + ".graph");
   graph::Graph inputs;

@@ -41,7 +41,11 @@ def test_a_missing_gpu_is_named():
 def test_source_is_emitted_without_a_gpu(tmp_path):
     folder = tmp_path / "kernels"
     assert main(["compile", str(SMALL_NETWORK), "--target", "cuda", "--emit", str(folder)]) == 0
-    assert {path.name for path in folder.glob("*.cuh")} == {"sessile.cuh", "sessile_ptx.cuh"}
+    assert {path.name for path in folder.glob("*.cuh")} == {
+        "sessile.cuh",
+        "sessile_ptx.cuh",
+        "sessile_groups.cuh",
+    }
     assert "__global__" in (folder / "kernel_0.cu").read_text()
 
 
@@ -103,7 +107,7 @@ def test_interface(name, tmp_path):
 def test_the_shim_runs_the_checks_of_the_interface(tmp_path):
     start = "import pytest; pytest.main()"
     result = run_on_shim(tmp_path, start, __file__, "-q", "-k", "test_interface")
-    assert "7 passed" in result.stdout, result.stdout + result.stderr
+    assert "8 passed" in result.stdout, result.stdout + result.stderr
 
 
 @needs_shim
@@ -137,19 +141,20 @@ def test_a_segment_without_inputs_gives_gpu_tensors(tmp_path):
     program = """if True:
         import torch
         from torch.fx.experimental.proxy_tensor import make_fx
-        from gpu_tensors import ShimRig
         from sessile._dynamo.partition import Partition
         traced = make_fx(lambda: torch.arange(5, device="meta") * 2, tracing_mode="fake")()
         for node in traced.graph.nodes:
             if "val" in node.meta and torch.is_tensor(node.meta["val"]):
                 node.meta["val"].fake_device = torch.device("cuda", 0)
         module = Partition(traced).build(set(), {}, True)
-        # PyTorch has no GPU to put the result on.
-        torch.from_dlpack = lambda y: (y.__dlpack_device__(), ShimRig.from_gpu(y).tolist())
-        print(module([]))
+        # PyTorch has no GPU to put the result on, and the shim's memory is the host's.
+        empty, places = torch.empty, []
+        torch.empty = lambda *shape, device, **more: places.append(device) or empty(*shape, **more)
+        torch._C._cuda_getCurrentRawStream = lambda device: 0
+        print(module([]).tolist(), places[-1])
     """
     result = run_on_shim(tmp_path, program)
-    assert result.stdout == "((2, 0), [0, 2, 4, 6, 8])\n", result.stderr
+    assert result.stdout == "[0, 2, 4, 6, 8] 0\n", result.stderr
 
 
 @pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch.fx import Node
@@ -41,9 +40,8 @@ class Result:
     def stored_shape(self, shape: Sequence[int]) -> list[int]:
         return [shape[axis] for axis in self.order] + [2] * self._dtype.is_complex
 
-    def from_stored(self, stored: Any) -> torch.Tensor:
+    def from_stored(self, tensor: torch.Tensor) -> torch.Tensor:
         """For a GPU, whose runs allocate their own results."""
-        tensor: torch.Tensor = stored if torch.is_tensor(stored) else torch.from_dlpack(stored)
         tensor = torch.view_as_complex(tensor) if self._dtype.is_complex else tensor
         plain = tuple(range(len(self.order)))
         return tensor if self.order == plain else tensor.permute([*map(self.order.index, plain)])

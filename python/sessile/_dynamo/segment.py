@@ -33,6 +33,13 @@ def _spelled_out(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.resolve_neg().resolve_conj()
 
 
+def _meets_graphs(weights: list[torch.Tensor]) -> bool:
+    """No watch sees the replay of a CUDA graph: neither of this call, nor of a step of training."""
+    return torch.cuda.is_current_stream_capturing() or any(
+        each.is_leaf and each.grad is not None for each in weights
+    )
+
+
 def _lies_as(layout: Layout | None, order: tuple[int, ...]) -> bool:
     return order == (layout.order if layout else tuple(sorted(order)))
 
@@ -73,7 +80,6 @@ class Segment:
             node
             for node in members.inputs
             if (node in weights or node.op == "get_attr")
-            and device.type == "cpu"
             and all(isinstance(size, int) for size in example_of(node).shape)
         ]
         self.variables = [node for node in members.inputs if node not in set(self.weights)]
@@ -85,7 +91,8 @@ class Segment:
         self, tensors: list[torch.Tensor], weights: list[torch.Tensor], symbols: list[Any]
     ) -> list[torch.Tensor]:
         with self._lock:
-            found = self._freezer.find(weights) if weights else None
+            may_freeze = weights and not (self.device.type == "cuda" and _meets_graphs(weights))
+            found = self._freezer.find(weights) if may_freeze else None
             programs, are_frozen = found or (self._unfrozen, [False] * len(weights))
             if not all(are_frozen):
                 tensors = [*tensors, *itertools.compress(weights, map(operator.not_, are_frozen))]
@@ -123,6 +130,9 @@ class Program:
                 )
         for node, layout in zip(inputs, layouts, strict=True):
             translation.add_input(node, layout)
+        constants = {
+            node: each.detach().cpu() if each.is_cuda else each for node, each in constants.items()
+        }
         for node, constant in constants.items():
             translation.add_input(
                 node, layout_of(constant, False) if constant.dim() else None, constant
@@ -183,7 +193,17 @@ class Program:
     ) -> list[torch.Tensor | None]:
         """A result that overwrites its donor is None."""
         if self._device.type != "cpu":
-            outputs = self.model._run_on_gpu([each.detach().to(self._device) for each in stored])
+            assert self.model._gpu
+            # Sizes and numbers come from the host.
+            stored = [
+                each if each.is_cuda or not each.numel() else each.to(self._device)
+                for each in stored
+            ]
+            addresses = [
+                each.data_ptr() if port in self.model._overwritten else address_of(each)
+                for port, each in enumerate(stored)
+            ]
+            outputs = self.model._gpu.run_in_pytorch(addresses, [each.shape for each in stored])
             return [
                 None if output is None else each.from_stored(output)
                 for each, output in zip(self._results, outputs, strict=True)

@@ -161,7 +161,9 @@ class Watch:
                         Watch.renewals += 1
                     marked.add(position)
         ranges = enumerate(ranges_of(weights))
-        files = _mapped_files({k: each for k, each in ranges if plain[k] and k not in marked})
+        files = _mapped_files(
+            {k: each for k, each in ranges if plain[k] and k not in marked and weights[k].is_cpu}
+        )
         self.watched = [k in marked or k in files for k in range(len(weights))]
         self._files = set(files.values())
         self._renewals = Watch.renewals

@@ -26,12 +26,13 @@ class Entry(Generic[Programs]):
     calls_to_wait: int
     reference: weakref.ref[torch.UntypedStorage]
     calls: int = 0
-    contents: tuple[list[bool], int] | None = None
+    contents: tuple[list[bool], list[int]] | None = None
     programs: Programs | None = None
 
-    def read_contents(self, weights: Tensors) -> tuple[list[bool], int]:
-        watched = list(itertools.compress(weights, self.watch.watched))
-        return self.watch.watched, _native.digest_memory(ranges_of(watched))
+    def read_contents(self, weights: Tensors) -> tuple[list[bool], list[int]]:
+        watched = itertools.compress(weights, self.watch.watched)
+        on_host = (each.detach().cpu() if each.is_cuda else each for each in watched)
+        return self.watch.watched, [_native.digest_memory(ranges_of([each])) for each in on_host]
 
     def is_due(self) -> bool:
         """Memory that was lent out may have come back, which is looked for ever more seldom."""

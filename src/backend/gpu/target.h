@@ -8,13 +8,12 @@ namespace sessile::gpu {
 /// The first with asynchronous copies and bfloat16.
 inline constexpr int kOldestArchitecture = 80;
 inline constexpr int kWarpSize = 32;
+/// Four warps issue a `wgmma` together.
+inline constexpr int kGroupThreads = 4 * kWarpSize;
 /// A device must allow blocks of this many threads, which tiles without Tensor Cores have.
 inline constexpr int kFewestThreads = 128;
 /// The widest access of one thread, and the alignment of every buffer.
 inline constexpr int kVectorBytes = 16;
-
-/// When cuBLASLt computes a product whose maps are plain strides.
-enum class LibraryUse : uint8_t { never, where_faster, always };
 
 /// All that schedules know about a GPU. The defaults describe an H100.
 struct Target {
@@ -27,9 +26,6 @@ struct Target {
   /// Of one block: a power of two, and at least `kFewestThreads`.
   int most_threads = 1024;
   bool has_float64 = true;
-  LibraryUse library = LibraryUse::never;
-  /// Whether a kernel's blocks are started while the previous kernel ends, as sm_90 allows.
-  bool overlaps_kernels = false;
   /// Whether the user lets Tensor Cores round the operands of float32 products to TF32.
   bool allows_tf32 = false;
 
@@ -37,6 +33,8 @@ struct Target {
   bool has_asynchronous_copies() const { return architecture != 0; }
   bool has_tensor_cores() const { return architecture != 0; }
 
+  /// Whether a kernel's blocks can start while the previous kernel ends.
+  bool overlaps_kernels() const { return architecture >= 90; }
   /// Whether it has `wgmma`, which no later architecture kept.
   bool has_group_products() const { return architecture == 90; }
   /// The shared memory that the local buffers of one block may take. Reductions need the rest.

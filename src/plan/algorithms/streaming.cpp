@@ -23,8 +23,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// While so many whole rows of scores stay in cache, a task has enough to repay reading the keys.
 constexpr int64_t kAmpleRows = 64;
 constexpr int64_t kFewestRows = 24;
-/// The exponential of anything lower is zero in float32.
-constexpr double kUnderflow = -104;
 
 using enum Attention::Role;
 
@@ -36,38 +34,6 @@ Scalar magnitude(const Scalar& value) { return apply(Operation::absolute, {cast(
 /// An infinity or a NaN counts even with a weight of zero.
 Scalar is_special(const Scalar& largest) {
   return apply(Operation::bitwise_not, {apply(Operation::less, {largest, number(kInfinity)})});
-}
-
-bool uses_reduced(const Scalar& root) {
-  bool found = false;
-  plan::visit({root},
-              [&](const Scalar& node) { found = found || node->kind == ScalarKind::reduced; });
-  return found;
-}
-
-/// Whether a score never falls as the reduction's result rises.
-bool rises_with_reduced(const Scalar& score, int depth = 0) {
-  constexpr int kDeepest = 8;
-  if (score->kind == ScalarKind::reduced || !uses_reduced(score)) return true;
-  const std::vector<Scalar>& operands = score->operands;
-  if (depth == kDeepest || score->kind != ScalarKind::operation) return false;
-  const auto rises = [&](const Scalar& operand) { return rises_with_reduced(operand, depth + 1); };
-  if (is(score, Operation::multiply) || is(score, Operation::divide)) {
-    return operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0 &&
-           rises(operands[0]);
-  }
-  const bool is_select = is(score, Operation::select) && !uses_reduced(operands[0]);
-  return (is_select || is(score, Operation::add)) && std::ranges::all_of(operands, rises);
-}
-
-/// What a score adds to the reduction's result, or selects it by.
-std::vector<Scalar> masks_of(const Scalar& score) {
-  std::vector<Scalar> masks;
-  plan::visit({score}, [&](const Scalar& node) {
-    if ((is(node, Operation::add) || is(node, Operation::select)) && uses_reduced(node))
-      std::ranges::copy_if(node->operands, std::back_inserter(masks), std::not_fn(uses_reduced));
-  });
-  return masks;
 }
 
 /// A score without the guard outside which it is minus infinity, as a causal mask makes it.

@@ -162,6 +162,38 @@ std::optional<Attention> as_attention(std::span<const Stage> stages, const Plan&
   return Matcher(stages, plan).run();
 }
 
+bool uses_reduced(const Scalar& root) {
+  bool found = false;
+  plan::visit({root},
+              [&](const Scalar& node) { found = found || node->kind == ScalarKind::reduced; });
+  return found;
+}
+
+bool rises_with_reduced(const Scalar& score, int depth) {
+  constexpr int kDeepest = 12;
+  if (score->kind == ScalarKind::reduced || !uses_reduced(score)) return true;
+  const std::vector<Scalar>& operands = score->operands;
+  if (depth == kDeepest || score->kind != ScalarKind::operation) return false;
+  const auto rises = [&](const Scalar& operand) { return rises_with_reduced(operand, depth + 1); };
+  if (is(score, Operation::multiply) || is(score, Operation::divide)) {
+    return operands[1]->kind == ScalarKind::literal && operands[1]->literal.as_double() > 0 &&
+           rises(operands[0]);
+  }
+  if (is(score, Operation::hyperbolic_tangent) || is(score, Operation::cast))
+    return is_float(score->type) && rises(operands[0]);
+  const bool is_select = is(score, Operation::select) && !uses_reduced(operands[0]);
+  return (is_select || is(score, Operation::add)) && std::ranges::all_of(operands, rises);
+}
+
+std::vector<Scalar> masks_of(const Scalar& score) {
+  std::vector<Scalar> masks;
+  plan::visit({score}, [&](const Scalar& node) {
+    if ((is(node, Operation::add) || is(node, Operation::select)) && uses_reduced(node))
+      std::ranges::copy_if(node->operands, std::back_inserter(masks), std::not_fn(uses_reduced));
+  });
+  return masks;
+}
+
 Scalar safe_base(const Scalar& maximum) {
   const Scalar masked = make_number(kType, -std::numeric_limits<double>::infinity());
   return apply(Operation::select,

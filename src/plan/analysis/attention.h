@@ -6,6 +6,9 @@
 
 namespace sessile::plan {
 
+/// The exponential of anything lower is zero in float32.
+inline constexpr double kUnderflow = -104;
+
 /// Stages of a kernel that take the softmax of each row of scores only to contract it. They can
 /// work through the keys block by block, rescaling their sums whenever a block raises the maximum.
 struct Attention {
@@ -32,6 +35,12 @@ struct Attention {
 
 /// Answers if the stages start with one, before or after the plan is flattened.
 std::optional<Attention> as_attention(std::span<const Stage> stages, const Plan& plan);
+
+bool uses_reduced(const Scalar& root);
+/// Whether a score never falls as the reduction's result rises.
+bool rises_with_reduced(const Scalar& score, int depth = 0);
+/// What a score adds to the reduction's result, or selects it by.
+std::vector<Scalar> masks_of(const Scalar& score);
 
 /// The maximum, or zero while every score has been masked: subtracting that would give NaN.
 Scalar safe_base(const Scalar& maximum);

@@ -35,6 +35,8 @@ struct Buffer {
   int code_bits = 0;
   /// Why a copy fills it, if one does.
   std::string copy_reason;
+  /// Whether it tells a GPU's attention which keys a tile of queries needs.
+  bool bounds_keys = false;
 };
 
 /// Stages of a kernel, from `begin` up to `end`, that run again for each value of `block`, in

@@ -8,22 +8,25 @@ namespace sessile::runtime::cuda {
 
 using Handle = void*;
 
-/// `CUDA_KERNEL_NODE_PARAMS_v1`
-struct KernelNode {
-  Handle function = nullptr;
+/// `CUlaunchAttribute`, as one that lets a kernel start once the previous one allows it.
+struct EarlyStart {
+  int64_t kind = 6;
+  std::array<int, 16> value{1};
+};
+
+/// `CUlaunchConfig`
+struct LaunchShape {
   std::array<unsigned, 3> grid{1, 1, 1};
   std::array<unsigned, 3> block{1, 1, 1};
   unsigned shared_bytes = 0;
-  void** parameters = nullptr;
-  void** extra = nullptr;
+  Handle stream = nullptr;
+  const EarlyStart* attributes = nullptr;
+  unsigned attribute_count = 0;
 };
 
-/// `CUgraphEdgeData`, for an edge whose second kernel may start once the first allows it.
-struct OverlappingEdge {
-  uint8_t from_port = 1;
-  uint8_t to_port = 0;
-  uint8_t type = 1;
-  std::array<uint8_t, 5> reserved{};
+/// `CUtensorMap`
+struct alignas(64) EncodedMap {
+  std::array<uint64_t, 16> words{};
 };
 
 /// The part of the CUDA driver's interface that Sessile uses. Each function returns a status.
@@ -52,23 +55,26 @@ struct DriverApi {
   int (*create_stream)(Handle* stream, unsigned flags);
   int (*destroy_stream)(Handle stream);
   int (*synchronize_stream)(Handle stream);
-  int (*launch)(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                Handle stream, void** parameters, void** extra);
-  int (*create_graph)(Handle* graph, unsigned flags);
+  int (*synchronize_context)();
+  int (*create_event)(Handle* event, unsigned flags);
+  int (*destroy_event)(Handle event);
+  int (*record_event)(Handle event, Handle stream);
+  int (*query_event)(Handle event);
+  int (*await_event)(Handle stream, Handle event, unsigned flags);
+  int (*encode_map)(EncodedMap* map, int type, unsigned rank, void* address, const uint64_t* sizes,
+                    const uint64_t* strides, const unsigned* tile, const unsigned* steps,
+                    int interleaving, int swizzle, int promotion, int fill);
+  int (*launch)(const LaunchShape* shape, Handle function, void** parameters, void** extra);
   int (*destroy_graph)(Handle graph);
-  int (*add_kernel_node)(Handle* node, Handle graph, const Handle* dependencies, size_t count,
-                         const KernelNode* kernel);
-  int (*add_graph_node)(Handle* node, Handle graph, const Handle* dependencies, size_t count,
-                        Handle child);
-  /// Null before CUDA 12.3.
-  int (*add_edges)(Handle graph, const Handle* from, const Handle* to, const OverlappingEdge* edges,
-                   size_t count);
+  int (*exchange_capture_mode)(int* mode);
+  int (*is_capturing)(Handle stream, int* status);
   int (*begin_capture)(Handle stream, int mode);
   int (*end_capture)(Handle stream, Handle* graph);
   int (*instantiate_graph)(Handle* executable, Handle graph, uint64_t flags);
   int (*destroy_executable)(Handle executable);
   int (*launch_graph)(Handle executable, Handle stream);
+  /// Whether graphs can hold kernels that start early, as they can from CUDA 12.3 on.
+  bool can_overlap = true;
 
   /// Raises `Error` unless the status is success. `action` completes "cannot ...".
   void check(int status, const char* action) const;

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda/blas.h"
 #include "runtime/cuda/driver_api.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/device.h"
@@ -22,8 +21,6 @@ struct GpuDescription {
 std::vector<GpuDescription> describe_gpus(const DriverApi& api);
 
 /// The first GPU, in the primary context that it shares with frameworks, with compiled kernels.
-/// Its queues keep order with the legacy default stream. Kernels with a `product` need `blas`.
-std::shared_ptr<Device> open_gpu(const DriverApi& api, const std::vector<Kernel>& kernels,
-                                 const BlasApi* blas = nullptr);
+std::shared_ptr<Device> open_gpu(const DriverApi& api, const std::vector<Kernel>& kernels);
 
 }  // namespace sessile::runtime::cuda

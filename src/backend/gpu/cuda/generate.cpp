@@ -14,7 +14,6 @@ int generate_cubins(std::vector<runtime::cuda::Kernel>& kernels, int architectur
     context += '\n' + digest_of(header.text);
   std::atomic<int> cached = 0;
   runtime::share_work(kernels.size(), threads, [&](size_t, size_t position) {
-    if (kernels[position].product) return;
     std::string& code = kernels[position].code;
     const std::string key = "cubin_" + digest_of(context + '\n' + code);
     if (auto cubin = cache.find(key)) {

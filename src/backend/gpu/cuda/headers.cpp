@@ -1,8 +1,8 @@
 #include "backend/gpu/cuda/headers.h"
 
-#include <fmt/core.h>
-
 #include <string>
+
+#include "backend/gpu/cuda/group_header.h"
 
 namespace sessile::gpu {
 namespace {
@@ -143,6 +143,24 @@ template <class T> DEVICE T arc_tangent(T a) { return atan(a); }
 
 }  // namespace op
 
+// For results that end in narrow floats. Their relative errors are below 3e-5.
+namespace rough {
+
+DEVICE float exponential(float a) { return rough_power_of_two(a * 1.44269504f); }
+DEVICE float sigmoid(float a) { return rough_reciprocal(1 + exponential(-a)); }
+DEVICE float error_function(float a) {
+  // The polynomial is the logarithm of what the result lacks of one.
+  const float x = fabs(a);
+  const float tail = x * (-1.62790501f + x * (-0.918433189f + x * (-0.148734912f + x * (0.0295651406f - x * 0.00291533559f))));
+  return x < 0x1p-7f ? a * 1.12837917f : copysign(1 - rough_power_of_two(tail), a);
+}
+
+}  // namespace rough
+
+template <class T> DEVICE uint32 pack(T low, T high) { return uint32(low) | uint32(high) << 16; }
+template <class T> DEVICE T low(uint32 pair) { return T(uint16(pair)); }
+template <class T> DEVICE T high(uint32 pair) { return T(uint16(pair >> 16)); }
+
 // The left operand is sums of an earlier product, which are rounded on the way in.
 template <class T>
 DEVICE void warp_product(T type, float (&sums)[4], const float (&a)[8], const uint32 (&b)[2]) {
@@ -185,6 +203,36 @@ DEVICE uint32 narrow_pair(float16, float low, float high) {
 
 // Converting a pair is faster than converting one.
 template <class T> DEVICE T narrow(float value) { return T(uint16(narrow_pair(T(), value, 0))); }
+
+#define PAIRS(Type, name, one)                                                      \
+  DEVICE uint32 multiply_add_pairs(Type, uint32 a, uint32 b, uint32 c) {            \
+    asm("fma.rn." name " %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));              \
+    return a;                                                                       \
+  }                                                                                 \
+  DEVICE uint32 add_pairs(Type type, uint32 a, uint32 b) { return multiply_add_pairs(type, a, one, b); } \
+  DEVICE uint32 subtract_pairs(Type type, uint32 a, uint32 b) { return multiply_add_pairs(type, b, one | 0x80008000, a); } \
+  DEVICE uint32 multiply_pairs(Type type, uint32 a, uint32 b) { return multiply_add_pairs(type, a, b, 0x80008000); } \
+  DEVICE uint32 minimum_pairs(Type, uint32 a, uint32 b) {                           \
+    asm("min.NaN." name " %0, %0, %1;" : "+r"(a) : "r"(b));                         \
+    return a;                                                                       \
+  }                                                                                 \
+  DEVICE uint32 maximum_pairs(Type, uint32 a, uint32 b) {                           \
+    asm("max.NaN." name " %0, %0, %1;" : "+r"(a) : "r"(b));                         \
+    return a;                                                                       \
+  }
+PAIRS(float16, "f16x2", 0x3c003c00)
+PAIRS(bfloat16, "bf16x2", 0x3f803f80)
+
+DEVICE float rough_power_of_two(float a) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+DEVICE float rough_reciprocal(float a) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));
+  return a;
+}
+
+DEVICE void prefetch(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
 
 DEVICE float minimum_or_nan(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -243,73 +291,28 @@ DEVICE void warp_product(float32, float (&sums)[4], const float (&a)[4], const f
                  "r"(to_tf32(b[0])), "r"(to_tf32(b[1])));
 }
 
-#if __CUDA_ARCH__ == 900
-WGMMA_DEFINITIONS
-DEVICE void publish_to_products() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-// A tile is panels of 64 lines of 128 swizzled bytes. The fields are the start, the distance
-// between panels, the distance between groups of eight lines, and the swizzle.
-DEVICE uint64 describe_tile(const void* tile) {
-  return (shared_address(tile) >> 4 & 0x3fff) | (8192ull >> 4 << 16) | (1024ull >> 4 << 32) | (1ull << 62);
+#if __CUDA_ARCH__ >= 900
+// The next kernel's blocks start after this, and so after the end of all but this kernel and those
+// that it runs beside. One that need not wait still drops what its processor has cached.
+DEVICE void await_previous(bool waits) {
+  if (waits) asm volatile("griddepcontrol.wait;" ::: "memory");
+  else asm volatile("fence.acq_rel.gpu;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 }
-
-template <int SideA, int SideB, int N, class T>
-DEVICE void group_product(float (&sums)[N], const T* a, const T* b) {
-  const uint64 left = describe_tile(a), right = describe_tile(b);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    wgmma<SideA, SideB>(T(), sums, left + step * (SideA ? 128 : 2), right + step * (SideB ? 128 : 2));
-  }
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-template <int Pending, int N> DEVICE void await_products(float (&sums)[N]) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(Pending) : "memory");
-  if constexpr (Pending == 0) {
-    // Keeps the compiler from reading the sums any earlier.
-#pragma unroll
-    for (int sum = 0; sum < N; ++sum) asm volatile("" : "+f"(sums[sum]) :: "memory");
-  }
+// Whoever waits for this kernel then also waits for those beside it.
+DEVICE void outlast_previous(bool waits) {
+  if (!waits && blockIdx.x == 0) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 #endif
 )cuda";
 
-/// The instruction names every register of its sums.
-std::string wgmma_definition(std::string_view type, std::string_view suffix, int columns) {
-  const int count = columns / 2;
-  std::string registers;
-  std::string constraints;
-  for (int sum = 0; sum < count; ++sum) {
-    registers += fmt::format("{}%{}", sum == 0 ? "" : ", ", sum);
-    constraints += fmt::format("{}\"+f\"(d[{}])", sum == 0 ? "" : ", ", sum);
-  }
-  return fmt::format(
-      "template <int SideA, int SideB> DEVICE void wgmma({0}, float (&d)[{1}], uint64 a, uint64 b) "
-      "{{\n"
-      "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} \"\n"
-      "    \"{{{4}}}, %{1}, %{5}, 1, 1, 1, %{6}, %{7};\"\n"
-      "    : {8}\n"
-      "    : \"l\"(a), \"l\"(b), \"n\"(SideA), \"n\"(SideB));\n}}\n",
-      type, count, columns, suffix, registers, count + 1, count + 2, count + 3, constraints);
-}
-
-std::string instructions() {
-  std::string definitions;
-  for (const int columns : {64, 128, 256}) {
-    definitions +=
-        wgmma_definition("float16", "f16", columns) + wgmma_definition("bfloat16", "bf16", columns);
-  }
-  constexpr std::string_view kMarker = "WGMMA_DEFINITIONS";
-  return std::string(kInstructions)
-      .replace(kInstructions.find(kMarker), kMarker.size(), definitions);
-}
-
 }  // namespace
 
 const std::vector<runtime::cuda::Header>& cuda_headers() {
-  static const std::vector<runtime::cuda::Header> kHeaders{{"sessile.cuh", std::string(kPortable)},
-                                                           {"sessile_ptx.cuh", instructions()}};
+  static const std::vector<runtime::cuda::Header> kHeaders{
+      {"sessile.cuh", std::string(kPortable)},
+      {"sessile_ptx.cuh", std::string(kInstructions)},
+      {"sessile_groups.cuh", group_header()}};
   return kHeaders;
 }
 

@@ -8,6 +8,6 @@
 namespace sessile::gpu {
 
 /// The kernel with its CUDA C++ as its `code`. Kernels have equal names if they have equal code.
-runtime::cuda::Kernel print_cuda(const loop::Function& function, bool may_overlap = false);
+runtime::cuda::Kernel print_cuda(const loop::Function& function);
 
 }  // namespace sessile::gpu

@@ -3,10 +3,18 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
+
+#include "base/error.h"
 
 namespace sessile::gpu {
 
 using loop::Opcode;
+
+bool is_weight(plan::BufferId buffer, const plan::Plan& plan) {
+  const plan::Storage storage = plan.buffers[buffer].storage;
+  return storage == plan::Storage::constant || storage == plan::Storage::prepared;
+}
 
 BlockBuilder::BlockBuilder(const plan::Plan& plan, const Target& target, int threads,
                            const Expr& blocks)
@@ -27,6 +35,62 @@ Expr BlockBuilder::variable_for(Value value, const Expr& extent) {
 
 void BlockBuilder::where(const Guard& guard, const std::function<void()>& body) {
   if (const auto open = simplify(guard)) branch(holds(*open), body);
+}
+
+void BlockBuilder::repeat(const Expr& count, const Expr& most,
+                          const std::function<void(const Expr&)>& body) {
+  loop(integer(0), index(count), [&](Value value) { body(variable_for(value, most)); }, 1);
+}
+
+void BlockBuilder::in_groups(const std::function<void()>& first,
+                             const std::function<void(const Expr&)>& others) {
+  const int count = threads_;
+  const Expr whole = thread_;
+  const Expr group =
+      variable_for(emit(Opcode::uniform, {index(thread_ / kGroupThreads)}), count / kGroupThreads);
+  // New values keep one group's arithmetic out of the registers of the others.
+  const auto enter = [&] {
+    thread_ = variable_for(index(variable_for(emit(Opcode::thread), count) % kGroupThreads),
+                           kGroupThreads);
+    threads_ = kGroupThreads;
+  };
+  branch(
+      holds({-group}), [&] { enter(), first(); },
+      [&] {
+        enter(), others(variable_for(index(maximum(group - 1, 0)), count / kGroupThreads - 1));
+      });
+  thread_ = whole;
+  threads_ = count;
+}
+
+void BlockBuilder::in_one_thread(const std::function<void()>& body) {
+  const Value warp = emit(Opcode::uniform, {index(thread_ / kWarpSize)});
+  branch(less(warp, integer(1)),
+         [&] { branch(emit(Opcode::elect, {}, 0, {ElementType::boolean}), body); });
+}
+
+void BlockBuilder::await_previous() {
+  has_awaited_ = true;
+  if (target_.overlaps_kernels()) emit(Opcode::await_previous);
+}
+
+void BlockBuilder::approximately(const std::function<void()>& body) {
+  approximates_ = target_.has_tensor_cores();
+  body();
+  approximates_ = false;
+}
+
+void BlockBuilder::store_results(const std::vector<plan::Store>& stores, const loop::Lanes& lanes,
+                                 Value reduced, const Known& known) {
+  const auto run = [&] { run_stores(stores, lanes, reduced, known); };
+  const auto is_narrow = [](const plan::Store& each) { return is_narrow_float(each.value->type); };
+  std::ranges::all_of(stores, is_narrow) ? approximately(run) : run();
+}
+
+int BlockBuilder::add_tile_map(plan::BufferId buffer, const std::vector<Expr>& sizes,
+                               int tile_lines) {
+  tile_maps_.push_back({(*this)[pointer_to(buffer)].number, add_scalars(sizes), tile_lines});
+  return static_cast<int>(tile_maps_.size()) - 1;
 }
 
 Value BlockBuilder::take_shared(ElementType element, int64_t count, int alignment) {
@@ -123,9 +187,14 @@ Value BlockBuilder::combine_in_memory(Operation operation, Value value, int coun
 }
 
 loop::Launch BlockBuilder::finish() && {
+  ensure(has_awaited_, "a kernel does not wait for the previous one");
   loop::Launch launch = static_cast<KernelBuilder&&>(*this).finish(blocks_);
   launch.function.threads = threads_;
   launch.function.shared_bytes = shared_bytes_;
+  launch.function.tile_maps = std::move(tile_maps_);
+  for (int number = 0; number < std::ssize(launch.buffers); ++number) {
+    if (is_weight(launch.buffers[number], plan())) launch.function.weights.push_back(number);
+  }
   return launch;
 }
 

@@ -8,6 +8,9 @@ namespace sessile::gpu {
 using loop::kNoValue;
 using loop::Value;
 
+/// Whether nothing writes the buffer during a run.
+bool is_weight(plan::BufferId buffer, const plan::Plan& plan);
+
 /// Builds the code of one thread of a block.
 class BlockBuilder : public loop::KernelBuilder {
  public:
@@ -22,6 +25,26 @@ class BlockBuilder : public loop::KernelBuilder {
   Expr variable_for(Value value, const Expr& extent);
   /// Runs the body where the guard holds.
   void where(const Guard& guard, const std::function<void()>& body);
+
+  /// A loop that is not unrolled. `most` bounds the count, and has no variables.
+  void repeat(const Expr& count, const Expr& most, const std::function<void(const Expr&)>& body);
+
+  /// The first group of four warps runs one body, and the others the second, with their numbers
+  /// from zero. In both, `thread` and `threads` are those of a group.
+  void in_groups(const std::function<void()>& first,
+                 const std::function<void(const Expr&)>& others);
+  /// Runs the body on one of the threads.
+  void in_one_thread(const std::function<void()>& body);
+  /// It must come before anything but weights is read, and before anything is written.
+  void await_previous();
+
+  /// Runs the body with cheaper elementary functions, whose error a narrow float hides.
+  void approximately(const std::function<void()>& body);
+  /// As `run_stores`, and approximately if all of them are narrow floats.
+  void store_results(const std::vector<plan::Store>& stores, const loop::Lanes& lanes,
+                     Value reduced, const Known& known = {});
+  /// Takes the sizes in the order of `TileMap::Size`, and gives the map's number.
+  int add_tile_map(plan::BufferId buffer, const std::vector<Expr>& sizes, int tile_lines);
 
   /// Shared memory is a stack: `release` gives back all that was taken since `shared_top`.
   Value take_shared(ElementType element, int64_t count, int alignment);
@@ -49,6 +72,8 @@ class BlockBuilder : public loop::KernelBuilder {
   Expr blocks_;
   Expr thread_;
   Expr block_;
+  std::vector<runtime::TileMap> tile_maps_;
+  bool has_awaited_ = false;
   int64_t shared_top_ = 0;
   int64_t shared_bytes_ = 0;
 };

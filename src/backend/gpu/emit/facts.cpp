@@ -58,6 +58,7 @@ class Finder {
       case Opcode::lane_index:
         return {Interval{0, instruction.type.lanes - 1}};
       case Opcode::broadcast:
+      case Opcode::uniform:
         return operand(0);
       case Opcode::buffer:
         return {std::nullopt, kVectorBytes};

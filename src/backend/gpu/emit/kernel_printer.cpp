@@ -51,8 +51,9 @@ KernelPrinter::KernelPrinter(const loop::Function& function)
 
 KernelPrinter::Body KernelPrinter::print_body() {
   body_.buffers.resize(function_.buffer_count, {type_name(ElementType::uint8)});
-  body_.is_product =
-      std::ranges::count(function_.instructions, Opcode::commit_copies, &Instruction::opcode) != 0;
+  body_.is_product = std::ranges::count(function_.instructions, Opcode::commit_copies,
+                                        &Instruction::opcode) != 0 ||
+                     !function_.tile_maps.empty();
   print(function_.body);
   return std::move(body_);
 }
@@ -98,7 +99,9 @@ void KernelPrinter::define(Value value, const std::function<std::string(int)>& l
 
 void KernelPrinter::print(const loop::Block& block) {
   ++depth_;
-  for (const Value value : block) print(value);
+  for (const Value value : block) {
+    if (!print_packed(value)) print(value);
+  }
   --depth_;
 }
 
@@ -282,18 +285,25 @@ std::string KernelPrinter::operation_text(Value value, int lane) {
   if (operation == Operation::select)
     return fmt::format("{} ? {} : {}", texts[0], texts[1], texts[2]);
   if (operation == Operation::bit_cast) return reinterpreted(result, source, texts[0]);
-  if (is_narrow_float(source)) {
-    for (std::string& text : texts) text = widened(source, text);
-  }
-  std::string text;
-  if (operation != Operation::cast) {
-    text = arithmetic_text(value, texts);
-  } else if (is_float(source) && is_integer(result)) {
-    text = saturated(result, texts[0]);
-  } else {
-    text = converted(is_narrow_float(result) ? ElementType::float32 : result, texts[0]);
-  }
+  const std::string text = unrounded_text(value, lane);
   return is_narrow_float(result) ? narrowed(result, text) : text;
+}
+
+std::string KernelPrinter::unrounded_text(Value value, int lane) {
+  const Instruction& instruction = at(value);
+  const ElementType source = at(instruction.operands.back()).type.element;
+  const ElementType result = held_type(value);
+  std::vector<std::string> texts;
+  for (const Value operand : instruction.operands) {
+    const std::string& text = lanes_[operand][lane];
+    texts.push_back(is_narrow_float(source) ? widened(source, text) : text);
+  }
+  if (instruction.number != 0 || is_narrow_float(result)) {
+    if (std::string text = approximation(instruction.operation, texts); !text.empty()) return text;
+  }
+  if (instruction.operation != Operation::cast) return arithmetic_text(value, texts);
+  if (is_float(source) && is_integer(result)) return saturated(result, texts[0]);
+  return converted(is_narrow_float(result) ? ElementType::float32 : result, texts[0]);
 }
 
 std::string KernelPrinter::arithmetic_text(Value value, const std::vector<std::string>& texts) {

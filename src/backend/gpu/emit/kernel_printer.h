@@ -65,6 +65,14 @@ class KernelPrinter {
   virtual std::string call(Operation operation, ElementType type,
                            const std::vector<std::string>& operands) = 0;
 
+  /// The same where a cheaper one will do, or nothing if there is none.
+  virtual std::string approximation(Operation /*operation*/,
+                                    const std::vector<std::string>& /*operands*/) {
+    return {};
+  }
+  /// Prints an instruction in a way of the dialect's own, if it has one.
+  virtual bool print_packed(Value /*value*/) { return false; }
+
   template <typename... Arguments>
   void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
     body_.text.append(2 * depth_, ' ');
@@ -85,7 +93,13 @@ class KernelPrinter {
   std::string_view stored_type(ElementType type) const;
   /// Gives the value's lanes their names, and returns the declarator.
   std::string name(Value value, bool is_array);
+  void set_lanes(Value value, std::vector<std::string> texts) { lanes_[value] = std::move(texts); }
+  bool is_uniform(Value value) const;
+  int64_t word_bytes(const loop::Instruction& access, Value mask) const;
+  std::string condition_text(Value mask, int lane) const;
   void define(Value value, const std::function<std::string(int)>& lane_text);
+  /// A lane of an operation, in float32 if its result is a narrow float.
+  std::string unrounded_text(Value value, int lane);
 
  private:
   void print(const loop::Block& block);
@@ -93,10 +107,7 @@ class KernelPrinter {
   void print_write(Value variable, Value source);
   void print_load(Value value);
   void print_store(Value value);
-  bool is_uniform(Value value) const;
-  int64_t word_bytes(const loop::Instruction& access, Value mask) const;
   std::string element_text(const loop::Instruction& access, int lane) const;
-  std::string condition_text(Value mask, int lane) const;
   std::string literal_text(const Literal& literal);
   std::string operation_text(Value value, int lane);
   std::string arithmetic_text(Value value, const std::vector<std::string>& texts);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace sessile::gpu {
 namespace {
@@ -15,7 +16,7 @@ struct Context {
   TileLayout right;
 };
 
-class ScalarMultiplier : public RowMultiplier, Context {
+class ScalarMultiplier : public Multiplier, Context {
  public:
   explicit ScalarMultiplier(const Context& context) : Context(context) {
     // A warp is a patch of threads, so that each read of shared memory serves several.
@@ -140,7 +141,7 @@ void add_fragments(BlockBuilder& builder, Value variable, const Expr& row, const
 
 /// One instruction takes 16 narrow terms, or 8 in TF32. For TF32 it expects terms t and t + 4 of a
 /// thread, which gives it terms 2t and 2t + 1 of both operands instead: sums lie that way too.
-class WarpMultiplier : public RowMultiplier, Context {
+class WarpMultiplier : public Multiplier, Context {
  public:
   explicit WarpMultiplier(const Context& context)
       : Context(context), across_(tiling.part_columns / 8), is_narrow_(is_narrow_float(left.type)) {
@@ -244,47 +245,106 @@ class WarpMultiplier : public RowMultiplier, Context {
   std::vector<Value> sums_;
 };
 
+/// One instruction takes 64 rows, all the columns and 16 terms.
 class GroupMultiplier : public Multiplier, Context {
  public:
-  explicit GroupMultiplier(const Context& context)
-      : Context(context),
-        sums_(builder.variable(
-            builder.literal(Literal{ElementType::float32, 0}, tiling.columns / 2))) {}
-
-  void multiply(Value left_tile, Value right_tile) override {
-    const Expr row = builder.thread() / (4 * kWarpSize) * tiling.part_rows;
-    const Value rows = builder.offset(left_tile, left.position(builder, row, 0));
-    builder.emit(Opcode::group_product, {sums_, rows, right_tile},
-                 (left.follows_depth ? 0 : 1) + (right.follows_depth ? 0 : 2));
+  explicit GroupMultiplier(const Context& context) : Context(context) {
+    const Value zero = builder.literal(Literal{ElementType::float32, 0}, tiling.columns / 2);
+    for (int row = 0; row < tiling.part_rows; row += kRows) sums_.push_back(builder.variable(zero));
   }
 
-  void catch_up() override { builder.emit(Opcode::await_products, {sums_}, tiling.lag()); }
-  void finish() override { builder.emit(Opcode::await_products, {sums_}, 0); }
+  void multiply(Value left_tile, Value right_tile) override {
+    add_products(right_tile, [&](int /*row*/, int /*term*/) { return left_tile; });
+  }
 
-  std::vector<Run> sums() override {
-    std::vector<Run> runs;
-    add_fragments(builder, sums_, builder.thread() / kWarpSize * 16, 0, runs);
+  /// Nothing may write registers between the instructions.
+  std::vector<Run> held(std::vector<Run> runs) override {
+    for (Run& run : runs) {
+      run.values = builder.variable(builder.cast(run.values, left.type));
+      builder.emit(Opcode::pin, {run.values});
+      run.values = builder.read(run.values);
+    }
+    pin();
     return runs;
   }
 
+  void multiply_held(const std::vector<Run>& runs, Value right_tile) override {
+    add_products(right_tile, [&](int row, int term) {
+      return joined(std::span(runs).subspan((row / kRows * tiling.depth + term) / 4, 4));
+    });
+  }
+
+  void await(int pending) override {
+    builder.emit(Opcode::await_products, {}, pending);
+    if (pending == 0) pin();
+  }
+
+  void restart() override { is_fresh_ = true; }
+
+  std::vector<Run> sums() override {
+    std::vector<Run> runs;
+    for (int part = 0; part < std::ssize(sums_); ++part)
+      add_fragments(builder, sums_[part], builder.thread() / kWarpSize * 16 + part * kRows, 0,
+                    runs);
+    return runs;
+  }
+
+  void replace_sums(const std::vector<Run>& runs) override {
+    const size_t count = runs.size() / sums_.size();
+    for (size_t part = 0; part < sums_.size(); ++part)
+      builder.write(sums_[part], joined(std::span(runs).subspan(part * count, count)));
+  }
+
+  int row_threads() const override { return 4; }
+
  private:
-  Value sums_;
+  static constexpr int kRows = 64;
+  static constexpr int kTerms = 16;
+
+  void pin() {
+    for (const Value sums : sums_) builder.emit(Opcode::pin, {sums});
+  }
+
+  Value joined(std::span<const Run> runs) {
+    if (runs.size() == 1) return runs[0].values;
+    std::vector<int> lanes(2 * runs.size());
+    std::iota(lanes.begin(), lanes.end(), 0);
+    const Value first = joined(runs.first(runs.size() / 2));
+    return builder.shuffle(first, joined(runs.subspan(runs.size() / 2)), std::move(lanes));
+  }
+
+  void add_products(Value right_tile, const std::function<Value(int row, int term)>& left_of) {
+    const auto offset = [](const TileLayout& layout, int side, int term) {
+      return static_cast<int>(layout.unswizzled(side, term).offset()) * size_of(layout.type);
+    };
+    const auto panel = [&](const TileLayout& layout) {
+      return layout.follows_depth ? 0 : offset(layout, TileLayout::kSwizzledLine, 0);
+    };
+    builder.emit(Opcode::begin_products);
+    for (int term = 0; term < tiling.depth - tiling.empty_terms; term += kTerms) {
+      for (int row = 0; row < tiling.part_rows; row += kRows) {
+        builder.emit(Opcode::group_product, {sums_[row / kRows], left_of(row, term), right_tile},
+                     static_cast<int>(left.type), {},
+                     {is_fresh_ && term == 0 ? 0 : 1, offset(left, row, term), panel(left),
+                      offset(right, 0, term), panel(right)});
+      }
+    }
+    builder.emit(Opcode::commit_products);
+    is_fresh_ = false;
+  }
+
+  std::vector<Value> sums_;
+  bool is_fresh_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Multiplier> make_multiplier(BlockBuilder& builder, const Tiling& tiling,
                                             const TileLayout& left, const TileLayout& right) {
-  if (tiling.unit != Unit::group) return make_row_multiplier(builder, tiling, left, right);
-  return std::make_unique<GroupMultiplier>(Context{builder, tiling, left, right});
-}
-
-std::unique_ptr<RowMultiplier> make_row_multiplier(BlockBuilder& builder, const Tiling& tiling,
-                                                   const TileLayout& left,
-                                                   const TileLayout& right) {
   const Context context{builder, tiling, left, right};
   if (tiling.unit == Unit::scalar) return std::make_unique<ScalarMultiplier>(context);
-  return std::make_unique<WarpMultiplier>(context);
+  if (tiling.unit == Unit::warp) return std::make_unique<WarpMultiplier>(context);
+  return std::make_unique<GroupMultiplier>(context);
 }
 
 }  // namespace sessile::gpu

@@ -18,32 +18,28 @@ class Multiplier {
  public:
   virtual ~Multiplier() = default;
 
-  /// Adds one step. The last `Tiling::lag` steps may still be reading their operands afterwards.
+  /// Adds one step.
   virtual void multiply(Value left, Value right) = 0;
-  /// Waits until no more than that many are.
-  virtual void catch_up() {}
-  /// Waits for all steps.
-  virtual void finish() {}
-  virtual std::vector<Run> sums() = 0;
-};
-
-/// One whose left operand can be the float32 sums of another with the same rows, unit and order of
-/// its left layout, after each thread has changed the values of its runs.
-class RowMultiplier : public Multiplier {
- public:
-  /// Adds one step, whose depth is the other's columns. Tensor Cores take them from registers.
+  /// Adds one step whose left operand is the float32 sums of another multiplier, after each thread
+  /// has changed the values of its runs. The two have the same rows, unit and order of their left
+  /// layouts, and no warp shares its rows. Tensor Cores take the sums from registers.
   virtual void multiply_held(const std::vector<Run>& left, Value right) = 0;
+  /// Does now whatever `multiply_held` would do to the runs first, and gives what it then takes.
+  virtual std::vector<Run> held(std::vector<Run> runs) { return runs; }
+  /// Waits until at most so many steps are unfinished. Only those of `Unit::group` ever are.
+  virtual void await(int /*pending*/) {}
+  /// Makes the next step start from zero. Only `Unit::group` can.
+  virtual void restart() {}
+
+  virtual std::vector<Run> sums() = 0;
   /// Takes the runs of `sums`, with new values.
   virtual void replace_sums(const std::vector<Run>& runs) = 0;
   /// How many neighbouring threads hold parts of one row.
   virtual int row_threads() const = 0;
 };
 
-/// The sums start at zero.
+/// The sums start at zero. A group's rows start at the left tile that it is given.
 std::unique_ptr<Multiplier> make_multiplier(BlockBuilder& builder, const Tiling& tiling,
                                             const TileLayout& left, const TileLayout& right);
-/// No warp may share its rows with another, and the unit is not `Unit::group`.
-std::unique_ptr<RowMultiplier> make_row_multiplier(BlockBuilder& builder, const Tiling& tiling,
-                                                   const TileLayout& left, const TileLayout& right);
 
 }  // namespace sessile::gpu

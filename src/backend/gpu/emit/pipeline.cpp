@@ -27,16 +27,10 @@ Ring Pipeline::feed(Stager stager, CornerOfStep corner) {
   return ring;
 }
 
-void Pipeline::for_steps(const Expr& count, const std::function<void(const Expr&)>& body) {
-  builder_.loop(
-      builder_.integer(0), builder_.index(count),
-      [&](Value step) { body(builder_.variable_for(step, count)); }, 1);
-}
-
 /// Stages a step if there is one. Even a step past the end is a group of copies, to keep count.
 void Pipeline::stage(const Expr& step, const std::function<void()>& meanwhile) {
   const Guard exists{steps_ - 1 - step};
-  const Expr known = builder_.variable_for(builder_.index(step), steps_);
+  const Expr known = builder_.variable_for(builder_.index(step), most_steps_);
   for (Feed& feed : feeds_) feed.stager.reserve_registers();
   builder_.where(exists, [&] {
     for (Feed& feed : feeds_)
@@ -49,25 +43,20 @@ void Pipeline::stage(const Expr& step, const std::function<void()>& meanwhile) {
   });
 }
 
-void Pipeline::run(const std::function<void(const Expr&)>& compute,
-                   const std::function<void()>& after, bool needs_registers) {
-  const bool holds_all = is_nonnegative(tiling_.stages - steps_);
-  const int ahead = holds_all ? tiling_.stages : tiling_.stages - 1 - tiling_.lag();
-  for_steps(ahead, [&](const Expr& step) { stage(step, [] {}); });
-  for_steps(steps_, [&](const Expr& step) {
+void Pipeline::run(const std::function<void(const Expr&)>& compute, bool needs_registers) {
+  const bool holds_all = is_nonnegative(tiling_.stages - most_steps_);
+  const int ahead = holds_all ? tiling_.stages : tiling_.stages - 1;
+  builder_.repeat(ahead, ahead, [&](const Expr& step) { stage(step, [] {}); });
+  builder_.repeat(steps_, most_steps_, [&](const Expr& step) {
     builder_.emit(Opcode::await_copies, {}, ahead - 1);
     // After this, the step's tiles are whole, and nothing reads the ones that are written next.
-    builder_.emit(Opcode::barrier, {}, tiling_.unit == Unit::group ? 1 : 0);
-    if (tiling_.lag() > 0) {
-      compute(step);
-      stage(step + ahead, [] {});
-    } else if (needs_registers) {
+    builder_.barrier();
+    if (needs_registers) {
       stage(step + ahead, [] {});
       compute(step);
     } else {
       stage(step + ahead, [&] { compute(step); });
     }
-    after();
   });
   // Without steps, nothing has waited for the tiles that were staged once.
   if (!is_nonnegative(steps_ - 1)) builder_.emit(Opcode::await_copies, {}, 0);

@@ -21,16 +21,18 @@ Ring stage_once(BlockBuilder& builder, Stager stager, const Corner& corner);
 /// A loop whose operands are staged some steps before they are needed.
 class Pipeline {
  public:
-  /// Only the tiling's unit and stages matter.
-  Pipeline(BlockBuilder& builder, Expr steps, const Tiling& tiling)
-      : builder_(builder), steps_(std::move(steps)), tiling_(tiling) {}
+  /// Only the tiling's stages matter.
+  Pipeline(BlockBuilder& builder, const Expr& steps, const Tiling& tiling)
+      : builder_(builder), most_steps_(steps), steps_(steps), tiling_(tiling) {}
+
+  /// To a count that only the block knows.
+  void shorten(Expr steps) { steps_ = std::move(steps); }
 
   using CornerOfStep = std::function<Corner(const Expr& step)>;
   Ring feed(Stager stager, CornerOfStep corner);
-  /// `after` ends each step. Operands that go through registers stay there during `compute`, unless
-  /// it needs the registers itself. A barrier must follow before the rings are written again.
-  void run(const std::function<void(const Expr& step)>& compute, const std::function<void()>& after,
-           bool needs_registers = false);
+  /// Operands that go through registers stay there during `compute`, unless it needs the registers
+  /// itself. A barrier must follow before the rings are written again.
+  void run(const std::function<void(const Expr& step)>& compute, bool needs_registers = false);
 
  private:
   struct Feed {
@@ -39,10 +41,10 @@ class Pipeline {
     Ring ring;
   };
 
-  void for_steps(const Expr& count, const std::function<void(const Expr&)>& body);
   void stage(const Expr& step, const std::function<void()>& meanwhile);
 
   BlockBuilder& builder_;
+  Expr most_steps_;
   Expr steps_;
   Tiling tiling_;
   std::vector<Feed> feeds_;

@@ -25,20 +25,17 @@ std::vector<Run> TileEmitter::multiply(const std::vector<Run>& held) {
       held.empty() ? feed(product_.left, product_.rows, tiling_.rows, row_) : lay_out(held);
   const Ring right = feed(product_.right, product_.columns, tiling_.columns, column_);
   const auto multiplier = make_multiplier(builder_, tiling_, left.layout, right.layout);
-  pipeline.run(
-      [&](const Expr& step) {
-        const Value left_tile = left.tile(builder_, step);
-        multiplier->multiply(left_tile, right.tile(builder_, step));
-      },
-      [&] { multiplier->catch_up(); });
-  multiplier->finish();
+  pipeline.run([&](const Expr& step) {
+    const Value left_tile = left.tile(builder_, step);
+    multiplier->multiply(left_tile, right.tile(builder_, step));
+  });
   builder_.barrier();
   builder_.release(top);
   return multiplier->sums();
 }
 
 std::vector<Run> TileEmitter::multiply_held(const std::vector<Run>& held, const Ring& right) {
-  const auto multiplier = make_row_multiplier(
+  const auto multiplier = make_multiplier(
       builder_, tiling_, {product_.left->type, tiling_.rows, tiling_.depth}, right.layout);
   multiplier->multiply_held(held, right.start);
   return multiplier->sums();
@@ -59,18 +56,8 @@ Ring TileEmitter::lay_out(const std::vector<Run>& held) {
   return ring;
 }
 
-std::pair<Expr, Expr> TileEmitter::flatten_stores(plan::Stage& stage) const {
-  stage.reduction.reset();
-  const Expr row = plan::fresh_variable(count_of(product_.rows));
-  const Expr column = plan::fresh_variable(count_of(product_.columns));
-  Substitution values = digits_of(product_.rows, row);
-  values.merge(digits_of(product_.columns, column));
-  substitute(stage, values);
-  return {row, column};
-}
-
 std::vector<Run> TileEmitter::stored_values(plan::Stage stage, std::vector<Run> sums) {
-  auto [row, column] = flatten_stores(stage);
+  auto [row, column] = flatten_stores(stage, product_);
   const Expr columns = extent_of(column);
   const loop::Lanes lanes = split_lanes(stage, column, builder_.type_of(sums[0].values).lanes);
   builder_.bind(lanes.variable, builder_.integer(0));
@@ -99,7 +86,7 @@ void TileEmitter::run_stores(plan::Stage stage, const std::vector<Run>& runs) {
     builder_.store(builder_.offset(sums, builder_.index(run.row * pitch + run.column)), run.values);
   builder_.barrier();
 
-  auto [row, column] = flatten_stores(stage);
+  auto [row, column] = flatten_stores(stage, product_);
   const Expr rows = extent_of(row);
   const Expr columns = extent_of(column);
   const int most = std::max(1, tiling_.rows * tiling_.columns / builder_.threads());
@@ -121,7 +108,7 @@ void TileEmitter::run_stores(plan::Stage stage, const std::vector<Run>& runs) {
           builder_.bind(column, builder_.index((column_ + at_column) / lanes.count));
           const Value reduced = builder_.load(
               builder_.offset(sums, builder_.index(at_row * pitch + at_column)), lanes.count);
-          builder_.run_stores(stage.stores, lanes, reduced);
+          builder_.store_results(stage.stores, lanes, reduced);
         });
       },
       kStoresInFlight);

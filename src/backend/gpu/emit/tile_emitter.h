@@ -28,8 +28,6 @@ class TileEmitter {
 
  private:
   Ring lay_out(const std::vector<Run>& held);
-  /// Puts the stores in terms of one variable for the rows and one for the columns.
-  std::pair<Expr, Expr> flatten_stores(plan::Stage& stage) const;
 
   BlockBuilder& builder_;
   const Product& product_;

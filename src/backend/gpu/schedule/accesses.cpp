@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <set>
 
 #include "backend/gpu/target.h"
 
@@ -104,6 +105,25 @@ loop::Lanes split_lanes(plan::Stage& stage, Expr& variable, int count) {
       stage, [&](const Expr& index) { return substitute(index, values); },
       with_uniform_guards(lane));
   return {lane, count};
+}
+
+std::vector<plan::Scalar> unguarded_loads(const std::vector<plan::Scalar>& roots) {
+  std::set<const plan::ScalarNode*> seen;
+  std::vector<plan::Scalar> loads;
+  for (std::vector<plan::Scalar> pending = roots; !pending.empty();) {
+    const plan::Scalar node = pending.back();
+    pending.pop_back();
+    if (node->kind == plan::ScalarKind::choice || !seen.insert(node.get()).second) continue;
+    if (node->kind == plan::ScalarKind::load) loads.push_back(node);
+    pending.insert(pending.end(), node->operands.begin(), node->operands.end());
+  }
+  return loads;
+}
+
+bool has_lookups(const Expr& position) {
+  bool found = false;
+  visit_atoms(position, [&](const Atom& atom) { found = found || atom->kind == AtomKind::lookup; });
+  return found;
 }
 
 Substitution digits_of(const std::vector<Expr>& variables, const Expr& position) {

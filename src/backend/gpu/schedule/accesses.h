@@ -33,6 +33,10 @@ plan::NodeRewrite with_uniform_guards(const Expr& lane);
 /// lanes of a group. The caller binds the lanes' variable to zero.
 loop::Lanes split_lanes(plan::Stage& stage, Expr& variable, int count);
 
+/// The loads that happen whatever the guards say.
+std::vector<plan::Scalar> unguarded_loads(const std::vector<plan::Scalar>& roots);
+bool has_lookups(const Expr& position);
+
 inline Expr count_of(const std::vector<Expr>& variables) {
   return element_count(extents_of(variables));
 }

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/masks.h"
 #include "backend/gpu/schedule/staging.h"
 #include "plan/analysis/access.h"
 #include "plan/ir/arithmetic.h"
@@ -22,6 +23,7 @@ constexpr ElementType kType = ElementType::float32;
 constexpr int64_t kWidestHead = 128;
 /// With fewer keys or a narrower head, tiles would be mostly empty.
 constexpr int64_t kLeastSize = 8;
+constexpr int64_t kAmpleQueries = 128;
 /// The threads of a row, without Tensor Cores.
 constexpr int kRowThreads = 8;
 
@@ -69,8 +71,48 @@ int64_t shared_bytes(const FusedAttention& attention) {
                   int64_t{first.rows} * (second.columns + kSumPadding) * size_of(kType));
 }
 
+/// An open length is that of a prompt.
+int64_t likely(const Expr& length) { return length.constant().value_or(1024); }
+
+/// Answers if there are enough queries and keys for `wgmma`, and they can be fetched in vectors.
+bool choose_group_tilings(FusedAttention& attention, int head, int outputs, const plan::Plan& plan,
+                          const Target& target) {
+  constexpr int kRows = 64;
+  constexpr int kLine = TileLayout::kSwizzledLine;
+  const Product& scoring = attention.scoring;
+  const Product& mixing = attention.mixing;
+  const int64_t queries = likely(count_of(scoring.rows));
+  if (!target.has_group_products() || !is_narrow_float(scoring.left->type) ||
+      !is_narrow_float(mixing.left->type) || queries <= kRows / 2 ||
+      likely(count_of(scoring.columns)) <= kRows) {
+    return false;
+  }
+  const std::array fetches{fetch_of(scoring.left, scoring.rows, scoring.depths),
+                           fetch_of(scoring.right, scoring.columns, scoring.depths),
+                           fetch_of(mixing.right, mixing.columns, mixing.depths)};
+  if (!std::ranges::all_of(fetches, &Fetch::has_whole_vectors)) return false;
+  const bool by_engine = std::ranges::all_of(
+      fetches, [&](const Fetch& each) { return as_matrix(each, plan).has_value(); });
+  const int depth = (head + kLine - 1) / kLine * kLine;
+  const int columns = (outputs + kLine - 1) / kLine * kLine;
+  const bool is_wide = std::max(depth, columns) > kLine;
+  const int keys = is_wide && !by_engine ? 64 : 128;
+
+  const plan::Schedule& schedule = attention.stages[kScores].schedule;
+  const bool is_short = queries <= kRows || estimate(count_of(scoring.batches)) * queries <=
+                                                int64_t{kRows} * target.processors;
+  const auto groups = static_cast<int>(
+      schedule.choose("groups", is_short ? 1 : 2, 1, by_engine && !is_wide ? 3 : 2));
+  const int turns = schedule.decide("turns", true) ? groups : 1;
+  const int stages = is_wide && keys > 64 ? 2 : 4;
+  attention.scoring_tiles = {Unit::group, groups * kRows, keys,  kRows,       keys,
+                             depth,       stages,         turns, depth - head};
+  attention.mixing_tiles = {Unit::group, groups * kRows, columns, kRows, columns, keys, stages};
+  return true;
+}
+
 /// Takes the largest tiles that the rows fill, that fit, and that leave no processor idle.
-bool choose_tilings(FusedAttention& attention, const Target& target) {
+bool choose_tilings(FusedAttention& attention, const plan::Plan& plan, const Target& target) {
   const bool uses_warps = suits_tensor_cores(attention.scoring, target);
   const auto head = count_of(attention.scoring.depths).constant();
   const auto outputs = count_of(attention.mixing.columns).constant();
@@ -79,6 +121,9 @@ bool choose_tilings(FusedAttention& attention, const Target& target) {
       uses_warps != suits_tensor_cores(attention.mixing, target)) {
     return false;
   }
+  if (choose_group_tilings(attention, static_cast<int>(*head), static_cast<int>(*outputs), plan,
+                           target))
+    return true;
   const auto padded = [](int64_t size) {
     return static_cast<int>(std::bit_ceil(std::max<uint64_t>(size, 16)));
   };
@@ -114,7 +159,9 @@ int64_t parts_for_keys(const FusedAttention& attention, const Target& target) {
   const bool has_extra_stores =
       attention.stages[kMaximum].stores.size() > 1 || attention.stages[kSum].stores.size() > 1;
   if (has_extra_stores || !count_of(attention.scoring.rows).constant()) return 1;
-  const int64_t warps = block_count(attention, tiling.rows) * tiling.threads() / kWarpSize;
+  const int64_t warps =
+      block_count(attention, tiling.rows) *
+      (tiling.unit == Unit::group ? kWarpsPerProcessor : tiling.threads() / kWarpSize);
   const int64_t keys = count_of(attention.scoring.columns).constant().value_or(kOpenLength);
   return std::min({kWarpsPerProcessor * target.processors / std::max<int64_t>(warps, 1),
                    keys / (kFewestSteps * tiling.columns), kMostParts});
@@ -267,14 +314,35 @@ std::optional<FusedAttention> as_fused_attention(const plan::Kernel& kernel, con
     const bool is_batch = depends_on(keys, variable) || depends_on(found->values, variable);
     (is_batch ? batches : rows).push_back(variable);
   }
+  // Heads that share keys share a tile only if the queries are too few to fill one.
+  const auto longest = std::ranges::max_element(
+      rows, {}, [](const Expr& row) { return extent_of(row).constant().value_or(kAmpleQueries); });
+  if (longest != rows.end() &&
+      extent_of(*longest).constant().value_or(kAmpleQueries) >= kAmpleQueries) {
+    const Expr query = *longest;
+    rows.erase(longest);
+    batches.insert(batches.end(), rows.begin(), rows.end());
+    rows = {query};
+  }
   FusedAttention attention{
       *found,
       {{queries, keys, batches, rows, first.variables}, first.reduction->variables},
       {{found->weights, found->values, batches, rows, last.variables}, last.reduction->variables}};
   narrow_operands(attention.scoring);
   narrow_operands(attention.mixing);
-  if (!choose_tilings(attention, target)) return std::nullopt;
+  if (!choose_tilings(attention, plan, target)) return std::nullopt;
+  read_bounds(attention, plan);
   return attention;
+}
+
+TileGrid grid_of(const FusedAttention& attention) {
+  const int rows = attention.scoring_tiles.rows;
+  const Expr tile = plan::fresh_variable(ceiling_divide(count_of(attention.scoring.rows), rows));
+  std::vector<Expr> variables = attention.scoring.batches;
+  // Later queries see more keys, and long tiles should start first.
+  const bool is_uneven = attention.end.has_variables();
+  variables.insert(is_uneven ? variables.begin() : variables.end(), tile);
+  return {variables, (is_uneven ? extent_of(tile) - 1 - tile : tile) * rows, 0};
 }
 
 std::vector<plan::Kernel> split_keys(plan::Kernel kernel, const FusedAttention& attention,

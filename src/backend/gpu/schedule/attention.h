@@ -3,8 +3,7 @@
 // Attention in one kernel. A block keeps some queries and their running sums on chip, and streams
 // the keys and values past them, so that the scores are never stored.
 
-#include "backend/gpu/schedule/product.h"
-#include "loop/kernel_builder.h"
+#include "backend/gpu/schedule/tiles.h"
 #include "plan/analysis/attention.h"
 
 namespace sessile::gpu {
@@ -16,6 +15,12 @@ struct FusedAttention : plan::Attention {
   /// A step is one tile of scores, which has its whole depth.
   Tiling scoring_tiles;
   Tiling mixing_tiles;
+  /// Only the keys before `end` count, and those before `plain_end` have the simpler score. Both
+  /// are the same for all rows of a tile.
+  Expr end;
+  Expr plain_end;
+  plan::Scalar score;
+  plan::Scalar plain_score;
 };
 
 /// Answers if the kernel is attention, and is faster fused.
@@ -27,6 +32,11 @@ std::optional<FusedAttention> as_fused_attention(const plan::Kernel& kernel, con
 std::vector<plan::Kernel> split_keys(plan::Kernel kernel, const FusedAttention& attention,
                                      plan::Plan& plan, const Target& target);
 
+TileGrid grid_of(const FusedAttention& attention);
+
+/// For `Unit::group`, on sm_90, and for the others.
+loop::Launch lower_group_attention(const FusedAttention& attention, const plan::Plan& plan,
+                                   const Target& target);
 loop::Launch lower_attention(const FusedAttention& attention, const plan::Plan& plan,
                              const Target& target);
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/group_tiles.h"
 #include "backend/gpu/schedule/hardware.h"
 #include "base/error.h"
 #include "plan/cost/model.h"
@@ -38,11 +39,6 @@ struct Candidate {
 
 // clang-format off
 constexpr Candidate kCandidates[] = {
-    {{Unit::group, 128, 256, 64, 256, 64, 4}, 1900},
-    {{Unit::group, 128, 128, 64, 128, 64, 4}, 1750},
-    {{Unit::group, 128, 64, 64, 64, 64, 4}, 1400},
-    {{Unit::group, 64, 128, 64, 128, 64, 4}, 1400},
-    {{Unit::group, 64, 64, 64, 64, 64, 5}, 1100},
     {{Unit::warp, 128, 128, 64, 32, 64, 3}, 1000},
     {{Unit::warp, 128, 64, 32, 32, 64, 3}, 900},
     {{Unit::warp, 64, 64, 32, 32, 64, 4}, 850},
@@ -65,12 +61,7 @@ plan::CostModel cost_model_for(const Target& target) {
   return {hardware_of(target), plan::Sizes({plan::Sizes::Sample()}), 0};
 }
 
-struct Sizes {
-  double batches = 1;
-  double rows = 1;
-  double columns = 1;
-  double depth = 1;
-};
+using Sizes = ProductSizes;
 
 Sizes sizes_of(const Product& product) {
   const auto size = [](const std::vector<Expr>& variables) {
@@ -97,7 +88,7 @@ Tiling fitted(Tiling tiling, const Product& product, double depth, const Target&
   if (tiling.unit == Unit::warp && !is_narrow_float(product.left->type)) tiling.depth /= 2;
   // Registers hold only one step ahead.
   if (!target.has_asynchronous_copies()) tiling.stages = 2;
-  const int least = tiling.unit == Unit::group ? tiling.depth : tiling.unit == Unit::warp ? 16 : 8;
+  const int least = tiling.unit == Unit::warp ? 16 : 8;
   // Eight-byte elements have no other tiles to turn to.
   while (size_of(product.left->type) > 4 && tiling.depth > least &&
          shared_bytes(tiling, product) > target.shared_bytes) {
@@ -106,19 +97,18 @@ Tiling fitted(Tiling tiling, const Product& product, double depth, const Target&
   if (!count_of(product.depths).constant()) return tiling;
   while (tiling.depth > least && tiling.depth >= 2 * depth) tiling.depth /= 2;
   const double steps = std::ceil(depth / tiling.depth);
-  if (steps < tiling.stages - tiling.lag()) tiling.stages = static_cast<int>(steps);
+  if (steps < tiling.stages) tiling.stages = static_cast<int>(steps);
   return tiling;
 }
 
 /// The tilings that fit, with their seconds, from the fastest down.
 std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Sizes& sizes,
-                                              const Target& target) {
+                                              const plan::Plan& plan, const Target& target) {
   const int width = size_of(product.left->type);
   const plan::CostModel costs = cost_model_for(target);
-  std::vector<std::pair<Tiling, double>> tilings;
+  std::vector<std::pair<Tiling, double>> tilings = group_tilings(product, sizes, plan, target);
   for (auto [tiling, rate] : kCandidates) {
     if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
-    if (tiling.unit == Unit::group && (!target.has_group_products() || width != 2)) continue;
     if (tiling.unit == Unit::warp) rate *= 2.0 / width;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
     tiling = fitted(tiling, product, sizes.depth, target);
@@ -136,11 +126,28 @@ std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Size
   return tilings;
 }
 
+void weigh_stores(const plan::Stage& stage, Product& product) {
+  constexpr int kElementaryFunction = 10;
+  product.result_bytes = 0;
+  std::vector<Scalar> values;
+  for (const plan::Store& store : stage.stores) {
+    values.push_back(store.value);
+    product.result_bytes += size_of(store.value->type);
+  }
+  plan::visit(values, [&](const Scalar& node) {
+    if (node->kind == ScalarKind::operation)
+      product.result_instructions += is_transcendental(node->operation) ? kElementaryFunction : 1;
+    const auto varies = [&](const Expr& row) { return depends_on(node, row); };
+    if (node->kind == ScalarKind::load && std::ranges::any_of(product.rows, varies))
+      product.result_bytes += size_of(node->type);
+  });
+}
+
 }  // namespace
 
 int Tiling::threads() const {
-  const int parts = (rows / part_rows) * (columns / part_columns);
-  return parts * (unit == Unit::scalar ? 1 : unit == Unit::warp ? kWarpSize : 4 * kWarpSize);
+  if (unit == Unit::group) return (groups() + 1) * kGroupThreads;
+  return (rows / part_rows) * (columns / part_columns) * (unit == Unit::scalar ? 1 : kWarpSize);
 }
 
 std::optional<Product> as_product(const plan::Stage& stage) {
@@ -152,6 +159,7 @@ std::optional<Product> as_product(const plan::Stage& stage) {
   if (sizes.rows < 2 || sizes.columns < 4 || sizes.depth < 4) return std::nullopt;
   narrow_operands(product);
   put_adjacent_last(product.depths, accesses_of({product.left}));
+  weigh_stores(stage, product);
   return product;
 }
 
@@ -166,14 +174,25 @@ void narrow_operands(Product& product) {
   }
 }
 
+std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product) {
+  stage.reduction.reset();
+  const Expr row = plan::fresh_variable(count_of(product.rows));
+  const Expr column = plan::fresh_variable(count_of(product.columns));
+  Substitution values = digits_of(product.rows, row);
+  values.merge(digits_of(product.columns, column));
+  substitute(stage, values);
+  return {row, column};
+}
+
 bool suits_tensor_cores(const Product& product, const Target& target) {
   const ElementType type = product.left->type;
   return target.has_tensor_cores() && product.sum_type == ElementType::float32 &&
          (is_narrow_float(type) || target.allows_tf32);
 }
 
-Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const Target& target) {
-  const auto tilings = ranked(product, sizes_of(product), target);
+Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const plan::Plan& plan,
+                     const Target& target) {
+  const auto tilings = ranked(product, sizes_of(product), plan, target);
   return tilings[schedule.choose("tiling", 0, 0, std::ssize(tilings) - 1)].first;
 }
 
@@ -209,23 +228,25 @@ std::optional<ChainTilings> choose_chain_tilings(const std::vector<Product>& pro
   return tilings;
 }
 
-int64_t parts_for_product(const Product& product, const Target& target) {
+int64_t parts_for_product(const Product& product, const plan::Plan& plan, const Target& target) {
   constexpr int64_t kMostParts = 64;
+  constexpr int64_t kMostOddParts = 9;
   const auto depth = count_of(product.depths).constant();
   if (!depth) return 1;
   const Sizes whole = sizes_of(product);
   const plan::CostModel costs = cost_model_for(target);
-  std::pair<double, int64_t> best{ranked(product, whole, target)[0].second, 1};
+  std::pair<double, int64_t> best{ranked(product, whole, plan, target)[0].second, 1};
   for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
     // Uneven parts need guards, which pay only if the depth allows no even ones.
     if (*depth % (parts * kPartMultiple) != 0 && *depth % (4 * kPartMultiple) == 0) continue;
+    if (parts > kMostOddParts && !std::has_single_bit(static_cast<uint64_t>(parts))) continue;
     Sizes sizes = whole;
     sizes.batches *= static_cast<double>(parts);
     sizes.depth /= static_cast<double>(parts);
     const double sums = sizes.batches * sizes.rows * sizes.columns;
     const double bytes = sums * size_of(product.sum_type);
     const plan::Figures joining = costs.launch(costs.transfer(2 * bytes, bytes), sums);
-    best = std::min(best, {ranked(product, sizes, target)[0].second + joining.mean(), parts});
+    best = std::min(best, {ranked(product, sizes, plan, target)[0].second + joining.mean(), parts});
   }
   return best.second;
 }

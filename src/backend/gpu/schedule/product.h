@@ -4,6 +4,7 @@
 
 #include "backend/gpu/target.h"
 #include "plan/analysis/contraction.h"
+#include "plan/ir/plan.h"
 
 namespace sessile::gpu {
 
@@ -16,13 +17,27 @@ inline constexpr int64_t kDepthOfPart = 2048;
 struct Product : plan::Contraction {
   std::vector<Expr> depths;
   ElementType sum_type = ElementType::float32;
+  /// For each result: about how many instructions the stores take, and how many bytes they move.
+  int result_instructions = 1;
+  int result_bytes = 4;
 };
 
 std::optional<Product> as_product(const plan::Stage& stage);
 
+/// Drops the stage's reduction, and puts its stores in terms of a row and a column, which it gives.
+std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product);
+
 /// Gives the operands their narrow type, if both have the same one.
 void narrow_operands(Product& product);
 bool suits_tensor_cores(const Product& product, const Target& target);
+
+/// Typical ones.
+struct ProductSizes {
+  double batches = 1;
+  double rows = 1;
+  double columns = 1;
+  double depth = 1;
+};
 
 /// What multiplies two tiles in shared memory.
 enum class Unit : uint8_t {
@@ -31,7 +46,7 @@ enum class Unit : uint8_t {
   group,   ///< `wgmma`
 };
 
-/// How a block computes one tile of a product. Sizes are powers of two.
+/// How a block computes one tile of a product.
 struct Tiling {
   Unit unit = Unit::scalar;
   int rows = 0;
@@ -42,16 +57,21 @@ struct Tiling {
   /// The terms of one step, and how many steps' operands shared memory holds.
   int depth = 0;
   int stages = 0;
+  /// With two, a block has two sets of groups. One multiplies a tile while the other stores one.
+  int turns = 1;
+  /// So many of a step's last terms are known to be zero.
+  int empty_terms = 0;
 
   int threads() const;
-  /// How many steps are still being multiplied when the next begins.
-  int lag() const { return unit == Unit::group ? 1 : 0; }
+  /// Of those that multiply.
+  int groups() const { return rows / part_rows * turns; }
 };
 
 /// The sums pass through shared memory, with this many unused columns against bank conflicts.
 inline constexpr int kSumPadding = 8;
 
-Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const Target& target);
+Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const plan::Plan& plan,
+                     const Target& target);
 
 /// Tiles of the same rows and threads that each span all of a product's columns.
 struct ChainTilings {
@@ -70,6 +90,6 @@ inline constexpr int64_t kPartMultiple = 8;
 inline constexpr int64_t kShortestPart = 64;
 
 /// Into how many parts the reduction should be split to keep the processors busy.
-int64_t parts_for_product(const Product& product, const Target& target);
+int64_t parts_for_product(const Product& product, const plan::Plan& plan, const Target& target);
 
 }  // namespace sessile::gpu

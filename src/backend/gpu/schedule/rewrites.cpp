@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/gpu/cuda/library.h"
 #include "backend/gpu/schedule/accesses.h"
 #include "backend/gpu/schedule/product.h"
 #include "backend/gpu/schedule/teams.h"
@@ -195,10 +194,11 @@ void pack_weights(plan::Stage& stage, plan::Plan& plan) {
 
 std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
                                          const Target& target) {
-  if (!stage.reduction || as_library_product(stage, target)) return {stage};
+  if (!stage.reduction) return {stage};
   if (stage.is_sequential) return split_scan(stage, plan, target);
   const auto product = as_product(stage);
-  int64_t parts = product ? parts_for_product(*product, target) : parts_for_teams(stage, target);
+  int64_t parts =
+      product ? parts_for_product(*product, plan, target) : parts_for_teams(stage, target);
   const int64_t depth = count_of(stage.reduction->variables).constant().value_or(0);
   parts = stage.schedule.choose("parts", parts, 1,
                                 std::min(depth / kShortestPart, std::max(4 * parts, int64_t{8})));

@@ -1,10 +1,14 @@
 #include "backend/gpu/schedule/schedule.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "backend/gpu/schedule/accesses.h"
 #include "backend/gpu/schedule/attention.h"
+#include "backend/gpu/schedule/group_tiles.h"
 #include "backend/gpu/schedule/hardware.h"
+#include "backend/gpu/schedule/masks.h"
 #include "backend/gpu/schedule/rewrites.h"
 #include "backend/gpu/schedule/side_by_side.h"
 #include "backend/gpu/schedule/teams.h"
@@ -95,8 +99,9 @@ std::vector<plan::Kernel> separate(plan::Kernel kernel, plan::Plan& plan) {
   return parts;
 }
 
-void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
+void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target, MaskBounds& masks,
          std::vector<plan::Step>& steps) {
+  masks.forget_what_changes(kernel);
   for (plan::Stage& stage : kernel.stages) {
     if (target.has_float64) widen_accumulator(stage, false);
   }
@@ -106,12 +111,16 @@ void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target,
     for (plan::Stage& part : split_reduction(std::move(stage), plan, target))
       steps.emplace_back(plan::Kernel{{}, {std::move(part)}, kernel.reason});
   } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
-    for (plan::Kernel& part : split_keys(std::move(kernel), *attention, plan, target))
-      steps.emplace_back(std::move(part));
+    std::vector<plan::Kernel> parts = split_keys(std::move(kernel), *attention, plan, target);
+    if (parts.size() == 1) {
+      for (plan::Kernel& check : masks.bound(parts[0], *attention))
+        fit(std::move(check), plan, target, masks, steps);
+    }
+    steps.insert(steps.end(), parts.begin(), parts.end());
   } else if (const auto reason = reason_to_separate(kernel, plan, target); !reason.empty()) {
     kernel.reason = reason;
     for (plan::Kernel& part : separate(std::move(kernel), plan))
-      fit(std::move(part), plan, target, steps);
+      fit(std::move(part), plan, target, masks, steps);
   } else {
     fit_locals(kernel, plan, target);
     steps.emplace_back(std::move(kernel));
@@ -130,9 +139,10 @@ plan::Options planner_options(const Target& target) {
 void prepare(plan::Plan& plan, const Target& target) {
   for (plan::Kernel& kernel : plan.preparation) fit_locals(kernel, plan, target);
   std::vector<plan::Step> steps;
+  MaskBounds masks(plan);
   for (plan::Step& step : plan.steps) {
     if (auto* kernel = std::get_if<plan::Kernel>(&step)) {
-      fit(std::move(*kernel), plan, target, steps);
+      fit(std::move(*kernel), plan, target, masks, steps);
       continue;
     }
     if (const auto* branch = std::get_if<plan::Branch>(&step)) {
@@ -141,6 +151,7 @@ void prepare(plan::Plan& plan, const Target& target) {
     } else if (const auto* repeat = std::get_if<plan::Repeat>(&step)) {
       prepare(*repeat->body, target);
     }
+    masks.forget_all();
     steps.push_back(std::move(step));
   }
   plan.steps = std::move(steps);
@@ -149,11 +160,19 @@ void prepare(plan::Plan& plan, const Target& target) {
 
 loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
   if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
-    return lower_product(kernel.stages[0], *product,
-                         choose_tiling(*product, kernel.stages[0].schedule, target), plan, target);
+    const plan::Stage& stage = kernel.stages[0];
+    const Tiling tiling = choose_tiling(*product, stage.schedule, plan, target);
+    loop::Launch launch = (tiling.unit == Unit::group ? lower_group_product : lower_product)(
+        stage, *product, tiling, plan, target);
+    launch.reason = fmt::format("in tiles of {} by {}{}", tiling.rows, tiling.columns,
+                                tiling.unit != Unit::group ? ""
+                                : tiling.turns > 1         ? ", by groups that take turns"
+                                                           : ", by groups");
+    return launch;
   }
   if (const auto attention = as_fused_attention(kernel, plan, target))
-    return lower_attention(*attention, plan, target);
+    return (attention->scoring_tiles.unit == Unit::group ? lower_group_attention : lower_attention)(
+        *attention, plan, target);
   if (const auto chain = as_chain(kernel, plan, target)) return lower_chain(*chain, plan, target);
   return lower_teams(kernel, plan, target);
 }

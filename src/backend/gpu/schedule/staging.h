@@ -23,6 +23,8 @@ struct TileLayout {
 
   int alignment() const { return is_narrow_float(type) ? kSwizzleAlignment : kVectorBytes; }
   int64_t elements() const;
+  /// Of narrow floats.
+  Expr unswizzled(const Expr& at_side, const Expr& at_depth) const;
   Value position(BlockBuilder& builder, const Expr& at_side, const Expr& at_depth) const;
 };
 
@@ -32,14 +34,46 @@ struct Corner {
   Expr depth;
 };
 
+/// How threads can read an operand.
+struct Fetch {
+  /// The operand, in terms of the next three. The contiguous axis counts groups of lanes.
+  plan::Scalar value;
+  Expr side;
+  Expr depth;
+  loop::Lanes lanes;
+  Expr side_count;
+  Expr depth_count;
+  bool follows_depth = true;
+  /// Whether the lanes are always one aligned run of global memory, or all zero.
+  bool is_plain = false;
+
+  bool has_whole_vectors() const { return lanes.count * size_of(value->type) == kVectorBytes; }
+};
+
+Fetch fetch_of(const plan::Scalar& operand, const std::vector<Expr>& sides,
+               const std::vector<Expr>& depths, int most_lanes = kVectorBytes);
+
+/// An operand that the copy engine can read.
+struct StridedMatrix {
+  plan::BufferId buffer = -1;
+  /// In the order of `TileMap::Size`.
+  std::vector<Expr> sizes;
+  /// Its first element, in multiples of `TileMap::kAlignment`.
+  Expr start;
+};
+
+std::optional<StridedMatrix> as_matrix(const Fetch& fetch, const plan::Plan& plan);
+
 /// Copies the tiles of an operand to shared memory, through whatever index map and arithmetic
 /// define it. Plain loads go by asynchronous copies, and the rest through registers.
 class Stager {
  public:
   Stager(BlockBuilder& builder, const plan::Scalar& operand, const std::vector<Expr>& sides,
          const std::vector<Expr>& depths, int side, const Tiling& tiling);
+  Stager(BlockBuilder& builder, Fetch fetch, int side, const Tiling& tiling);
 
   const TileLayout& layout() const { return layout_; }
+  bool is_asynchronous() const { return is_asynchronous_; }
 
   /// Declares what is held between the other two. Multiplying in between hides the latency.
   void reserve_registers();
@@ -52,9 +86,6 @@ class Stager {
     Value is_present = kNoValue;
   };
 
-  plan::Scalar in_groups(const plan::Scalar& operand, const std::vector<Expr>& sides,
-                         const std::vector<Expr>& depths, int lanes);
-  bool is_plain(const plan::Scalar& value) const;
   Source source_of(const plan::Scalar& value, Value mask);
   int pieces_per_thread() const;
   /// Where in the tile one of this thread's pieces starts: along the side, then the depth.
@@ -62,13 +93,7 @@ class Stager {
 
   BlockBuilder& builder_;
   TileLayout layout_;
-  Expr side_count_;
-  Expr depth_count_;
-  /// The operand, in terms of the next three. The contiguous axis counts groups of lanes.
-  plan::Scalar value_;
-  Expr side_;
-  Expr depth_;
-  loop::Lanes lanes_;
+  Fetch fetch_;
   bool is_asynchronous_ = false;
   std::vector<Value> registers_;
 };

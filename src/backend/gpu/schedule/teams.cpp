@@ -187,6 +187,27 @@ class TeamEmitter {
     builder_.bind_digits(job.shared, builder_.index(piece));
   }
 
+  /// Blocks that start while the previous kernel runs can already use the memory's bandwidth.
+  void prefetch_weights() {
+    constexpr int kLineBytes = 128;
+    constexpr int kMostLines = 2;
+    const Walk& walk = job_.walks[0];
+    if (job_.walks.size() > 1 || !walk.follows_terms || !walk.stage.variables.empty()) return;
+    const std::vector<Expr>& terms = walk.stage.reduction->variables;
+    builder_.bind(walk.lanes.variable, builder_.integer(0));
+    for (const plan::Scalar& load : unguarded_loads({walk.stage.reduction->term})) {
+      if (!is_weight(load->buffer, builder_.plan()) || has_lookups(load->indices[0])) continue;
+      const int step = std::max(kLineBytes / size_of(load->type) / walk.lanes.count, 1);
+      for (int line = 0; line < kMostLines; ++line) {
+        const Expr term = (line * teams_.size + member_) * step;
+        builder_.where({has_work_[0], count_of(terms) - 1 - term}, [&] {
+          builder_.bind_digits(terms, builder_.index(term));
+          builder_.prefetch(builder_.address(load->buffer, load->indices[0]), 2);
+        });
+      }
+    }
+  }
+
   void run() {
     const int64_t top = builder_.shared_top();
     for (const plan::BufferId id : job_.locals) place(id);
@@ -271,8 +292,8 @@ class TeamEmitter {
   }
 
   void store(const Walk& walk, Value reduced) {
-    builder_.run_stores(walk.stage.stores, walk.follows_terms ? loop::Lanes{} : walk.lanes,
-                        reduced);
+    builder_.store_results(walk.stage.stores, walk.follows_terms ? loop::Lanes{} : walk.lanes,
+                           reduced);
   }
 
   void run_alone(const Walk& walk) {
@@ -396,6 +417,9 @@ loop::Launch lower_teams(const plan::Kernel& kernel, const plan::Plan& plan, con
 
   BlockBuilder builder(plan, target, threads, blocks);
   Expr block = builder.block();
+  if (jobs.size() == 1 && target.overlaps_kernels())
+    TeamEmitter(builder, jobs[0], block).prefetch_weights();
+  builder.await_previous();
   for (const Job& job : jobs) {
     if (jobs.size() == 1) {
       TeamEmitter(builder, job, block).run();

@@ -14,8 +14,7 @@ constexpr int64_t kBandTiles = 16;
 
 }  // namespace
 
-loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
-                           const plan::Plan& plan, const Target& target) {
+TileGrid grid_of(const Product& product, const Tiling& tiling) {
   const Expr down = ceiling_divide(count_of(product.rows), tiling.rows);
   const Expr across = ceiling_divide(count_of(product.columns), tiling.columns);
   const int64_t band = std::gcd(down.constant().value_or(1), kBandTiles);
@@ -23,11 +22,16 @@ loop::Launch lower_product(const plan::Stage& stage, const Product& product, con
                                  plan::fresh_variable(band)};
   std::vector<Expr> variables = product.batches;
   variables.insert(variables.end(), digits.begin(), digits.end());
+  return {variables, (digits[0] * band + digits[2]) * tiling.rows, digits[1] * tiling.columns};
+}
 
+loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
+                           const plan::Plan& plan, const Target& target) {
+  const auto [variables, row, column] = grid_of(product, tiling);
   BlockBuilder builder(plan, target, tiling.threads(), count_of(variables));
   builder.bind_digits(plan::without_constants(variables), builder.index(builder.block()));
-  TileEmitter tile(builder, product, tiling, (digits[0] * band + digits[2]) * tiling.rows,
-                   digits[1] * tiling.columns);
+  builder.await_previous();
+  TileEmitter tile(builder, product, tiling, row, column);
   tile.run_stores(stage, tile.multiply());
   return std::move(builder).finish();
 }
@@ -82,6 +86,7 @@ loop::Launch lower_chain(const Chain& chain, const plan::Plan& plan, const Targe
   const size_t count = chain.stages.size();
   BlockBuilder builder(plan, target, tilings[0].threads(),
                        ceiling_divide(count_of(chain.products[0].rows), tilings[0].rows));
+  builder.await_previous();
   const auto tile = [&](size_t link) {
     return TileEmitter(builder, chain.products[link], chain.tilings.links[link],
                        builder.block() * chain.tilings.links[0].rows, 0);

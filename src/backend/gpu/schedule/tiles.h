@@ -8,6 +8,15 @@
 
 namespace sessile::gpu {
 
+/// The tiles of a product: the digits of a tile's number, and its corner in terms of them.
+struct TileGrid {
+  std::vector<Expr> variables;
+  Expr row;
+  Expr column;
+};
+
+TileGrid grid_of(const Product& product, const Tiling& tiling);
+
 loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
                            const plan::Plan& plan, const Target& target);
 

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
@@ -22,13 +23,14 @@ namespace sessile::testing {
 namespace {
 
 using runtime::cuda::Handle;
-using runtime::cuda::KernelNode;
+using runtime::cuda::LaunchShape;
 
 constexpr size_t kMemoryBytes = size_t{1} << 30;
 
 struct HostKernel {
-  void (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
-  int parameter_count;
+  /// Gives how many terms Tensor Cores added.
+  int64_t (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
+  const int* parameter_bytes;  ///< Zero ends the list.
 };
 
 using HostGraph = std::vector<std::function<void()>>;
@@ -37,44 +39,46 @@ struct HostStream {
   HostGraph* captured = nullptr;
 };
 
-std::atomic<int> graph_launches = 0;
-std::atomic<int> overlapping_edges = 0;
+std::mutex one_at_a_time;
+ShimCounts counts;
 
-int run(const KernelNode& node) {
-  static std::mutex one_kernel;
-  const std::lock_guard lock(one_kernel);
-  static_cast<const HostKernel*>(node.function)
-      ->launch(node.grid[0], node.block[0], node.shared_bytes, node.parameters);
+int count(int64_t ShimCounts::* counter) {
+  const std::scoped_lock lock(one_at_a_time);
+  ++(counts.*counter);
   return 0;
 }
 
-int add_node(Handle* node, Handle graph, const Handle* /*after*/, size_t /*count*/,
-             const KernelNode* given) {
-  std::vector<uint64_t> arguments(static_cast<const HostKernel*>(given->function)->parameter_count);
-  for (size_t position = 0; position < arguments.size(); ++position)
-    arguments[position] = *static_cast<uint64_t*>(given->parameters[position]);
-  static_cast<HostGraph*>(graph)->emplace_back([kernel = *given, arguments]() mutable {
+int launch(const LaunchShape* shape, Handle function, void** given, void** /*extra*/) {
+  const auto* kernel = static_cast<const HostKernel*>(function);
+  std::vector<runtime::cuda::EncodedMap> arguments;
+  for (const int* bytes = kernel->parameter_bytes; *bytes != 0; ++bytes)
+    std::memcpy(arguments.emplace_back().words.data(), *given++, *bytes);
+  if (shape->attribute_count != 0) count(&ShimCounts::early_starts);
+  auto work = [kernel, arguments, shape = *shape]() mutable {
     std::vector<void*> parameters;
-    for (uint64_t& argument : arguments) parameters.push_back(&argument);
-    kernel.parameters = parameters.data();
-    run(kernel);
-  });
-  *node = graph;
-  return 0;
-}
-
-int add_graph_node(Handle* node, Handle graph, const Handle* /*after*/, size_t /*count*/,
-                   Handle child) {
-  std::ranges::copy(*static_cast<HostGraph*>(child),
-                    std::back_inserter(*static_cast<HostGraph*>(graph)));
-  *node = graph;
+    for (auto& argument : arguments) parameters.push_back(&argument);
+    const std::scoped_lock lock(one_at_a_time);
+    counts.tensor_core_terms +=
+        kernel->launch(shape.grid[0], shape.block[0], shape.shared_bytes, parameters.data());
+  };
+  const auto* stream = static_cast<HostStream*>(shape->stream);
+  stream != nullptr && stream->captured != nullptr ? stream->captured->push_back(work) : work();
   return 0;
 }
 
 int launch_graph(Handle graph, Handle /*stream*/) {
-  ++graph_launches;
   for (const auto& work : *static_cast<HostGraph*>(graph)) work();
-  return 0;
+  return count(&ShimCounts::graph_launches);
+}
+
+/// It refuses what the driver's manual forbids.
+int encode_map(runtime::cuda::EncodedMap* map, int /*type*/, unsigned /*rank*/, void* address,
+               const uint64_t* sizes, const uint64_t* strides, const unsigned* tile,
+               const unsigned* /*steps*/, int /*interleaving*/, int /*swizzle*/, int /*promotion*/,
+               int /*fill*/) {
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  map->words = {start, sizes[0], sizes[1], sizes[2], strides[0], strides[1], tile[1]};
+  return (start | strides[0] | strides[1]) % 16 != 0 || tile[1] > 256 ? 1 : 0;
 }
 
 int release(std::byte* address) {
@@ -94,7 +98,7 @@ int allocate(std::byte** address, size_t bytes) {
   *address =
       static_cast<std::byte*>(::operator new(bytes, std::align_val_t{runtime::kSlotAlignment}));
   std::memset(*address, 0xff, bytes);
-  return 0;
+  return count(&ShimCounts::allocations);
 }
 
 }  // namespace
@@ -112,11 +116,11 @@ void compile_for_shim(const std::vector<runtime::cuda::Kernel*>& kernels) {
   for (const runtime::cuda::Kernel* kernel : kernels) {
     if (!names.insert(kernel->name).second) continue;
     source += fmt::format("{}SHIM_EXPORT({}, {})\n", kernel->code, kernel->name,
-                          kernel->code.find("group_product") != std::string::npos);
+                          kernel->code.find("start_signal") != std::string::npos);
   }
   std::ofstream(folder / "kernels.cpp") << source;
   const std::string command = fmt::format(
-      "c++ -std=c++17 -w -O0 -fPIC -shared -fvisibility=hidden "
+      "c++ -std=c++17 -w -Wno-psabi -O0 -fPIC -shared -fvisibility=hidden "
       "-fsanitize=alignment,signed-integer-overflow,integer-divide-by-zero "
       "-fsanitize-undefined-trap-on-error -I'{0}' '{1}/kernels.cpp' -o '{1}/kernels.so'",
       SESSILE_SHIM_FOLDER, folder.string());
@@ -166,16 +170,23 @@ const runtime::cuda::DriverApi& shim_driver() {
       .copy = kCopy,
       .create_stream = [](Handle* stream, unsigned) { return *stream = new HostStream, 0; },
       .destroy_stream = [](Handle stream) { return delete static_cast<HostStream*>(stream), 0; },
-      .synchronize_stream = kSucceed,
-      .launch =
-          [](Handle function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-             unsigned, unsigned shared_bytes, Handle, void** parameters,
-             void**) { return run({function, {blocks}, {threads}, shared_bytes, parameters}); },
-      .create_graph = [](Handle* graph, unsigned) { return *graph = new HostGraph, 0; },
+      .synchronize_stream = [](Handle) { return count(&ShimCounts::synchronizations); },
+      .synchronize_context = [] { return count(&ShimCounts::synchronizations); },
+      .create_event = kSucceed,
+      .destroy_event = kSucceed,
+      .record_event = kSucceed,
+      .query_event = kSucceed,
+      .await_event = kSucceed,
+      .encode_map = encode_map,
+      .launch = launch,
       .destroy_graph = kDeleteGraph,
-      .add_kernel_node = add_node,
-      .add_graph_node = add_graph_node,
-      .add_edges = [](auto...) { return ++overlapping_edges, 0; },
+      .exchange_capture_mode = kSucceed,
+      .is_capturing =
+          [](Handle stream, int* status) {
+            return *status =
+                       stream != nullptr && static_cast<HostStream*>(stream)->captured != nullptr,
+                   0;
+          },
       .begin_capture =
           [](Handle stream, int) {
             return static_cast<HostStream*>(stream)->captured = new HostGraph, 0;
@@ -194,16 +205,9 @@ const runtime::cuda::DriverApi& shim_driver() {
   return kDriver;
 }
 
-void enqueue_on_shim(Handle stream, std::function<void()> work) {
-  if (HostGraph* graph = static_cast<HostStream*>(stream)->captured) {
-    graph->push_back(std::move(work));
-  } else {
-    work();
-  }
+ShimCounts shim_counts() {
+  const std::scoped_lock lock(one_at_a_time);
+  return counts;
 }
-
-int shim_graph_launches() { return graph_launches; }
-
-int shim_overlapping_edges() { return overlapping_edges; }
 
 }  // namespace sessile::testing

@@ -24,13 +24,29 @@ using ::testing::Not;
 using ::testing::ThrowsMessage;
 using enum ElementType;
 
+driver::Options options_of(const Case& tested) {
+  driver::Options options = test_options("cuda");
+  options.schedules = tested.schedules;
+  options.gpu = tested.target;
+  return options;
+}
+
+driver::CudaProgram translated(const Case& tested) {
+  return driver::translate_to_cuda(tested.graph, options_of(tested), tested.target);
+}
+
+std::string reasons_of(const Case& tested) {
+  std::string reasons;
+  for (const auto& step : translated(tested).program.steps)
+    reasons += std::get<runtime::Launch>(step).description.reason + '\n';
+  return reasons;
+}
+
 std::vector<std::unique_ptr<runtime::Executor>> load_on_shim(const std::vector<Case>& cases) {
   std::vector<driver::CudaProgram> programs;
   std::vector<runtime::cuda::Kernel*> kernels;
   for (const Case& tested : cases) {
-    EXPECT_NO_THROW(programs.push_back(
-        driver::translate_to_cuda(tested.graph, test_options("cuda"), tested.target)))
-        << tested.name;
+    EXPECT_NO_THROW(programs.push_back(translated(tested))) << tested.name;
     for (runtime::cuda::Kernel& kernel : programs.back().kernels) {
       EXPECT_LE(kernel.shared_bytes, tested.target.shared_bytes) << tested.name;
       kernels.push_back(&kernel);
@@ -40,8 +56,8 @@ std::vector<std::unique_ptr<runtime::Executor>> load_on_shim(const std::vector<C
   compile_for_shim(kernels);
   std::vector<std::unique_ptr<runtime::Executor>> executors;
   for (auto& [program, own] : programs) {
-    executors.push_back(std::make_unique<runtime::Executor>(
-        std::move(program), open_gpu(shim_driver(), own, &shim_blas())));
+    executors.push_back(
+        std::make_unique<runtime::Executor>(std::move(program), open_gpu(shim_driver(), own)));
   }
   return executors;
 }
@@ -58,25 +74,33 @@ TEST(CudaShim, RandomMovementAgreesWithTheInterpreter) { check_on_shim(movement_
 
 TEST(CudaShim, ProductsAgreeWithTheInterpreter) { check_on_shim(product_cases()); }
 
-TEST(CudaShim, WgmmaSeesOnlyWritesThatAreFencedBetweenTheirEndAndABarrier) {
+TEST(CudaShim, GroupsOfWarpsAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = group_product_cases();
+  std::set<std::string> tilings;
+  for (const Case& tested : cases) {
+    const std::string reasons = reasons_of(tested);
+    if (tested.schedules.empty()) {
+      EXPECT_THAT(reasons, HasSubstr("by groups")) << tested.name;
+    }
+    if (reasons.find("by groups") != std::string::npos) tilings.insert(reasons);
+  }
+  EXPECT_GE(tilings.size(), 15);
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, AMissingFenceOrSignalIsNoticed) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  // Rows of 72 elements are staged by `cp.async`, and rows of 75 through registers.
-  const auto run_edited = [](int64_t depth, const char* replacement) {
-    const Case tested = product_case(bfloat16, {64, 64, depth}, 2, {90, 1});
-    auto [program, kernels] = driver::translate_to_cuda(tested.graph, {}, tested.target);
-    const std::regex steps(
-        R"((await_copies<\d>\(\);)\s*(publish_to_products\(\);)\s*(__syncthreads\(\);))");
-    ASSERT_TRUE(std::regex_search(kernels.at(0).code, steps));
-    kernels[0].code = std::regex_replace(kernels[0].code, steps, replacement);
+  const auto run_without = [](int number, const char* pattern) {
+    const Case tested = group_product_cases()[number];
+    auto [program, kernels] = translated(tested);
+    kernels.at(0).code = std::regex_replace(kernels[0].code, std::regex(pattern), "");
     compile_for_shim({&kernels[0]});
-    expect_agreement(tested,
-                     runtime::Executor(std::move(program), open_gpu(shim_driver(), kernels)));
+    runtime::Executor(std::move(program), open_gpu(shim_driver(), kernels)).run(tested.runs[0]);
   };
-  run_edited(72, "$1 $2 $3");
-  run_edited(75, "$1 $2 $3");
-  for (const char* misplaced : {"$1 $3", "$2 $1 $3", "$1 $3 $2"})
-    EXPECT_DEATH(run_edited(72, misplaced), "fence.proxy.async") << misplaced;
-  EXPECT_DEATH(run_edited(75, "$1 $3"), "fence.proxy.async");
+  // These two have copies by threads, and stores from registers.
+  EXPECT_DEATH(run_without(3, R"(publish_to_products\(\);)"), "fence.proxy.async");
+  EXPECT_DEATH(run_without(4, R"(publish_to_products\(\);)"), "fence.proxy.async");
+  EXPECT_DEATH(run_without(3, "signal_with<-1>.*"), "forever");
 }
 
 TEST(CudaShim, ChainsAreOneKernelAndAgreeWithTheInterpreter) {
@@ -105,54 +129,51 @@ TEST(CudaShim, SmallKernelsShareLaunchesAndAgreeWithTheInterpreter) {
   check_on_shim(cases);
 }
 
-int count_library_calls(const Case& tested) {
-  driver::Options options;
-  options.fuse_contractions = false;
-  const auto [program, kernels] = driver::translate_to_cuda(tested.graph, options, tested.target);
-  return static_cast<int>(std::ranges::count_if(program.steps, [&](const runtime::Step& step) {
-    const auto& launch = std::get<runtime::Launch>(step);
-    const bool is_call = kernels[launch.kernel].product.has_value();
-    EXPECT_EQ(launch.description.reason.find("cuBLASLt") != std::string::npos, is_call);
-    return is_call;
-  }));
-}
-
-TEST(CudaShim, LibraryCallsAreReportedAndAgreeWithTheInterpreter) {
-  const std::vector<Case> cases = library_cases();
-  for (const Case& tested : cases)
-    EXPECT_EQ(count_library_calls(tested), tested.graph.outputs().size()) << tested.name;
-  check_on_shim(cases);
-}
-
-TEST(CudaShim, TheLibraryTakesOnlyAlignedLargeProductsWhenAsked) {
-  EXPECT_EQ(count_library_calls(strided_products(bfloat16, 3)), 0);
-  Case large = product_case(bfloat16, {1024, 1024, 1024}, 0, {});
-  EXPECT_EQ(count_library_calls(large), 0);
-  large.target.library = gpu::LibraryUse::where_faster;
-  EXPECT_EQ(count_library_calls(large), 1);
-  EXPECT_EQ(count_library_calls(product_case(bfloat16, {16, 1024, 1024}, 0, large.target)), 0);
-}
-
-TEST(CudaShim, KernelsOverlapInGraphsOnlyWhenAsked) {
-  for (const bool overlaps : {false, true}) {
-    Case split = product_case(float32, {1, 3, 50021}, 2, {.overlaps_kernels = overlaps});
+TEST(CudaShim, KernelsStartEarlyFromSm90On) {
+  for (const int architecture : {86, 90}) {
+    Case split = product_case(float32, {1, 3, 50021}, 2, gpu::typical_target(architecture));
     split.runs.resize(3, split.runs[0]);
-    const int edges = shim_overlapping_edges();
+    const int64_t before = shim_counts().early_starts;
     check_on_shim({split});
-    EXPECT_EQ(shim_overlapping_edges() > edges, overlaps);
+    EXPECT_EQ(shim_counts().early_starts > before, architecture == 90);
   }
 }
 
 TEST(CudaShim, AttentionStoresNoScoresAndAgreesWithTheInterpreter) {
   const std::vector<Case> cases = attention_cases();
+  for (const Case& tested : cases)
+    EXPECT_THAT(reasons_of(tested), HasSubstr("the scores stay on chip")) << tested.name;
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, AttentionByGroupsOfWarpsAgreesWithTheInterpreter) {
+  const std::vector<Case> cases = group_attention_cases();
   for (const Case& tested : cases) {
-    std::string reasons;
-    for (const auto& step :
-         driver::translate_to_cuda(tested.graph, {}, tested.target).program.steps)
-      reasons += std::get<runtime::Launch>(step).description.reason;
-    EXPECT_THAT(reasons, HasSubstr("the scores stay on chip")) << tested.name;
+    std::string code;
+    for (const auto& kernel : translated(tested).kernels) code += kernel.code;
+    EXPECT_NE(code.find("first_product"), std::string::npos) << tested.name;
   }
   check_on_shim(cases);
+}
+
+TEST(CudaShim, SkippingBlocksChangesNoResult) {
+  const std::vector<Case> cases = skipping_cases();
+  for (const Case& tested : cases)
+    EXPECT_THAT(reasons_of(tested), HasSubstr("are skipped")) << tested.name;
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, CausalAttentionDoesLittleMoreThanHalfTheWork) {
+  std::vector<Case> cases;
+  for (const Masking masking : {Masking::none, Masking::added})
+    cases.push_back(attention_case(bfloat16, {1, 1, 1024, 1024, 16}, masking, {90, 1}));
+  std::vector<double> terms;
+  for (const auto& executor : load_on_shim(cases)) {
+    const int64_t before = shim_counts().tensor_core_terms;
+    executor->run(cases[0].runs[0]);
+    terms.push_back(static_cast<double>(shim_counts().tensor_core_terms - before));
+  }
+  EXPECT_LT(terms[1] / terms[0], 0.65);
 }
 
 TEST(CudaShim, RoundsToTf32OnlyOnRequest) {
@@ -176,12 +197,44 @@ TEST(CudaShim, ReplaysGraphsAndReportsFaults) {
   };
   gather.runs = {{index(1)}, {index(-1)}, {index(3)}};
   const auto executors = load_on_shim({gather});
-  const int launches = shim_graph_launches();
+  const int64_t launches = shim_counts().graph_launches;
   expect_agreement(gather, *executors[0]);
-  EXPECT_GT(shim_graph_launches(), launches);
+  EXPECT_GT(shim_counts().graph_launches, launches);
   EXPECT_THAT([&] { executors[0]->run({index(5)}); },
               ThrowsMessage<Error>(HasSubstr("index 5 is out of range")));
   expect_agreement(gather, *executors[0]);
+
+  // The shim's memory is the host's. A resident caller's fault comes with any later call.
+  const runtime::Resident resident;
+  const auto later = ThrowsMessage<Error>(HasSubstr("in an earlier run"));
+  const std::vector<std::function<void()>> calls{[&] { executors[0]->synchronize(); },
+                                                 [&] { executors[0]->run({index(1)}); },
+                                                 [&] { executors[0]->run({index(1)}, &resident); }};
+  for (const auto& call : calls) {
+    executors[0]->run({index(5)}, &resident);
+    EXPECT_THAT(call, later);
+    EXPECT_NO_THROW(call());
+  }
+}
+
+TEST(CudaShim, RepeatedRunsOfResidentCallersNeitherWaitNorAllocate) {
+  const Case split = product_case(float32, {1, 3, 50021}, 2, {});
+  const auto executors = load_on_shim({split});
+  int lent = 0;
+  const auto lend = [&](ElementType type, std::span<const int64_t> shape) {
+    return ++lent, Tensor::zeros(type, {shape.begin(), shape.end()}).data;
+  };
+  const std::vector<Tensor> expected = executors[0]->run(split.runs[0]);
+  for (const runtime::Resident& resident : {runtime::Resident{}, runtime::Resident{lend}}) {
+    executors[0]->run(split.runs[0], &resident);
+    const ShimCounts before = shim_counts();
+    for (int run = 0; run < 3; ++run)
+      EXPECT_EQ(differences(executors[0]->run(split.runs[0], &resident), expected), "");
+    EXPECT_EQ(shim_counts().allocations, before.allocations);
+    EXPECT_EQ(shim_counts().synchronizations, before.synchronizations);
+  }
+  // An output and the workspace, for each run.
+  EXPECT_EQ(lent, 8);
 }
 
 TEST(CudaShim, SaysWhenMemoryRunsOut) {
@@ -231,10 +284,9 @@ TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
 }
 
 TEST_P(Nvrtc, BuildsRandomGraphs) {
-  gpu::Target target = gpu::typical_target(GetParam());
+  const gpu::Target target = gpu::typical_target(GetParam());
   std::set<std::string> sources;
   for (const Case& tested : random_cases(20, 100'000)) {
-    target.overlaps_kernels = !target.overlaps_kernels;
     for (const auto& kernel : driver::translate_to_cuda(tested.graph, {}, target).kernels)
       sources.insert(kernel.code);
   }
@@ -260,11 +312,7 @@ class CudaGpu : public ::testing::TestWithParam<CaseGroup> {
 
 TEST_P(CudaGpu, AgreesWithTheInterpreter) {
   for (const Case& tested : GetParam().make()) {
-    if (tested.target.library != gpu::LibraryUse::never && !runtime::cuda::installed_blas())
-      GTEST_SKIP() << "needs cuBLASLt";
-    driver::Options options = test_options("cuda");
-    options.gpu = tested.target;
-    expect_agreement(tested, *driver::compile(tested.graph, options).executor);
+    expect_agreement(tested, *driver::compile(tested.graph, options_of(tested)).executor);
   }
 }
 

@@ -34,9 +34,12 @@ Value weights_of(Value scores, Masking masking) {
     const Value queries = positions_along(builder, scores.size(-2), 0, 2);
     const Value keys = positions_along(builder, scores.size(-1));
     // Unless the mask is causal, the first query sees nothing.
-    const Value hidden =
-        masking == Masking::causal ? less(queries, keys) : less(queries * 40.0, keys + 1.0);
-    scores = select(broadcast_to(~hidden, scores.shape()), scores, -HUGE_VAL);
+    const bool is_causal = masking == Masking::causal || masking == Masking::added;
+    const Value hidden = is_causal ? less(queries, keys) : less(queries * 40.0, keys + 1.0);
+    scores = masking == Masking::added
+                 ? scores + broadcast_to(cast(hidden, type) * (type == float16 ? -6e4 : -1e9),
+                                         scores.shape())
+                 : select(broadcast_to(~hidden, scores.shape()), scores, -HUGE_VAL);
   }
   if (masking == Masking::guarded) {
     const Value wide = widen(scores);
@@ -91,6 +94,41 @@ std::vector<Case> attention_cases() {
           attention_case(float32, {1, 1, 3, 521, 16}, guarded, {}),
           attention_case(float32, {1, 2, 2, 257, 8}, zeroed, {}),
           attention_case(float32, {1, 1, 40, 100, 24}, causal, tf32)};
+}
+
+std::vector<Case> group_attention_cases() {
+  using enum Masking;
+  const gpu::Target hopper{90, 2};
+  std::vector<Case> cases{attention_case(bfloat16, {3, 1, 130, 136, 64}, none, hopper),
+                          attention_case(float16, {1, 2, 135, 131, 72}, zeroed, hopper),
+                          attention_case(bfloat16, {1, 3, 24, 300, 128}, guarded, {90, 1}),
+                          attention_case(bfloat16, {2, 1, 70, 261, 32, true}, causal, hopper),
+                          attention_case(bfloat16, {1, 1, 64, 1024, 16}, none, hopper),
+                          attention_case(float16, {1, 1, 400, 130, 16}, added, hopper)};
+  cases.back().schedules[plan::kEveryKey] = {{"groups", 3}};
+  cases[1].schedules[plan::kEveryKey] = {{"turns", 0}};
+  return cases;
+}
+
+std::vector<Case> skipping_cases() {
+  using enum Masking;
+  const gpu::Target small{86, 1, 99 << 10};
+  gpu::Target tf32{80, 1, 163 << 10};
+  tf32.allows_tf32 = true;
+  std::vector<Case> cases{attention_case(bfloat16, {1, 1, 260, 776, 16}, added, {90, 2}),
+                          attention_case(float32, {1, 2, 140, 390, 16}, causal, tf32),
+                          attention_case(float32, {2, 1, 150, 200, 8, true}, added, small),
+                          attention_case(float32, {1, 1, 150, 200, 8}, zeroed, small)};
+  // The last key is hidden from all, but counts if it is huge or its value is not a number.
+  for (const auto& [input, value] : {std::pair(1, 1e30), std::pair(2, std::nan(""))}) {
+    for (const int number : {0, 2}) {
+      std::vector<Tensor> run = cases[number].runs[0];
+      Tensor& operand = run[input] = halves(run[input].type, run[input].shape, 0);
+      operand.set(operand.size() - 1, Literal::from_double(operand.type, value));
+      cases[number].runs.push_back(run);
+    }
+  }
+  return cases;
 }
 
 }  // namespace sessile::testing

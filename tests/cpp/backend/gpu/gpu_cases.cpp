@@ -142,50 +142,6 @@ std::vector<Case> chain_cases() {
           chain_case(float32, Expr::symbol(0, "rows"), {16, 32, 16})};
 }
 
-/// Batches of `(x[:, 8:] @ y.T + bias) @ y`, where x and y have `padding` more columns.
-Case strided_products(ElementType type, int64_t padding) {
-  Case result{{}, fmt::format("strided {}", name_of(type))};
-  graph::Graph& graph = result.graph;
-  std::vector<Tensor> inputs;
-  const auto input = [&](const std::vector<int64_t>& shape) {
-    // Whole numbers, so that no rounding depends on the order of a sum.
-    Tensor& tensor = inputs.emplace_back(random_tensor(type, shape, 2.9));
-    for (int64_t position = 0; position < tensor.size(); ++position)
-      tensor.set(position,
-                 Literal::from_double(type, std::trunc(tensor.get(position).as_double())));
-    return graph.parameter(fmt::format("x{}", inputs.size()), {type, {shape.begin(), shape.end()}});
-  };
-  const Shape shape{3, 10, 24, 24};
-  const Coordinates at = axis_variables(shape);
-  const auto wide = [&](graph::NodeId node, const Shape& whole, const Coordinates& place) {
-    return graph.view(whole, {{{}, 0, place}}, {graph.convert(Operation::cast, node, float32)});
-  };
-  const auto sum = [&](graph::NodeId left, graph::NodeId right) {
-    return graph.reduce(Operation::add, graph.map(Operation::multiply, {left, right}), 1);
-  };
-  const graph::NodeId x = input({3, 10, 32 + padding});
-  const graph::NodeId y = input({3, 24, 24 + padding});
-  const graph::NodeId bias = wide(input({24}), {3, 10, 24}, {at[2]});
-  const graph::NodeId first =
-      sum(wide(x, shape, {at[0], at[1], at[3] + 8}), wide(y, shape, {at[0], at[2], at[3]}));
-  const graph::NodeId middle =
-      graph.convert(Operation::cast, graph.map(Operation::add, {first, bias}), type);
-  graph.output(
-      "z", sum(wide(middle, shape, {at[0], at[1], at[3]}), wide(y, shape, {at[0], at[3], at[2]})));
-  graph.output("middle", middle);
-  // The later runs replay a graph.
-  result.runs.assign(3, inputs);
-  result.target.library = gpu::LibraryUse::always;
-  return result;
-}
-
-std::vector<Case> library_cases() {
-  std::vector<Case> cases{strided_products(bfloat16, 8), strided_products(float32, 4)};
-  for (int transposes = 0; transposes < 4; ++transposes)
-    cases.push_back(product_case(float16, {16, 24, 40}, transposes, cases[0].target));
-  return cases;
-}
-
 const std::vector<CaseGroup>& hardware_groups() {
   static const std::vector<CaseGroup> kGroups{
       {"products", product_cases},
@@ -193,7 +149,9 @@ const std::vector<CaseGroup>& hardware_groups() {
       {"fusion", chain_cases},
       {"lines", long_line_cases},
       {"launches", one_launch_cases},
-      {"library", library_cases},
+      {"groups", group_product_cases},
+      {"group_attention", group_attention_cases},
+      {"skipping", skipping_cases},
       {"views", [] { return movement_cases(40); }},
       {"random", [] { return random_cases(100, 1'000'000); }}};
   return kGroups;

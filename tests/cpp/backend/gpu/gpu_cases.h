@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backend/gpu/target.h"
+#include "plan/ir/schedule.h"
 #include "support/random_graph.h"
 
 namespace sessile::testing {
@@ -12,6 +13,7 @@ namespace sessile::testing {
 struct Case : RandomGraph {
   std::string name;
   gpu::Target target;
+  plan::Schedules schedules;
 };
 
 Tensor random_tensor(ElementType type, std::vector<int64_t> shape, double scale);
@@ -35,15 +37,18 @@ struct AttentionSizes {
   int64_t head = 1;
   bool is_open = false;  ///< The number of keys.
 };
-/// The last two hide a whole row, which they turn to zeros as PyTorch and as ONNX do.
-enum class Masking : uint8_t { none, causal, zeroed, guarded };
+/// `zeroed` and `guarded` hide a whole row, which they turn to zeros as PyTorch and as ONNX do.
+/// `added` is causal, by adding a low number.
+enum class Masking : uint8_t { none, causal, zeroed, guarded, added };
 Case attention_case(ElementType type, const AttentionSizes& sizes, Masking masking,
                     const gpu::Target& target);
 std::vector<Case> attention_cases();
 
-/// Batches of products that cuBLASLt takes if their rows are aligned, which `padding` decides.
-Case strided_products(ElementType type, int64_t padding);
-std::vector<Case> library_cases();
+/// These two are for sm_90's groups of warps: every tile, and every way to fetch and to store.
+std::vector<Case> group_product_cases();
+std::vector<Case> group_attention_cases();
+/// Masks that hide whole blocks, with operands that do and do not let them be skipped.
+std::vector<Case> skipping_cases();
 
 struct CaseGroup {
   const char* name;

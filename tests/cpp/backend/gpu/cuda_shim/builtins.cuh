@@ -9,6 +9,7 @@
 
 #define __device__
 #define __global__
+#define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 
@@ -21,7 +22,7 @@ struct { unsigned x; } threadIdx, blockIdx;
   static T name(T first, Rest... rest) {                                                \
     return sizeof(T) == 4 ? __builtin_##name##f(first, rest...) : __builtin_##name(first, rest...); \
   }
-MATH(atan) MATH(ceil) MATH(cos) MATH(erf) MATH(exp) MATH(exp2) MATH(expm1) MATH(fabs) MATH(floor) MATH(fma)
+MATH(atan) MATH(ceil) MATH(copysign) MATH(cos) MATH(erf) MATH(exp) MATH(exp2) MATH(expm1) MATH(fabs) MATH(floor) MATH(fma)
 MATH(fmod) MATH(log) MATH(log1p) MATH(pow) MATH(rint) MATH(sin) MATH(sqrt) MATH(tanh)
 
 namespace shim {
@@ -32,7 +33,7 @@ inline void expect(bool holds, const char* fault) {
   abort();
 }
 
-enum State { kReady, kAtWarp, kAtBlock, kDone };
+enum State { kReady, kAtWarp, kAtBlock, kAtSignal, kDone };
 
 /// An asynchronous instruction. It takes effect as late as it may.
 struct Deferred {
@@ -42,6 +43,8 @@ struct Deferred {
   const void* second;
   int number;
   int group;
+  /// A left operand from registers: the terms of the thread's two rows.
+  float held[2][16];
 };
 
 struct Pipeline {
@@ -64,15 +67,32 @@ struct Thread {
   ucontext_t context;
   State state;
   Pipeline copies, products;
+  const struct Signal* awaited;
+  int parity;
   /// What it shows to its warp. Two slots let one wait serve each exchange.
   char shown[2][32];
   int turn;
   char stack[128 << 10];
 };
 
+/// An `mbarrier`.
+struct Signal {
+  int count, missing, bytes, parity;
+
+  void change(int arrivals, int more_bytes) {
+    expect(count > 0 && (missing -= arrivals) >= 0, "a signal gets too many arrivals");
+    if ((bytes += more_bytes) == 0 && missing == 0) missing = count, parity ^= 1;
+  }
+};
+
 inline Thread threads[1024];
 inline ucontext_t scheduler;
 alignas(1024) inline char shared[256 << 10];
+inline Signal signals[sizeof(shared) / 8];
+/// Copies that end in a signal. They land only when no thread can go on without them.
+inline Deferred in_flight[1 << 16];
+inline int in_flight_count;
+inline long long tensor_core_terms;
 inline unsigned shared_bytes;
 inline void (*body)(void**);
 inline void** arguments;
@@ -80,43 +100,50 @@ inline void** arguments;
 inline Thread& self() { return threads[threadIdx.x]; }
 inline int lane() { return threadIdx.x % 32; }
 
-/// `wgmma` reads shared memory through the async proxy. It is sure to see a write only after the
-/// thread that made it has executed `fence.proxy.async`, and the block has then met at a barrier.
+/// `wgmma` reads shared memory through the async proxy. It is sure to see a write only after
+/// `fence.proxy.async`: in the thread that stored, or in one that has seen a copy's signal.
 namespace proxy {
 
-inline bool is_used;
-inline char noted[sizeof(shared)], fenced[sizeof(shared)], visible[sizeof(shared)];
-/// For each thread, the bytes that it has written since its last fence.
-inline struct { unsigned bytes[4096], count; } unfenced[1024];
+constexpr short kClean = -1, kLanded = -2;
+inline bool is_used, has_landed, has_written[128];
+inline char noted[sizeof(shared)];
+/// For each 16 bytes, the thread that has written them since its last fence.
+inline short writers[sizeof(shared) / 16];
 
 inline void start() {
-  memset(noted, 0xff, shared_bytes);
-  memset(fenced, 0xff, shared_bytes);
-  memset(visible, 0xff, shared_bytes);
-  for (auto& own : unfenced) own.count = 0;
+  memset(noted, 0xff, shared_bytes + 1024);
+  memset(writers, 0xff, sizeof(writers));
 }
 
-/// Whatever has changed, the running thread wrote.
+inline void note(const void* start, unsigned bytes, short writer) {
+  const unsigned begin = static_cast<const char*>(start) - shared;
+  memcpy(noted + begin, start, bytes);
+  for (unsigned byte = begin; byte < begin + bytes; byte += 16) writers[byte / 16] = writer;
+  has_landed |= writer == kLanded;
+}
+
+/// Whatever has changed, the running thread wrote. Only the first group writes tiles.
 inline void note_writes() {
-  auto& own = unfenced[threadIdx.x];
-  for (unsigned page = 0; is_used && page < shared_bytes; page += 1024) {
+  for (unsigned page = 0; is_used && threadIdx.x < 128 && page < shared_bytes; page += 1024) {
     if (memcmp(noted + page, shared + page, 1024) == 0) continue;
-    for (unsigned byte = page; byte < page + 1024; ++byte) {
-      if (noted[byte] != shared[byte] && own.count < 4096) own.bytes[own.count++] = byte;
+    has_written[threadIdx.x] = true;
+    for (unsigned byte = page; byte < page + 1024; byte += 16) {
+      if (memcmp(noted + byte, shared + byte, 16) != 0) note(shared + byte, 16, threadIdx.x);
     }
-    memcpy(noted + page, shared + page, 1024);
   }
 }
 
 inline void fence() {
   note_writes();
-  for (auto& [bytes, count] = unfenced[threadIdx.x]; count > 0; --count)
-    fenced[bytes[count - 1]] = shared[bytes[count - 1]];
+  if (!has_landed && !(threadIdx.x < 128 && has_written[threadIdx.x])) return;
+  for (short& writer : writers) writer = writer == kLanded || writer == threadIdx.x ? kClean : writer;
+  has_landed = false;
+  if (threadIdx.x < 128) has_written[threadIdx.x] = false;
 }
 
-inline void expect_visible(const void* tile, unsigned bytes) {
-  expect(memcmp(tile, visible + (static_cast<const char*>(tile) - shared), bytes) == 0,
-         "wgmma reads a write that no fence.proxy.async and barrier have followed");
+inline void expect_visible(const void* element) {
+  expect(writers[(static_cast<const char*>(element) - shared) / 16] == kClean,
+         "wgmma reads a write that no fence.proxy.async has followed");
 }
 
 }  // namespace proxy
@@ -149,6 +176,20 @@ inline bool release(unsigned begin, unsigned end, State state) {
   return true;
 }
 
+/// Says whether any of its threads could run.
+inline bool run_warp(unsigned first) {
+  for (bool has_moved = false;; has_moved = true) {
+    bool moves = release(first, first + 32, kAtWarp);
+    for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x) {
+      const bool is_signalled = self().state == kAtSignal && self().awaited->parity != self().parity;
+      if (self().state != kReady && !is_signalled) continue;
+      swapcontext(&scheduler, &self().context);
+      moves = true;
+    }
+    if (!moves) return has_moved;
+  }
+}
+
 inline void run_block(unsigned count) {
   memset(shared, 0xff, shared_bytes + 1024);
   if (proxy::is_used) proxy::start();
@@ -159,19 +200,17 @@ inline void run_block(unsigned count) {
     thread->state = kReady;
     thread->turn = thread->copies.count = thread->products.count = 0;
   }
-  do {
-    for (unsigned step = 0; step < count; step += 32) {
-      const unsigned first = blockIdx.x % 2 == 0 ? step : count - 32 - step;
-      do {
-        for (threadIdx.x = first; threadIdx.x < first + 32; ++threadIdx.x) swapcontext(&scheduler, &self().context);
-      } while (release(first, first + 32, kAtWarp));
-      for (unsigned thread = first; thread < first + 32; ++thread) {
-        expect(threads[thread].state == threads[first].state, "a warp diverges at a wait");
-      }
-    }
-    if (proxy::is_used) memcpy(proxy::visible, proxy::fenced, shared_bytes);
-  } while (release(0, count, kAtBlock));
-  expect(release(0, count, kDone), "not all threads reach a barrier");
+  memset(signals, 0, shared_bytes / 8 * sizeof(Signal));
+  while (!release(0, count, kDone)) {
+    bool has_moved = false;
+    for (unsigned step = 0; step < count; step += 32)
+      has_moved |= run_warp(blockIdx.x % 2 == 0 ? step : count - 32 - step);
+    if (has_moved || release(0, count, kAtBlock)) continue;
+    expect(in_flight_count > 0, "threads wait for each other forever");
+    for (int copy = 0; copy < in_flight_count; ++copy) in_flight[copy].run(in_flight[copy]);
+    in_flight_count = 0;
+  }
+  expect(in_flight_count == 0, "a block ends before its copies");
   for (unsigned byte = shared_bytes; byte < shared_bytes + 1024; ++byte) {
     expect(shared[byte] == char(0xff), "a kernel writes past its shared memory");
   }
@@ -194,23 +233,30 @@ void launch(void (*kernel)(Parameters...), unsigned blocks, unsigned count, unsi
 }
 
 template <class... Parameters>
-constexpr int count_parameters(void (*)(Parameters...)) { return sizeof...(Parameters); }
+const int* parameter_bytes(void (*)(Parameters...)) {
+  static const int kBytes[] = {sizeof(Parameters)..., 0};
+  return kBytes;
+}
 
 struct HostKernel {
-  void (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
-  int parameter_count;
+  long long (*launch)(unsigned blocks, unsigned threads, unsigned shared_bytes, void** arguments);
+  const int* parameter_bytes;
 };
 
-#define SHIM_EXPORT(name, uses_proxy)                                                       \
-  __attribute__((visibility("default"))) shim::HostKernel name##_on_host = {                \
-      [](auto... given) { shim::proxy::is_used = uses_proxy, shim::launch(name, given...); }, \
-      shim::count_parameters(name)};
+#define SHIM_EXPORT(name, uses_proxy)                                        \
+  __attribute__((visibility("default"))) shim::HostKernel name##_on_host = { \
+      [](auto... given) {                                                    \
+        shim::proxy::is_used = uses_proxy, shim::tensor_core_terms = 0;      \
+        return shim::launch(name, given...), shim::tensor_core_terms;        \
+      },                                                                     \
+      shim::parameter_bytes(name)};
 
 }  // namespace shim
 
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline double __dsub_rn(double a, double b) { return a - b; }
 
+inline void __syncwarp() { shim::wait(shim::kAtWarp); }
 inline void __syncthreads() { shim::wait(shim::kAtBlock); }
 
 template <class T>

@@ -20,11 +20,29 @@ template <class T> uint32 narrow_pair(T, float low, float high) {
 inline float minimum_or_nan(float a, float b) { return a != a || a < b ? a : b; }
 inline float maximum_or_nan(float a, float b) { return a != a || a > b ? a : b; }
 
+#define PAIRS(name, result)                                                          \
+  template <class T> uint32 name##_pairs(T, uint32 left, uint32 right) {             \
+    const auto half = [&](int shift) {                                               \
+      const float a = widen(T(uint16(left >> shift))), b = widen(T(uint16(right >> shift))); \
+      return result;                                                                 \
+    };                                                                               \
+    return narrow_pair(T(), half(0), half(16));                                      \
+  }
+PAIRS(add, a + b) PAIRS(subtract, a - b) PAIRS(multiply, a * b)
+PAIRS(minimum, minimum_or_nan(a, b)) PAIRS(maximum, maximum_or_nan(a, b))
+
+inline float flushed(float a) { return fabs(a) < 0x1p-126f ? 0 : a; }
+inline float rough_power_of_two(float a) { return flushed(exp2(a)); }
+inline float rough_reciprocal(float a) { return flushed(1 / a); }
+
+inline void prefetch(const void*) {}
+
 template <int Bytes> void start_copy(void* to, const void* from, bool is_present) {
   shim::expect((uint64(to) | (is_present ? uint64(from) : 0)) % Bytes == 0, "a copy is not aligned");
   memset(to, 0xff, Bytes);
   const auto run = [](const shim::Deferred& copy) {
     copy.number ? memcpy(copy.to, copy.first, Bytes) : memset(copy.to, 0, Bytes);
+    if (shim::proxy::is_used) shim::proxy::note(copy.to, Bytes, shim::proxy::kLanded);
   };
   shim::self().copies.add({run, to, from, nullptr, is_present});
 }
@@ -49,6 +67,7 @@ template <class T> void warp_product(T, float (&sums)[4], const uint32 (&a)[4], 
   memcpy(own.a, a, sizeof(a));
   memcpy(own.b, b, sizeof(b));
   shim::show(own);
+  shim::tensor_core_terms += 4 * 16;
   for (int sum = 0; sum < 4; ++sum) {
     const int row = shim::lane() / 4 + sum / 2 * 8, column = shim::lane() % 4 * 2 + sum % 2;
     for (int k = 0; k < 16; ++k) {
@@ -75,35 +94,5 @@ inline void warp_product(float32, float (&sums)[4], const float (&a)[4], const f
   }
 }
 
-inline void publish_to_products() { shim::proxy::fence(); }
-
-/// The 128-byte swizzle acts on addresses: bits 7 to 9 flip bits 4 to 6.
-template <class T> float tile_element(const void* tile, bool follows_side, int side, int k) {
-  const uint64 plain = uint64(tile) + 2 * (follows_side ? side / 64 * 4096 + k * 64 + side % 64 : side * 64 + k);
-  return widen(*reinterpret_cast<const T*>(plain ^ (plain >> 3 & 0x70)));
-}
-
-template <int SideA, int SideB, int N, class T>
-void group_product(float (&sums)[N], const T* a, const T* b) {
-  shim::expect((uint64(a) | uint64(b)) % 1024 == 0, "a swizzled tile is not aligned");
-  shim::proxy::expect_visible(a, 64 * 64 * sizeof(T));
-  shim::proxy::expect_visible(b, 2 * N * 64 * sizeof(T));
-  const auto run = [](const shim::Deferred& product) {
-    for (int sum = 0; sum < N; ++sum) {
-      const int row = threadIdx.x % 128 / 32 * 16 + shim::lane() / 4 + sum / 2 % 2 * 8;
-      const int column = sum / 4 * 8 + shim::lane() % 4 * 2 + sum % 2;
-      for (int k = 0; k < 64; ++k) {
-        static_cast<float*>(product.to)[sum] += tile_element<T>(product.first, SideA, row, k) *
-                                                tile_element<T>(product.second, SideB, column, k);
-      }
-    }
-  };
-  shim::self().products.add({run, sums, a, b});
-  ++shim::self().products.group;
-}
-
-template <int Pending, int N> void await_products(float (&)[N]) {
-  shim::self().products.await(Pending);
-  // The warp waits as one.
-  shim::show(0);
-}
+inline void await_previous(bool) {}
+inline void outlast_previous(bool) {}

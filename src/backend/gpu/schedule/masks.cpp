@@ -1,0 +1,238 @@
+#include "backend/gpu/schedule/masks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/gpu/schedule/accesses.h"
+#include "plan/analysis/access.h"
+#include "plan/ir/arithmetic.h"
+
+namespace sessile::gpu {
+namespace {
+
+using plan::Scalar;
+using plan::ScalarKind;
+using enum plan::Attention::Role;
+
+constexpr ElementType kType = ElementType::float32;
+constexpr ElementType kIndex = ElementType::int64;
+/// With fewer, the launches that check the operands cost more than skipping saves.
+constexpr int64_t kFewestSteps = 6;
+constexpr int64_t kLinesInCheck = 64;
+
+Scalar number(double value) { return plan::make_number(kType, value); }
+
+std::vector<Expr> with(std::vector<Expr> variables, const Expr& last) {
+  variables.push_back(last);
+  return plan::without_constants(std::move(variables));
+}
+
+Expr position_of(const std::vector<Expr>& variables) {
+  return flatten(variables, extents_of(variables));
+}
+
+/// Masks are judged for products up to this, and nothing is skipped where one could be larger.
+double largest_product(const Scalar& score) {
+  bool has_float16 = false;
+  plan::visit({score}, [&](const Scalar& node) {
+    has_float16 = has_float16 || node->type == ElementType::float16;
+  });
+  return has_float16 ? 0x1p14 : 0x1p26;
+}
+
+/// The score without its masks, and whether they leave it as it is.
+std::pair<Scalar, Scalar> unmasked(const Scalar& score) {
+  Scalar is_plain = plan::make_literal({ElementType::boolean, 1});
+  const Scalar plain = plan::rewrite({score}, {}, [&](const Scalar& node) {
+    const bool is_select = is(node, Operation::select);
+    if (!is_select && !is(node, Operation::add)) return node;
+    const Scalar& first = node->operands[is_select ? 1 : 0];
+    const Scalar& second = node->operands.back();
+    const bool is_first = uses_reduced(first);
+    if (is_first == uses_reduced(second)) return node;
+    const Scalar passes =
+        !is_select ? plan::apply(Operation::equal,
+                                 {is_first ? second : first, plan::make_number(node->type, 0)})
+        : is_first ? node->operands[0]
+                   : plan::apply(Operation::bitwise_not, {node->operands[0]});
+    is_plain = plan::apply(Operation::bitwise_and, {is_plain, passes});
+    return is_first ? first : second;
+  })[0];
+  return {plain, is_plain};
+}
+
+/// Writes reductions whose results go to new buffers.
+struct Reducer {
+  plan::Plan& plan;
+  const plan::Stage& whole;
+  plan::Storage storage;
+
+  /// Gives a load of the results.
+  Scalar add(std::vector<plan::Kernel>& kernels, const std::vector<Expr>& variables,
+             plan::Reduction reduction) const {
+    const ElementType type = reduction.term->type;
+    const plan::BufferId buffer =
+        plan.add({type, extents_of(variables), storage, "bounds of a mask"});
+    reduction.variables = plan::without_constants(reduction.variables);
+    plan::Stage stage{.variables = variables, .origins = whole.origins};
+    stage.stores = {{buffer,
+                     {position_of(variables)},
+                     reduction.variables.empty() ? reduction.term : plan::make_reduced(type)}};
+    if (!reduction.variables.empty()) stage.reduction = std::move(reduction);
+    kernels.push_back({{}, {std::move(stage)}, "finds the blocks that attention may skip"});
+    return plan::make_load(type, buffer, {position_of(variables)});
+  }
+};
+
+/// The value at one line of a part. Past the end, the last line is repeated.
+Scalar in_part(const Scalar& value, const Expr& line, const Expr& part, const Expr& within) {
+  return substitute(
+      value, {{number_of(line), minimum(part * extent_of(within) + within, extent_of(line) - 1)}});
+}
+
+}  // namespace
+
+MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
+                                      const std::vector<Expr>& batches,
+                                      std::vector<plan::Kernel>& kernels) {
+  const Scalar& score = attention.score;
+  const Expr& row = attention.scoring.rows[0];
+  const Expr& key = attention.scoring.columns[0];
+  const std::vector<Expr> lines = with(batches, row);
+  Found found{by_position(score, with(lines, key)), extents_of(with(lines, key))};
+  found.sizes.emplace_back(attention.scoring_tiles.rows);
+  for (const Found& earlier : found_) {
+    if (earlier.sizes == found.sizes && are_equal(earlier.score, found.score)) return earlier;
+  }
+
+  const auto at = [&](double product) { return cast(with_reduced(score, number(product)), kType); };
+  const bool is_fixed =
+      count_of(with(lines, key)).constant() && is_known_before_running(at(0), plan_);
+  const Reducer reducer{plan_, attention.stages[kScores],
+                        is_fixed ? plan::Storage::prepared : plan::Storage::workspace};
+  std::vector<plan::Kernel>& list = is_fixed ? plan_.preparation : kernels;
+  const double reach = largest_product(score);
+  const Scalar least_maximum = reducer.add(list, lines, {Operation::maximum, {key}, at(-reach)});
+  const Scalar vanishes = plan::apply(
+      Operation::less,
+      {plan::apply(Operation::subtract, {at(reach), least_maximum}), number(plan::kUnderflow)});
+  const auto index = [](const Scalar& condition, const Expr& inside, const Expr& outside) {
+    return plan::apply(Operation::select,
+                       {condition, plan::make_index(inside), plan::make_index(outside)});
+  };
+  const Scalar visible =
+      reducer.add(list, lines, {Operation::maximum, {key}, index(vanishes, 0, key + 1)});
+  const Scalar plain = reducer.add(
+      list, lines, {Operation::minimum, {key}, index(unmasked(score).second, extent_of(key), key)});
+
+  const Expr within = plan::fresh_variable(attention.scoring_tiles.rows);
+  const Expr tile = plan::fresh_variable(ceiling_divide(extent_of(row), extent_of(within)));
+  const auto over_tile = [&](Operation operation, const Scalar& value) {
+    return reducer
+        .add(list, with(batches, tile), {operation, {within}, in_part(value, row, tile, within)})
+        ->buffer;
+  };
+  found.visible = over_tile(Operation::maximum, visible);
+  found.plain = over_tile(Operation::minimum, plain);
+  return found_.emplace_back(std::move(found));
+}
+
+std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAttention& attention) {
+  const Product& scoring = attention.scoring;
+  const Product& mixing = attention.mixing;
+  const Scalar& score = attention.score;
+  const Tiling& tiling = attention.scoring_tiles;
+  if (scoring.rows.size() != 1 || scoring.columns.size() != 1 || mixing.depths.size() != 1)
+    return {};
+  const Expr& row = scoring.rows[0];
+  const Expr& key = scoring.columns[0];
+  const Expr keys = extent_of(key);
+  const std::vector<Expr> batches = variables_in(score, scoring.batches);
+  // A bias for each head seldom hides anything, and takes as long to examine as to use.
+  const bool is_likely = depends_on(score, row) && depends_on(score, key) &&
+                         rises_with_reduced(score) &&
+                         (batches.size() < scoring.batches.size() || batches.empty()) &&
+                         !is_nonnegative(kFewestSteps * tiling.columns - 1 - keys) &&
+                         !is_nonnegative(tiling.rows - extent_of(row));
+  if (!attention.stages[kScores].schedule.decide("skip", is_likely) || !is_likely) return {};
+
+  std::vector<plan::Kernel> kernels;
+  const Found found = examine(attention, batches, kernels);
+  // A NaN or an infinity counts even with no weight, and a large enough product outweighs any mask.
+  const Reducer reducer{plan_, attention.stages[kScores], plan::Storage::workspace};
+  const Expr tile = plan::fresh_variable(ceiling_divide(extent_of(row), tiling.rows));
+  const Expr part = plan::fresh_variable(ceiling_divide(keys, kLinesInCheck));
+  const auto is_below = [&](const Scalar& operand, const Expr& line, const Expr& piece,
+                            int64_t length, std::vector<Expr> others, double limit) {
+    const Expr within = plan::fresh_variable(length);
+    others.insert(others.begin(), within);
+    const Scalar magnitude =
+        plan::apply(Operation::absolute, {cast(in_part(operand, line, piece, within), kType)});
+    const Scalar largest = reducer.add(kernels, with(variables_in(operand, scoring.batches), piece),
+                                       {Operation::maximum, others, magnitude});
+    return plan::apply(Operation::less, {largest, number(limit)});
+  };
+  const double limit = std::sqrt(largest_product(score) / 2 /
+                                 static_cast<double>(estimate(count_of(scoring.depths))));
+  Scalar is_tame = is_below(scoring.left, row, tile, tiling.rows, scoring.depths, limit);
+  is_tame = plan::apply(
+      Operation::bitwise_and,
+      {is_tame, is_below(scoring.right, key, part, kLinesInCheck, scoring.depths, limit)});
+  is_tame = plan::apply(Operation::bitwise_and,
+                        {is_tame, is_below(mixing.right, mixing.depths[0], part, kLinesInCheck,
+                                           mixing.columns, HUGE_VAL)});
+  const Expr place = position_of(with(batches, tile));
+  const Scalar ends = reducer.add(
+      kernels, with(scoring.batches, tile),
+      {Operation::maximum,
+       {part},
+       plan::apply(Operation::select, {is_tame, plan::make_load(kIndex, found.visible, {place}),
+                                       plan::make_index(keys)})});
+
+  const auto before = [&](plan::BufferId table, const Expr& position) {
+    plan_.buffers[table].bounds_keys = true;
+    const Expr own =
+        tile.constant() ? position : substitute(position, {{number_of(tile), row / tiling.rows}});
+    return Guard{Expr::lookup(table, own, keys + 1) - 1 - key};
+  };
+  kernel.stages[kScores].stores[0].value =
+      plan::make_choice(before(ends->buffer, ends->indices[0]),
+                        plan::make_choice(before(found.plain, place), unmasked(score).first, score),
+                        plan::make_number(score->type, -HUGE_VAL));
+  kernel.reason += "; blocks that the mask hides are skipped";
+  return kernels;
+}
+
+void MaskBounds::forget_what_changes(const plan::Kernel& kernel) {
+  std::erase_if(found_, [&](const Found& found) {
+    const std::set<plan::BufferId> read = reads_of(plan::Stage{.stores = {{-1, {}, found.score}}});
+    return std::ranges::any_of(kernel.stages, [&](const plan::Stage& stage) {
+      return std::ranges::any_of(
+          stage.stores, [&](const plan::Store& store) { return read.contains(store.buffer); });
+    });
+  });
+}
+
+void read_bounds(FusedAttention& attention, const plan::Plan& plan) {
+  const Scalar& stored = attention.stages[kScores].stores[0].value;
+  const std::vector<Expr>& keys = attention.scoring.columns;
+  attention.end = attention.plain_end = count_of(keys);
+  attention.score = attention.plain_score = stored;
+  const auto end_of = [&](const Scalar& node) -> std::optional<Expr> {
+    if (node->kind != ScalarKind::choice || node->indices.size() != 1) return std::nullopt;
+    const Expr end = node->indices[0] + 1 + position_of(keys);
+    const AtomNode* atom = end.atom();
+    const bool is_bound =
+        atom != nullptr && atom->kind == AtomKind::lookup && plan.buffers[atom->number].bounds_keys;
+    return is_bound ? std::optional(end) : std::nullopt;
+  };
+  const auto end = end_of(stored);
+  const auto plain_end = end ? end_of(stored->operands[0]) : std::nullopt;
+  if (!plain_end) return;
+  attention.end = *end;
+  attention.plain_end = *plain_end;
+  attention.plain_score = stored->operands[0]->operands[0];
+  attention.score = stored->operands[0]->operands[1];
+}
+
+}  // namespace sessile::gpu
