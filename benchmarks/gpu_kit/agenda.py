@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from gpu_kit.jobs import Job, find_sanitizer
-from gpu_kit.tasks import SANITIZERS, Settings, Task
+from gpu_kit.tasks import SANITIZERS, UNEXPORTED, Settings, Task
 
 CHECK_SECONDS = 40
 SLOW_CHECK_SECONDS = 180
@@ -58,7 +58,10 @@ def _timing_tasks(index: dict[str, Any], settings: Settings) -> list[Task]:
     cases = [(group, case) for group, names in index["timings"].items() for case in names]
     tasks = [Task("model", name, way) for name in settings.models for way in ("onnx", "tuned")]
     tasks += [
-        Task(*case, engine) for case in cases for engine in ("onnx", "eager", "inductor", "dynamo")
+        Task(*case, engine)
+        for case in cases
+        for engine in ("onnx", "eager", "inductor", "dynamo")
+        if (case[0], engine) != (UNEXPORTED, "onnx")
     ]
     return tasks
 

@@ -66,7 +66,7 @@ def stored_weights(module: nn.Module) -> Iterator[tuple[str, Tensor, int]]:
     """Each with its name, and its offset in the file of weights."""
     offset = 0
     for name, tensor in module.state_dict().items():
-        if tensor.is_floating_point():
+        if tensor.is_floating_point() or tensor.dtype == torch.uint8:
             yield name, tensor, offset
             offset += -(-tensor.nbytes // 64) * 64
 
@@ -134,6 +134,10 @@ YOLO = Model(
     {"x": (0,)},
 )
 LARGE_LAYER = _layer("llama_8b_layer", False, 4096, 14336)
+FOUR_BIT_LAYER = LARGE_LAYER._replace(
+    name="four_bit_layer", module=lambda: language.in_four_bits(LARGE_LAYER.module())
+)
+TRAINING = Model("training_step", language.TrainingStep, language.training_inputs, (40,))
 CAUSAL = _attention("causal_attention", 32, 128, True)
 ATTENTION = _attention("attention", 12, 64, False)
 PRODUCT = Model(
@@ -180,6 +184,10 @@ GROUPS: dict[str, dict[str, Case]] = {
         },
         **_chain("chain_deep", 2**18, 32, 64, 64, 64, 16),
     },
+    "quantised": {
+        f"four_bit_batch_{batch}": Case(FOUR_BIT_LAYER, [(batch, 1024)]) for batch in (1, 16)
+    },
+    "training": {"training_step": Case(TRAINING, [(4096,)])},
     "float32": {
         "resnet50_float32": Case(RESNET, [(1, 224, 224)], torch.float32),
         "bert_float32": Case(BERT, [(1, 128)], torch.float32),

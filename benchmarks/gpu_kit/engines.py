@@ -17,6 +17,7 @@ import sessile
 from gpu_kit import floors, timing
 from gpu_kit.catalogue import GROUPS, WEIGHTS_FILE, Case, stored_weights
 from gpu_kit.evidence import Subject
+from gpu_kit.language import FourBitLinear
 from gpu_kit.tasks import PEERS, Settings, SkippedError, Task, record
 from sessile._dynamo import segment
 from sessile._source import read_graph
@@ -121,6 +122,9 @@ class Trial:
     def in_pytorch(self, engine: str) -> Binder:
         has_images = any(isinstance(each, nn.Conv2d) for each in self.module.modules())
         module = self.module.to(memory_format=torch.channels_last) if has_images else self.module
+        for each in module.modules():
+            if isinstance(each, FourBitLinear):
+                each.dense = each.decoded()
         if engine == "inductor":
             module = torch.compile(module, mode="reduce-overhead", fullgraph=True)
 

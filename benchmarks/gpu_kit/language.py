@@ -106,6 +106,56 @@ class Llama(nn.Module):
         return functional.linear(self.norm(x[:, -1]), self.words.weight), *caches
 
 
+class FourBitLinear(nn.Module):
+    """Codes in blocks of 32, each with a scale."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        shape = outputs, inputs // 32
+        self.register_buffer("codes", torch.randint(1, 16, (*shape, 32), dtype=torch.uint8))
+        self.register_buffer("scales", (torch.rand(*shape, 1) + 0.5) / (8 * inputs**0.5))
+        self.dense: Tensor | None = None
+        """PyTorch is timed on the decoded weights."""
+
+    def decoded(self) -> Tensor:
+        return (((self.codes & 15).to(self.scales.dtype) - 8) * self.scales).flatten(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.decoded() if self.dense is None else self.dense)
+
+
+def in_four_bits(module: nn.Module) -> nn.Module:
+    for parent in list(module.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                setattr(parent, name, FourBitLinear(child.in_features, child.out_features))
+    return module
+
+
+class TrainingStep(nn.Module):
+    """One step of descent on a transformer's feed-forward blocks. It gives the weights' changes."""
+
+    def forward(self, x: Tensor, wanted: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        def loss(weights: tuple[Tensor, ...]) -> Tensor:
+            y = x
+            for first in range(0, len(weights), 4):
+                gain, up, bias, down = weights[first : first + 4]
+                hidden = functional.linear(functional.layer_norm(y, gain.shape, gain), up, bias)
+                y = y + functional.linear(functional.gelu(hidden), down)
+            return (y - wanted).float().square().mean()
+
+        return tuple(-0.1 * each for each in torch.func.grad(loss)(weights))
+
+
+def training_inputs(rows: int, width: int = 768) -> dict[str, Tensor]:
+    inputs = {name: torch.randn(rows, width) for name in ("x", "wanted")}
+    for layer in range(LAYERS):
+        shapes = (width,), (4 * width, width), (4 * width,), (width, 4 * width)
+        for name, shape in zip(("gain", "up", "bias", "down"), shapes, strict=True):
+            inputs[f"{name}{layer}"] = torch.randn(shape) / (shape[-1] ** 0.5 if shape[1:] else 1)
+    return inputs
+
+
 def prompt_inputs(length: int) -> dict[str, Tensor]:
     return {"tokens": torch.randint(VOCABULARY, (1, length))}
 

@@ -28,6 +28,7 @@ import test_operators
 from gpu_kit import interface
 from gpu_kit.catalogue import GROUPS, WEIGHTS_FILE, Case, stored_weights
 from gpu_kit.checks import Example
+from gpu_kit.tasks import UNEXPORTED
 from sessile import onnx_backend
 from sessile._source import read_graph
 
@@ -135,7 +136,8 @@ def write_data(folder: Path, generator: Path, patterns: list[str]) -> None:
         for name, case in cases.items():
             if any(fnmatchcase(f"{group}/{name}", pattern) for pattern in patterns):
                 timings.setdefault(group, []).append(name)
-                if not (path := folder / "models" / case.file_name).exists():
+                path = folder / "models" / case.file_name
+                if group != UNEXPORTED and not path.exists():
                     print(f"Exporting {path.name}", flush=True)
                     export(case, path)
     index = {"checks": checks, "generated": generated, "timings": timings}

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 PEERS = ("eager", "inductor")
+UNEXPORTED = "training"
+"""ONNX's exporter cannot trace the gradients of this group."""
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 FAULTS = ("wrong", "failed", "crashed", "hung")
 

@@ -70,7 +70,7 @@ enum class Opcode : uint8_t {
   commit_copies,  ///< Closes a group of copies, which may be empty.
   await_copies,   ///< Waits until at most `number` of this thread's groups are unfinished.
   load_matrices,  ///< [shared pointer] `ldmatrix` of four, transposed if `number` is one.
-  warp_product,   ///< [variable, a, b] `mma.sync` of 16 by 8 by 16, of the element type `number`.
+  warp_product,   ///< [variable, a, b] `mma.sync` of 16 by 8 sums, of the element type `number`.
 
   // From sm_90 on.
   await_previous,  ///< Until this, the previous kernel may still be running.

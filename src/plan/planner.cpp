@@ -71,7 +71,7 @@ const std::array kPasses = std::to_array<Pass>({
      [](const Options& o) { return o.group_contractions && o.fuse_contractions; }},
     {"layouts", [](Planning& s) { choose_layouts(s.plan); }},
     {"quantization", [](Planning& s) { narrow_quantized_products(s.plan, s.options); },
-     [](const Options& o) { return o.multiply_pairs; }},
+     [](const Options& o) { return o.multiply_pairs || o.multiply_bytes; }},
     {"winograd", [](Planning& s) { apply_winograd(s.plan, s.model); },
      [](const Options& o) { return o.use_winograd; }},
     {"encoding", [](Planning& s) { encode_weights(s.plan, s.options); },

@@ -190,6 +190,7 @@ class Encoder {
                                       cast(make_index(shift_of(field, bits_)), kWord)});
     words_ = add_packed(word, make_reduced(kWord), Reduction{Operation::add, {field}, placed});
     plan_.buffers[words_].code_bits = bits_;
+    plan_.buffers[words_].decoded_type = without_widening(found_.contraction.right)->type;
 
     const Expr block = fresh_variable(ceiling_divide(depth_, found_.block));
     const auto by_block = [&](const Scalar& value, ElementType type) {

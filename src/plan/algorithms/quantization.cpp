@@ -159,7 +159,8 @@ Stage narrow(Stage& stage, Plan& plan, const Definitions& definitions, Activatio
         left->from(activations.bytes_of(left->load->buffer, *activation), padding), zero,
         activation->scale);
   }
-  if (!product || !is_fixed || !left->has_words(terms.back(), 2, plan)) return {};
+  if (!options.multiply_pairs || !product || !is_fixed || !left->has_words(terms.back(), 2, plan))
+    return {};
   return std::move(narrower).run(
       left->from(activations.steps_of(left->load->buffer, *activation), {ElementType::int16, 0}),
       nullptr, activation->scale);

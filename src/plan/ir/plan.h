@@ -33,6 +33,8 @@ struct Buffer {
   int64_t panel_width = 0;
   /// If not zero, its elements are words of codes of so many bits. See `analysis/encoded.h`.
   int code_bits = 0;
+  /// The type in which the model holds those codes' weights.
+  ElementType decoded_type = ElementType::float32;
   /// Why a copy fills it, if one does.
   std::string copy_reason;
   /// Whether it tells a GPU's attention which keys a tile of queries needs.
@@ -71,6 +73,8 @@ struct Kernel {
   bool is_sealed = false;
   /// If not zero, its condition leaves its products at most so many rows.
   int most_rows = 0;
+  /// If not zero, a GPU tiles its product as for so many rows.
+  int64_t usual_rows = 0;
 };
 
 struct Plan;

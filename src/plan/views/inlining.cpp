@@ -174,6 +174,20 @@ class Inliner {
                sessile::size_of(node.type.element);
   }
 
+  /// Of two products that one stage reads, only one can take it as an epilogue. The other's results
+  /// should then wait in memory rounded.
+  bool rounds_a_sum(const Node& node) const {
+    const auto is = [](const Node& of, Operation operation) {
+      return of.as<graph::Map>() != nullptr && of.as<graph::Map>()->operation == operation;
+    };
+    if (!options_.convert_operands || !is(node, Operation::cast) ||
+        !is_narrow_float(node.type.element))
+      return false;
+    const Node* sum = &graph_[node.inputs[0]];
+    if (is(*sum, Operation::add)) sum = &graph_[sum->inputs[0]];
+    return sum->as<graph::Reduce>() != nullptr;
+  }
+
   /// Exporters scale the keys before their product. Storing that would copy a cache at each step.
   bool is_scaled_cache(const Node& node) const {
     const auto* map = node.as<graph::Map>();
@@ -211,7 +225,7 @@ class Inliner {
              (demand.is_repeated && (is_costly_view(node) || is_folded_signal(node)));
     }
     if (node.as<graph::Index>() || is_widening(id) || is_scaled_cache(node)) return false;
-    if (!node.as<graph::Map>()) return true;
+    if (!node.as<graph::Map>() || rounds_a_sum(node)) return true;
     if (is_constant_[id] && size_of(node) == 1) return false;
     if (is_constant_[id] && !demand.is_read_whole && may_dequantize(node)) return false;
     return (demand.readers > 1 && !is_cheaper_to_recompute(id)) || demand.is_repeated ||

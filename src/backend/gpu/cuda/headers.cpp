@@ -278,6 +278,13 @@ template <bool Transposed> DEVICE void load_matrices(uint32 (&to)[4], const void
 WARP_PRODUCT(float16, "f16")
 WARP_PRODUCT(bfloat16, "bf16")
 
+DEVICE void warp_product(int8, int32 (&sums)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 DEVICE uint32 to_tf32(float value) {
   uint32 bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));

@@ -85,9 +85,7 @@ class ScalarMultiplier : public Multiplier, Context {
   /// How many elements one read of shared memory gives.
   static constexpr int kRun = 4;
 
-  ElementType sum_type() const {
-    return is_narrow_float(left.type) ? ElementType::float32 : left.type;
-  }
+  ElementType sum_type() const { return sum_type_of(left.type); }
 
   static int run_of(const TileLayout& layout, int count) {
     return layout.follows_depth ? 1 : std::min(count, kRun);
@@ -139,16 +137,19 @@ void add_fragments(BlockBuilder& builder, Value variable, const Expr& row, const
   }
 }
 
-/// One instruction takes 16 narrow terms, or 8 in TF32. For TF32 it expects terms t and t + 4 of a
+/// One instruction takes 32 bytes of terms. For TF32 it expects terms t and t + 4 of a
 /// thread, which gives it terms 2t and 2t + 1 of both operands instead: sums lie that way too.
 class WarpMultiplier : public Multiplier, Context {
  public:
   explicit WarpMultiplier(const Context& context)
-      : Context(context), across_(tiling.part_columns / 8), is_narrow_(is_narrow_float(left.type)) {
+      : Context(context),
+        across_(tiling.part_columns / 8),
+        terms_(2 * kVectorBytes / size_of(left.type)),
+        is_narrow_(terms_ > 8) {
     const Expr warp = builder.thread() / kWarpSize;
     row_ = warp / (tiling.columns / tiling.part_columns) * tiling.part_rows;
     column_ = warp % (tiling.columns / tiling.part_columns) * tiling.part_columns;
-    const Value zero = builder.literal(Literal{ElementType::float32, 0}, 4);
+    const Value zero = builder.literal(Literal{sum_type_of(left.type), 0}, 4);
     for (int sum = 0; sum < tiling.part_rows / 16 * across_; ++sum)
       sums_.push_back(builder.variable(zero));
   }
@@ -157,7 +158,8 @@ class WarpMultiplier : public Multiplier, Context {
     add_products(right_tile, [&](int row, int start) {
       const Expr top = row_ + row;
       if (is_narrow_)
-        return matrices(left, left_tile, top + quarter() % 2 * 8, start + quarter() / 2 * 8);
+        return matrices(left, left_tile, top + quarter() % 2 * 8,
+                        start + quarter() / 2 * (terms_ / 2));
       const Value upper = pair(left, left_tile, top, start);
       return builder.shuffle(upper, pair(left, left_tile, top + 8, start), {0, 2, 1, 3});
     });
@@ -195,7 +197,7 @@ class WarpMultiplier : public Multiplier, Context {
   }
 
   void add_products(Value right_tile, const std::function<Value(int row, int start)>& left_of) {
-    for (int start = 0; start < tiling.depth; start += is_narrow_ ? 16 : 8) {
+    for (int start = 0; start < tiling.depth; start += terms_) {
       std::vector<Value> lefts;
       for (int row = 0; row < tiling.part_rows; row += 16) lefts.push_back(left_of(row, start));
       for (int column = 0; column < across_; column += 2) {
@@ -213,7 +215,8 @@ class WarpMultiplier : public Multiplier, Context {
   std::array<Value, 2> fetch_right(Value tile, const Expr& column, int start) {
     if (!is_narrow_)
       return {pair(right, tile, column, start), pair(right, tile, column + 8, start)};
-    const Value both = matrices(right, tile, column + quarter() / 2 * 8, start + quarter() % 2 * 8);
+    const Value both =
+        matrices(right, tile, column + quarter() / 2 * 8, start + quarter() % 2 * (terms_ / 2));
     return {builder.shuffle(both, both, {0, 1}), builder.shuffle(both, both, {2, 3})};
   }
 
@@ -239,6 +242,7 @@ class WarpMultiplier : public Multiplier, Context {
   }
 
   int across_;
+  int terms_;
   bool is_narrow_;
   Expr row_;
   Expr column_;

@@ -83,7 +83,8 @@ void TileEmitter::run_stores(plan::Stage stage, const std::vector<Run>& runs) {
   const Value sums =
       builder_.take_shared(product_.sum_type, int64_t{tiling_.rows} * pitch, kVectorBytes);
   for (const Run& run : runs)
-    builder_.store(builder_.offset(sums, builder_.index(run.row * pitch + run.column)), run.values);
+    builder_.store(builder_.offset(sums, builder_.index(run.row * pitch + run.column)),
+                   builder_.cast(run.values, product_.sum_type));
   builder_.barrier();
 
   auto [row, column] = flatten_stores(stage, product_);

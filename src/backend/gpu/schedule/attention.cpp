@@ -149,22 +149,25 @@ bool choose_tilings(FusedAttention& attention, const plan::Plan& plan, const Tar
   return false;
 }
 
-int64_t parts_for_keys(const FusedAttention& attention, const Target& target) {
-  constexpr int64_t kWarpsPerProcessor = 4;
+/// It may depend on open sizes.
+Expr parts_for_keys(const FusedAttention& attention, const Target& target) {
+  constexpr int64_t kWarpsPerProcessor = 8;
   constexpr int64_t kFewestSteps = 4;
   constexpr int64_t kMostParts = 64;
-  // An open length is that of a cache that grows.
-  constexpr int64_t kOpenLength = 2048;
   const Tiling& tiling = attention.scoring_tiles;
+  const Product& scoring = attention.scoring;
   const bool has_extra_stores =
       attention.stages[kMaximum].stores.size() > 1 || attention.stages[kSum].stores.size() > 1;
-  if (has_extra_stores || !count_of(attention.scoring.rows).constant()) return 1;
-  const int64_t warps =
-      block_count(attention, tiling.rows) *
-      (tiling.unit == Unit::group ? kWarpsPerProcessor : tiling.threads() / kWarpSize);
-  const int64_t keys = count_of(attention.scoring.columns).constant().value_or(kOpenLength);
-  return std::min({kWarpsPerProcessor * target.processors / std::max<int64_t>(warps, 1),
-                   keys / (kFewestSteps * tiling.columns), kMostParts});
+  if (has_extra_stores || !count_of(scoring.rows).constant()) return 1;
+  const Expr blocks =
+      count_of(scoring.batches) * ceiling_divide(count_of(scoring.rows), tiling.rows);
+  const int64_t wanted = tiling.unit == Unit::group ? target.processors
+                                                    : kWarpsPerProcessor * target.processors *
+                                                          kWarpSize / tiling.threads();
+  if (!blocks.constant() && count_of(scoring.rows).offset() > tiling.rows) return 1;
+  const Expr most =
+      minimum(count_of(scoring.columns) / (kFewestSteps * tiling.columns), kMostParts);
+  return maximum(minimum(wanted / maximum(blocks, 1), most), 1);
 }
 
 /// Each part is an attention of its own, with no normalisation, that also stores its maximum and
@@ -172,7 +175,7 @@ int64_t parts_for_keys(const FusedAttention& attention, const Target& target) {
 class KeySplitter {
  public:
   KeySplitter(const plan::Kernel& kernel, const FusedAttention& attention, plan::Plan& plan,
-              int64_t parts)
+              const Expr& parts)
       : kernel_(kernel),
         attention_(attention),
         plan_(plan),
@@ -215,9 +218,7 @@ class KeySplitter {
         hand_on(kWeights, {key_}, as(mixing.left->type, product_of(exponentials, one)));
     reduce(kContraction, product_of(weights, in_part(mixing.right, mixing.depths, 0)));
     stages[kContraction].stores = {store_to(totals_, reduced)};
-    return {with_part(), std::move(stages),
-            fmt::format("{}; the keys are split into {} parts", kernel_.reason,
-                        to_string(extent_of(part_)))};
+    return {with_part(), std::move(stages), kernel_.reason + "; the keys are split into parts"};
   }
 
   plan::Kernel join() {
@@ -349,8 +350,8 @@ std::vector<plan::Kernel> split_keys(plan::Kernel kernel, const FusedAttention& 
                                      plan::Plan& plan, const Target& target) {
   kernel.reason = fmt::format("fused: the scores stay on chip, in tiles of {} by {}",
                               attention.scoring_tiles.rows, attention.scoring_tiles.columns);
-  const int64_t parts = parts_for_keys(attention, target);
-  if (parts < 2) return {kernel};
+  const Expr parts = parts_for_keys(attention, target);
+  if (parts.interval().upper < 2) return {kernel};
   KeySplitter splitter(kernel, attention, plan, parts);
   return {splitter.attend(), splitter.join()};
 }

@@ -184,7 +184,7 @@ std::vector<std::pair<Tiling, double>> group_tilings(const Product& product,
     const double rounds = std::ceil(tiles / target.processors);
     const double steps = std::ceil(sizes.depth / kDepth);
     tiling.stages = count_stages(tiling, is_fixed ? rounds * steps : HUGE_VAL, target);
-    if (tiling.stages < 2 || (turns > 1 && rounds < 2)) continue;
+    if (tiling.stages < 2 || (turns > 1 && rounds < 2 && is_fixed)) continue;
 
     const double area = rows * columns;
     const double step =

@@ -5,6 +5,7 @@
 
 #include "backend/gpu/schedule/accesses.h"
 #include "plan/analysis/access.h"
+#include "plan/cost/alternatives.h"
 #include "plan/ir/arithmetic.h"
 
 namespace sessile::gpu {
@@ -93,14 +94,14 @@ Scalar in_part(const Scalar& value, const Expr& line, const Expr& part, const Ex
 }  // namespace
 
 MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
-                                      const std::vector<Expr>& batches,
+                                      const std::vector<Expr>& batches, const Expr& runs,
                                       std::vector<plan::Kernel>& kernels) {
   const Scalar& score = attention.score;
   const Expr& row = attention.scoring.rows[0];
   const Expr& key = attention.scoring.columns[0];
   const std::vector<Expr> lines = with(batches, row);
   Found found{by_position(score, with(lines, key)), extents_of(with(lines, key))};
-  found.sizes.emplace_back(attention.scoring_tiles.rows);
+  found.sizes.insert(found.sizes.end(), {attention.scoring_tiles.rows, runs});
   for (const Found& earlier : found_) {
     if (earlier.sizes == found.sizes && are_equal(earlier.score, found.score)) return earlier;
   }
@@ -137,27 +138,34 @@ MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
   return found_.emplace_back(std::move(found));
 }
 
+plan::Condition where_skipping_pays(const FusedAttention& attention) {
+  const Product& scoring = attention.scoring;
+  const Scalar& score = attention.score;
+  const Tiling& tiling = attention.scoring_tiles;
+  if (scoring.rows.size() != 1 || scoring.columns.size() != 1 ||
+      attention.mixing.depths.size() != 1)
+    return {0};
+  // A bias for each head seldom hides anything, and takes as long to examine as to use.
+  const size_t batches = variables_in(score, scoring.batches).size();
+  const bool is_likely = depends_on(score, scoring.rows[0]) &&
+                         depends_on(score, scoring.columns[0]) && rises_with_reduced(score) &&
+                         (batches < scoring.batches.size() || batches == 0);
+  if (!is_likely || !attention.stages[kScores].schedule.decide("skip", true)) return {0};
+  return plan::both(plan::split_at(count_of(scoring.columns), kFewestSteps * tiling.columns)[0],
+                    plan::split_at(count_of(scoring.rows), tiling.rows + 1)[0]);
+}
+
 std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAttention& attention) {
   const Product& scoring = attention.scoring;
   const Product& mixing = attention.mixing;
   const Scalar& score = attention.score;
   const Tiling& tiling = attention.scoring_tiles;
-  if (scoring.rows.size() != 1 || scoring.columns.size() != 1 || mixing.depths.size() != 1)
-    return {};
   const Expr& row = scoring.rows[0];
   const Expr& key = scoring.columns[0];
   const Expr keys = extent_of(key);
   const std::vector<Expr> batches = variables_in(score, scoring.batches);
-  // A bias for each head seldom hides anything, and takes as long to examine as to use.
-  const bool is_likely = depends_on(score, row) && depends_on(score, key) &&
-                         rises_with_reduced(score) &&
-                         (batches.size() < scoring.batches.size() || batches.empty()) &&
-                         !is_nonnegative(kFewestSteps * tiling.columns - 1 - keys) &&
-                         !is_nonnegative(tiling.rows - extent_of(row));
-  if (!attention.stages[kScores].schedule.decide("skip", is_likely) || !is_likely) return {};
-
   std::vector<plan::Kernel> kernels;
-  const Found found = examine(attention, batches, kernels);
+  const Found found = examine(attention, batches, kernel.condition.holds, kernels);
   // A NaN or an infinity counts even with no weight, and a large enough product outweighs any mask.
   const Reducer reducer{plan_, attention.stages[kScores], plan::Storage::workspace};
   const Expr tile = plan::fresh_variable(ceiling_divide(extent_of(row), tiling.rows));

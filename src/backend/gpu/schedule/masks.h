@@ -8,11 +8,13 @@
 
 namespace sessile::gpu {
 
+plan::Condition where_skipping_pays(const FusedAttention& attention);
+
 class MaskBounds {
  public:
   explicit MaskBounds(plan::Plan& plan) : plan_(plan) {}
 
-  /// If that may pay, bounds the kernel's keys, and gives the kernels that must run before it.
+  /// Where that pays, it bounds the kernel's keys, and gives the kernels that must run before it.
   std::vector<plan::Kernel> bound(plan::Kernel& kernel, const FusedAttention& attention);
   /// Layers share what was found of one mask, until a kernel like this one writes to it.
   void forget_what_changes(const plan::Kernel& kernel);
@@ -26,7 +28,7 @@ class MaskBounds {
     plan::BufferId plain;
   };
 
-  Found examine(const FusedAttention& attention, const std::vector<Expr>& batches,
+  Found examine(const FusedAttention& attention, const std::vector<Expr>& batches, const Expr& runs,
                 std::vector<plan::Kernel>& kernels);
 
   plan::Plan& plan_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "backend/gpu/schedule/accesses.h"
 #include "backend/gpu/schedule/group_tiles.h"
@@ -16,7 +17,7 @@ namespace {
 using plan::Scalar;
 using plan::ScalarKind;
 
-/// The same value as a narrow float, if it is only ever widened from one.
+/// The same value in a narrower type, if it is only ever widened from one.
 Scalar narrowed(const Scalar& value, ElementType type) {
   if (value->kind == ScalarKind::operation && value->operation == Operation::cast) {
     return value->operands[0]->type == type ? value->operands[0] : nullptr;
@@ -67,16 +68,18 @@ Sizes sizes_of(const Product& product) {
   const auto size = [](const std::vector<Expr>& variables) {
     return static_cast<double>(std::max<int64_t>(estimate(count_of(variables)), 1));
   };
-  return {size(product.batches), size(product.rows), size(product.columns), size(product.depths)};
+  return {size(product.batches),
+          product.usual_rows != 0 ? static_cast<double>(product.usual_rows) : size(product.rows),
+          size(product.columns), size(product.depths)};
 }
 
 /// An upper bound, whichever way the operands lie.
 int64_t shared_bytes(const Tiling& tiling, const Product& product) {
   const int64_t width = size_of(product.left->type);
   const int64_t lines = tiling.rows + tiling.columns;
-  const int64_t vectors = is_narrow_float(product.left->type) ? 0
-                          : tiling.unit == Unit::warp         ? 2
-                                                              : 1;
+  const int64_t vectors = is_narrow_float(product.left->type)      ? 0
+                          : tiling.unit == Unit::warp && width > 1 ? 2
+                                                                   : 1;
   const int64_t padding = vectors * (lines + 2 * int64_t{tiling.depth}) * kVectorBytes;
   return std::max(
       tiling.stages * (lines * tiling.depth * width + padding),
@@ -85,10 +88,11 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
 
 /// Without the depth and the stages that do not fit, or that a shallow product would leave empty.
 Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
-  if (tiling.unit == Unit::warp && !is_narrow_float(product.left->type)) tiling.depth /= 2;
+  const int width = size_of(product.left->type);
+  if (tiling.unit == Unit::warp) tiling.depth = tiling.depth * 2 / width;
   // Registers hold only one step ahead.
   if (!target.has_asynchronous_copies()) tiling.stages = 2;
-  const int least = tiling.unit == Unit::warp ? 16 : 8;
+  const int least = tiling.unit != Unit::warp ? 8 : width == 1 ? 32 : 16;
   // Eight-byte elements have no other tiles to turn to.
   while (size_of(product.left->type) > 4 && tiling.depth > least &&
          shared_bytes(tiling, product) > target.shared_bytes) {
@@ -126,6 +130,21 @@ std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Size
   return tilings;
 }
 
+Sizes in_parts(Sizes sizes, int64_t parts) {
+  sizes.batches *= static_cast<double>(parts);
+  sizes.depth /= static_cast<double>(parts);
+  return sizes;
+}
+
+double joining_seconds(const Product& product, int64_t parts, const Target& target) {
+  if (parts == 1) return 0;
+  const Sizes sizes = in_parts(sizes_of(product), parts);
+  const double sums = sizes.batches * sizes.rows * sizes.columns;
+  const double bytes = sums * size_of(product.sum_type);
+  const plan::CostModel costs = cost_model_for(target);
+  return costs.launch(costs.transfer(2 * bytes, bytes), sums).mean();
+}
+
 void weigh_stores(const plan::Stage& stage, Product& product) {
   constexpr int kElementaryFunction = 10;
   product.result_bytes = 0;
@@ -150,10 +169,11 @@ int Tiling::threads() const {
   return (rows / part_rows) * (columns / part_columns) * (unit == Unit::scalar ? 1 : kWarpSize);
 }
 
-std::optional<Product> as_product(const plan::Stage& stage) {
+std::optional<Product> as_product(const plan::Stage& stage, int64_t usual_rows) {
   const auto contraction = plan::as_contraction(stage);
   if (!contraction) return std::nullopt;
   Product product{*contraction, stage.reduction->variables, contraction->left->type};
+  product.usual_rows = usual_rows;
   // With so little reuse, threads that read memory directly do better.
   const Sizes sizes = sizes_of(product);
   if (sizes.rows < 2 || sizes.columns < 4 || sizes.depth < 4) return std::nullopt;
@@ -164,10 +184,10 @@ std::optional<Product> as_product(const plan::Stage& stage) {
 }
 
 void narrow_operands(Product& product) {
-  for (const ElementType type : {ElementType::float16, ElementType::bfloat16}) {
+  for (const ElementType type : {ElementType::float16, ElementType::bfloat16, ElementType::int8}) {
     const Scalar left = narrowed(product.left, type);
     const Scalar right = narrowed(product.right, type);
-    if (!left || !right || product.sum_type != ElementType::float32) continue;
+    if (!left || !right || product.sum_type != sum_type_of(type)) continue;
     product.left = left;
     product.right = right;
     break;
@@ -186,8 +206,8 @@ std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product)
 
 bool suits_tensor_cores(const Product& product, const Target& target) {
   const ElementType type = product.left->type;
-  return target.has_tensor_cores() && product.sum_type == ElementType::float32 &&
-         (is_narrow_float(type) || target.allows_tf32);
+  return target.has_tensor_cores() && product.sum_type == sum_type_of(type) &&
+         (product.sum_type != type || (type == ElementType::float32 && target.allows_tf32));
 }
 
 Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const plan::Plan& plan,
@@ -234,21 +254,30 @@ int64_t parts_for_product(const Product& product, const plan::Plan& plan, const 
   const auto depth = count_of(product.depths).constant();
   if (!depth) return 1;
   const Sizes whole = sizes_of(product);
-  const plan::CostModel costs = cost_model_for(target);
   std::pair<double, int64_t> best{ranked(product, whole, plan, target)[0].second, 1};
   for (int64_t parts = 2; parts <= std::min(kMostParts, *depth / kShortestPart); ++parts) {
     // Uneven parts need guards, which pay only if the depth allows no even ones.
     if (*depth % (parts * kPartMultiple) != 0 && *depth % (4 * kPartMultiple) == 0) continue;
     if (parts > kMostOddParts && !std::has_single_bit(static_cast<uint64_t>(parts))) continue;
-    Sizes sizes = whole;
-    sizes.batches *= static_cast<double>(parts);
-    sizes.depth /= static_cast<double>(parts);
-    const double sums = sizes.batches * sizes.rows * sizes.columns;
-    const double bytes = sums * size_of(product.sum_type);
-    const plan::Figures joining = costs.launch(costs.transfer(2 * bytes, bytes), sums);
-    best = std::min(best, {ranked(product, sizes, plan, target)[0].second + joining.mean(), parts});
+    const double joining = joining_seconds(product, parts, target);
+    if (joining > best.first) break;
+    best = std::min(
+        best, {ranked(product, in_parts(whole, parts), plan, target)[0].second + joining, parts});
   }
   return best.second;
+}
+
+double seconds_as_planned(Product product, int64_t planned_rows, const plan::Plan& plan,
+                          const Target& target) {
+  const Sizes actual = sizes_of(product);
+  const int64_t rows = std::exchange(product.usual_rows, planned_rows);
+  const int64_t parts = parts_for_product(product, plan, target);
+  const Tiling planned = ranked(product, in_parts(sizes_of(product), parts), plan, target)[0].first;
+  product.usual_rows = rows;
+  const auto tilings = ranked(product, in_parts(actual, parts), plan, target);
+  const auto found = std::ranges::find(tilings, planned, &std::pair<Tiling, double>::first);
+  return found == tilings.end() ? HUGE_VAL
+                                : found->second + joining_seconds(product, parts, target);
 }
 
 }  // namespace sessile::gpu

@@ -13,19 +13,28 @@ inline constexpr int64_t kDeepestProduct = 16 << 10;
 inline constexpr int64_t kDepthOfPart = 2048;
 
 /// A contraction that is worth tiling. Its operands have the type in which they are staged: that
-/// of the sum, or a narrow float if both are widened from it.
+/// of the sum, or a narrow float or int8 if both are widened from it.
 struct Product : plan::Contraction {
   std::vector<Expr> depths;
   ElementType sum_type = ElementType::float32;
   /// For each result: about how many instructions the stores take, and how many bytes they move.
   int result_instructions = 1;
   int result_bytes = 4;
+  /// If not zero, it stands for an open count of rows.
+  int64_t usual_rows = 0;
 };
 
-std::optional<Product> as_product(const plan::Stage& stage);
+std::optional<Product> as_product(const plan::Stage& stage, int64_t usual_rows = 0);
 
 /// Drops the stage's reduction, and puts its stores in terms of a row and a column, which it gives.
 std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product);
+
+/// What tiles of this type are summed in.
+inline ElementType sum_type_of(ElementType type) {
+  return is_narrow_float(type)       ? ElementType::float32
+         : type == ElementType::int8 ? ElementType::int32
+                                     : type;
+}
 
 /// Gives the operands their narrow type, if both have the same one.
 void narrow_operands(Product& product);
@@ -62,6 +71,7 @@ struct Tiling {
   /// So many of a step's last terms are known to be zero.
   int empty_terms = 0;
 
+  bool operator==(const Tiling&) const = default;
   int threads() const;
   /// Of those that multiply.
   int groups() const { return rows / part_rows * turns; }
@@ -91,5 +101,9 @@ inline constexpr int64_t kShortestPart = 64;
 
 /// Into how many parts the reduction should be split to keep the processors busy.
 int64_t parts_for_product(const Product& product, const plan::Plan& plan, const Target& target);
+
+/// The seconds for the product's usual rows, in the tiles and parts that suit `planned_rows`.
+double seconds_as_planned(Product product, int64_t planned_rows, const plan::Plan& plan,
+                          const Target& target);
 
 }  // namespace sessile::gpu

@@ -7,6 +7,8 @@
 #include "backend/gpu/schedule/teams.h"
 #include "loop/long_sums.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/encoded.h"
+#include "plan/ir/arithmetic.h"
 
 namespace sessile::gpu {
 namespace {
@@ -79,10 +81,14 @@ void pack_product(Product product, plan::Stage& stage, plan::Plan& plan) {
   if (is_left && !is_weight(copy_of(weight, all), plan)) return;
   if (is_left) put_adjacent_last(product.depths, accesses_of({product.right}));
   const std::vector<Expr>& sides = is_left ? product.rows : product.columns;
-  if (is_contiguous(weight, product.depths) || is_contiguous(weight, sides)) return;
-
+  // Tensor Cores take any tile of weights that lie along the depth, and a single row needs them so.
+  const bool prefers_depth = size_of(weight->type) < 4 || !count_of(product.rows).constant();
   const int lanes = kVectorBytes / size_of(weight->type);
-  const bool follows_side = exact_quotient(count_of(sides), lanes).has_value();
+  const bool follows_side = exact_quotient(count_of(sides), lanes) &&
+                            weight->type != ElementType::int8 &&
+                            !(prefers_depth && exact_quotient(count_of(product.depths), lanes));
+  if (is_contiguous(weight, product.depths) || (follows_side && is_contiguous(weight, sides)))
+    return;
   weight = packed(weight,
                   follows_side ? joined({product.batches, product.depths, sides})
                                : joined({product.batches, sides, product.depths}),
@@ -184,6 +190,41 @@ std::vector<plan::Stage> split_scan(const plan::Stage& stage, plan::Plan& plan,
 
 }  // namespace
 
+void adapt_encoded(plan::Stage& stage, bool has_one_row, const plan::Plan& plan) {
+  const auto factors = factors_of(stage);
+  const auto encoded = factors ? plan::as_encoded((*factors)[1], plan) : std::nullopt;
+  if (!encoded) return;
+  const auto [left, right] = *factors;
+  plan::Reduction& reduction = *stage.reduction;
+  if (!has_one_row) {
+    const ElementType type = plan.buffers[encoded->word->buffer].decoded_type;
+    reduction.term = plan::apply(Operation::multiply, {left, cast(cast(right, type), right->type)});
+    return;
+  }
+  const Expr field = reduction.variables.back();
+  const bool shares_scale = !depends_on(encoded->scale, field);
+  const Scalar weight = shares_scale ? right->operands[0] : right;
+  // One rewrite for each would load the word again.
+  std::map<plan::BufferId, Scalar> shared;
+  for (const Scalar& load : plan::loads_of({right})) {
+    if (!depends_on(load, field)) shared[load->buffer] = load;
+  }
+  Scalar sum = plan::make_number(right->type, 0);
+  for (int64_t position = 0; position < estimate(extent_of(field)); ++position) {
+    const std::vector<Scalar> at = plan::rewrite(
+        {left, weight},
+        [&](const Expr& index) { return substitute(index, {{number_of(field), position}}); },
+        [&](const Scalar& node) {
+          return node->kind == plan::ScalarKind::load && shared.contains(node->buffer)
+                     ? shared[node->buffer]
+                     : node;
+        });
+    sum = plan::apply(Operation::multiply_add, {at[0], at[1], sum});
+  }
+  reduction.variables.pop_back();
+  reduction.term = shares_scale ? plan::apply(Operation::multiply, {sum, encoded->scale}) : sum;
+}
+
 void pack_weights(plan::Stage& stage, plan::Plan& plan) {
   if (const auto product = as_product(stage)) {
     pack_product(*product, stage, plan);
@@ -192,11 +233,11 @@ void pack_weights(plan::Stage& stage, plan::Plan& plan) {
   }
 }
 
-std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan,
-                                         const Target& target) {
+std::vector<plan::Stage> split_reduction(plan::Stage stage, plan::Plan& plan, const Target& target,
+                                         int64_t usual_rows) {
   if (!stage.reduction) return {stage};
   if (stage.is_sequential) return split_scan(stage, plan, target);
-  const auto product = as_product(stage);
+  const auto product = as_product(stage, usual_rows);
   int64_t parts =
       product ? parts_for_product(*product, plan, target) : parts_for_teams(stage, target);
   const int64_t depth = count_of(stage.reduction->variables).constant().value_or(0);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/alternatives.h"
 #include "backend/gpu/schedule/attention.h"
 #include "backend/gpu/schedule/group_tiles.h"
 #include "backend/gpu/schedule/hardware.h"
@@ -15,6 +16,7 @@
 #include "backend/gpu/schedule/tiles.h"
 #include "plan/algorithms/widening.h"
 #include "plan/analysis/access.h"
+#include "plan/cost/alternatives.h"
 
 namespace sessile::gpu {
 namespace {
@@ -100,30 +102,65 @@ std::vector<plan::Kernel> separate(plan::Kernel kernel, plan::Plan& plan) {
 }
 
 void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target, MaskBounds& masks,
+         std::vector<plan::Step>& steps);
+
+void fit_alternative(plan::Kernel kernel, plan::Plan& plan, const Target& target, MaskBounds& masks,
+                     std::vector<plan::Step>& steps) {
+  if (is_alone(kernel)) {
+    for (plan::Stage& part : split_reduction(kernel.stages[0], plan, target, kernel.usual_rows))
+      steps.emplace_back(plan::Kernel{
+          .stages = {std::move(part)}, .reason = kernel.reason, .usual_rows = kernel.usual_rows});
+  } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
+    std::vector<plan::Kernel> parts = split_keys(std::move(kernel), *attention, plan, target);
+    const plan::Condition pays =
+        parts.size() == 1 ? where_skipping_pays(*attention) : plan::Condition{0};
+    if (pays.holds != 0) {
+      plan::Kernel bounded = parts[0];
+      bounded.condition = plan::both(bounded.condition, pays);
+      for (plan::Kernel& check : masks.bound(bounded, *attention)) {
+        check.condition = bounded.condition;
+        fit(std::move(check), plan, target, masks, steps);
+      }
+      steps.emplace_back(std::move(bounded));
+      if (pays.holds == 1) return;
+      parts[0].condition =
+          plan::both(parts[0].condition, {1 - pays.holds, "not (" + pays.words + ")"});
+    }
+    steps.insert(steps.end(), parts.begin(), parts.end());
+  } else if (const auto reason = reason_to_separate(kernel, plan, target); !reason.empty()) {
+    kernel.reason = reason;
+    const plan::Condition condition = kernel.condition;
+    for (plan::Kernel& part : separate(std::move(kernel), plan)) {
+      part.condition = condition;
+      fit(std::move(part), plan, target, masks, steps);
+    }
+  } else {
+    fit_locals(kernel, plan, target);
+    steps.emplace_back(std::move(kernel));
+  }
+}
+
+void fit(plan::Kernel kernel, plan::Plan& plan, const Target& target, MaskBounds& masks,
          std::vector<plan::Step>& steps) {
   masks.forget_what_changes(kernel);
   for (plan::Stage& stage : kernel.stages) {
     if (target.has_float64) widen_accumulator(stage, false);
   }
   if (kernel.stages.size() == 1) {
-    plan::Stage stage = with_shared(kernel.stages[0], kernel);
-    pack_weights(stage, plan);
-    for (plan::Stage& part : split_reduction(std::move(stage), plan, target))
-      steps.emplace_back(plan::Kernel{{}, {std::move(part)}, kernel.reason});
-  } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
-    std::vector<plan::Kernel> parts = split_keys(std::move(kernel), *attention, plan, target);
-    if (parts.size() == 1) {
-      for (plan::Kernel& check : masks.bound(parts[0], *attention))
-        fit(std::move(check), plan, target, masks, steps);
+    kernel.stages[0] = with_shared(kernel.stages[0], kernel);
+    kernel.shared.clear();
+    if (kernel.most_rows != 1) adapt_encoded(kernel.stages[0], false, plan);
+    pack_weights(kernel.stages[0], plan);
+  }
+  for (plan::Kernel& alternative : alternatives_of(kernel, plan, target)) {
+    if (kernel.most_rows == 1) adapt_encoded(alternative.stages[0], true, plan);
+    const plan::Condition condition = alternative.condition;
+    const size_t first = steps.size();
+    fit_alternative(std::move(alternative), plan, target, masks, steps);
+    for (plan::Step& step : std::span(steps).subspan(first)) {
+      plan::Condition& own = std::get<plan::Kernel>(step).condition;
+      if (own.holds == 1) own = condition;
     }
-    steps.insert(steps.end(), parts.begin(), parts.end());
-  } else if (const auto reason = reason_to_separate(kernel, plan, target); !reason.empty()) {
-    kernel.reason = reason;
-    for (plan::Kernel& part : separate(std::move(kernel), plan))
-      fit(std::move(part), plan, target, masks, steps);
-  } else {
-    fit_locals(kernel, plan, target);
-    steps.emplace_back(std::move(kernel));
   }
 }
 
@@ -133,6 +170,9 @@ plan::Options planner_options(const Target& target) {
   // A launch costs as much as storing and loading a few million results.
   return {.hardware = hardware_of(target),
           .group_contractions = false,
+          .activation_byte = ElementType::int8,
+          .multiply_bytes = true,
+          .decode_weights = true,
           .fewest_sliced_results = 4 << 20};
 }
 
@@ -159,7 +199,8 @@ void prepare(plan::Plan& plan, const Target& target) {
 }
 
 loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Target& target) {
-  if (const auto product = is_alone(kernel) ? as_product(kernel.stages[0]) : std::nullopt) {
+  if (const auto product =
+          is_alone(kernel) ? as_product(kernel.stages[0], kernel.usual_rows) : std::nullopt) {
     const plan::Stage& stage = kernel.stages[0];
     const Tiling tiling = choose_tiling(*product, stage.schedule, plan, target);
     loop::Launch launch = (tiling.unit == Unit::group ? lower_group_product : lower_product)(

@@ -90,6 +90,8 @@ void join_independent_kernels(plan::Plan& plan, const Target& target) {
       Buffers early = uses.written;
       std::erase_if(early, [&](plan::BufferId id) { return earlier.uses.written.contains(id); });
       if (earlier.can_share &&
+          std::get<plan::Kernel>(steps[earlier.position]).condition.holds ==
+              kernel.condition.holds &&
           std::get<plan::Kernel>(steps[earlier.position]).stages.size() + kernel.stages.size() <=
               kMostStages &&
           earlier.uses.count() + uses.count() <= kMostBuffers &&

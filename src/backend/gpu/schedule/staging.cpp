@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "plan/ir/arithmetic.h"
 
 namespace sessile::gpu {
 namespace {
@@ -14,7 +15,8 @@ constexpr int kSmallestAsynchronousCopy = 4;
 
 /// Lines that are not swizzled are a vector or two longer, which spreads them over the banks.
 int pitch_of(const TileLayout& layout) {
-  const int vectors = layout.follows_depth && layout.is_read_in_pairs ? 2 : 1;
+  const int vectors =
+      layout.follows_depth && layout.is_read_in_pairs && size_of(layout.type) > 1 ? 2 : 1;
   return (layout.follows_depth ? layout.depth : layout.side) +
          vectors * kVectorBytes / size_of(layout.type);
 }
@@ -35,6 +37,14 @@ bool is_plain(const Scalar& value, const loop::Lanes& lanes) {
     default:
       return false;
   }
+}
+
+bool unpacks_along(const Scalar& operand, const Expr& variable) {
+  bool found = false;
+  plan::visit({operand}, [&](const Scalar& node) {
+    found = found || (is(node, Operation::shift_right) && depends_on(node->operands[1], variable));
+  });
+  return found;
 }
 
 void group_lanes(Fetch& fetch, const Scalar& operand, const std::vector<Expr>& sides,
@@ -84,8 +94,11 @@ Fetch fetch_of(const Scalar& operand, const std::vector<Expr>& sides,
                const std::vector<Expr>& depths, int most_lanes) {
   Fetch fetch{.side_count = count_of(sides), .depth_count = count_of(depths)};
   const std::vector<Access> accesses = accesses_of({operand});
-  fetch.follows_depth = sides.empty() || adjacent_bytes(accesses, depths.back()) >=
-                                             adjacent_bytes(accesses, sides.back());
+  // Tensor Cores cannot transpose bytes, and the codes in a word are neighbouring terms.
+  fetch.follows_depth =
+      sides.empty() || operand->type == ElementType::int8 ||
+      unpacks_along(operand, depths.back()) ||
+      adjacent_bytes(accesses, depths.back()) >= adjacent_bytes(accesses, sides.back());
   const auto is_vector = [&](const Access& access) {
     const auto stride = stride_of(access.position, fetch.lanes.variable);
     return stride == 1 || stride == 0;

@@ -176,6 +176,34 @@ TEST(CudaShim, CausalAttentionDoesLittleMoreThanHalfTheWork) {
   EXPECT_LT(terms[1] / terms[0], 0.65);
 }
 
+TEST(CudaShim, EncodedWeightsStaySmallAndAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = encoded_cases();
+  for (const Case& tested : cases)
+    EXPECT_THAT(reasons_of(tested), HasSubstr("the weights stay in")) << tested.name;
+  EXPECT_LT(weight_bytes(translated(cases[0]).program), 1.6 * 256 * 192 / 2);
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, TensorCoresMultiplyBytesAndNarrowWeightsThatAreEncoded) {
+  std::vector<Case> cases = byte_cases();
+  cases.push_back(encoded_cases()[1]);
+  const auto executors = load_on_shim(cases);
+  for (size_t number = 0; number < cases.size(); ++number) {
+    const int64_t before = shim_counts().tensor_core_terms;
+    expect_agreement(cases[number], *executors[number]);
+    EXPECT_GT(shim_counts().tensor_core_terms, before) << cases[number].name;
+  }
+}
+
+TEST(CudaShim, AlternativesBySizeShareWeightsAndAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = alternative_cases();
+  for (const Case& tested : std::span(cases).first(3))
+    EXPECT_THAT(reasons_of(tested), HasSubstr(" = 1")) << tested.name;
+  EXPECT_THAT(reasons_of(cases[3]), HasSubstr("split into parts"));
+  EXPECT_EQ(weight_bytes(translated(cases[0]).program), 2 * 264 * 24);
+  check_on_shim(cases);
+}
+
 TEST(CudaShim, RoundsToTf32OnlyOnRequest) {
   std::vector<Case> cases(2, product_case(float32, {32, 32, 32}, 0, {}));
   cases[1].target.allows_tf32 = true;

@@ -7,6 +7,7 @@
 
 #include "graph/interpreter.h"
 #include "graph/printer.h"
+#include "runtime/twins.h"
 
 namespace sessile::testing {
 
@@ -19,6 +20,14 @@ driver::Options test_options(const std::string& target) {
     };
   }
   return options;
+}
+
+int64_t weight_bytes(const runtime::Program& program) {
+  const std::vector<bool> is_kept = runtime::kept_weights(program);
+  int64_t bytes = 0;
+  for (size_t slot = 0; slot < is_kept.size(); ++slot)
+    bytes += is_kept[slot] ? bytes_of(program.slots[slot], {}) : 0;
+  return bytes;
 }
 
 void expect_agreement(const Case& tested, const runtime::Executor& executor) {

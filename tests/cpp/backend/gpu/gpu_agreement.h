@@ -9,6 +9,9 @@ namespace sessile::testing {
 driver::Options test_options(const std::string& target);
 
 /// Compares every run of the case with the interpreter.
+/// Of the weights that runs read.
+int64_t weight_bytes(const runtime::Program& program);
+
 void expect_agreement(const Case& tested, const runtime::Executor& executor);
 
 }  // namespace sessile::testing

@@ -152,6 +152,9 @@ const std::vector<CaseGroup>& hardware_groups() {
       {"groups", group_product_cases},
       {"group_attention", group_attention_cases},
       {"skipping", skipping_cases},
+      {"encoded", encoded_cases},
+      {"bytes", byte_cases},
+      {"alternatives", alternative_cases},
       {"views", [] { return movement_cases(40); }},
       {"random", [] { return random_cases(100, 1'000'000); }}};
   return kGroups;

@@ -50,6 +50,13 @@ std::vector<Case> group_attention_cases();
 /// Masks that hide whole blocks, with operands that do and do not let them be skipped.
 std::vector<Case> skipping_cases();
 
+/// These have open rows.
+Case encoded_case(ElementType type, int bits, int64_t block, const gpu::Target& target);
+std::vector<Case> encoded_cases();
+std::vector<Case> alternative_cases();
+/// Products of 8-bit integers.
+std::vector<Case> byte_cases();
+
 struct CaseGroup {
   const char* name;
   std::vector<Case> (*make)();

@@ -1,52 +1,13 @@
 #include <fmt/format.h>
 
-#include <cmath>
-
-#include "backend/gpu/gpu_cases.h"
-#include "ops/contraction.h"
+#include "backend/gpu/case_builder.h"
 #include "ops/elementwise.h"
-#include "ops/movement.h"
 
 namespace sessile::testing {
 namespace {
 
 using enum ElementType;
 using ops::Value;
-
-/// Its inputs are small whole numbers, so that no rounding depends on the order of a sum.
-class CaseBuilder {
- public:
-  explicit CaseBuilder(std::string name) : result_{{}, std::move(name), {90, 2}} {
-    result_.runs.emplace_back();
-  }
-
-  /// An open size is 150.
-  Value input(const Shape& shape, ElementType type = bfloat16) {
-    std::vector<int64_t> sizes;
-    for (const Expr& size : shape) sizes.push_back(size.constant().value_or(150));
-    Tensor& tensor = result_.runs[0].emplace_back(random_tensor(type, sizes, 1.9));
-    for (int64_t position = 0; position < tensor.size(); ++position)
-      tensor.set(position,
-                 Literal::from_double(type, std::trunc(tensor.get(position).as_double())));
-    return {builder,
-            builder.graph().parameter(fmt::format("x{}", result_.runs[0].size()), {type, shape})};
-  }
-
-  Case finish(const Value& output) {
-    builder.graph().output("y", output.node());
-    result_.graph = std::move(builder.graph());
-    return std::move(result_);
-  }
-
-  ops::Builder builder;
-
- private:
-  Case result_;
-};
-
-Value times_transposed(const Value& left, const Value& right) {
-  return matrix_product(left, move_axis(right, -1, -2));
-}
 
 /// With a bias, an activation and a residual. The sums are rounded before them, or after the bias.
 Case layer(int64_t columns, bool rounds_first, bool is_open) {

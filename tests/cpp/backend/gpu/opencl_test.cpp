@@ -100,6 +100,16 @@ TEST_F(Opencl, ChainsAgreeWithTheInterpreter) {
 
 TEST_F(Opencl, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
 
+TEST_F(Opencl, SkippingBlocksChangesNoResult) { check(skipping_cases()); }
+
+TEST_F(Opencl, QuantisedProductsAgreeWithTheInterpreter) {
+  EXPECT_LT(weight_bytes(translate(encoded_cases()[0]).program), 1.6 * 256 * 192 / 2);
+  check(encoded_cases());
+  check(byte_cases());
+}
+
+TEST_F(Opencl, AlternativesBySizeAgreeWithTheInterpreter) { check(alternative_cases()); }
+
 TEST_F(Opencl, LinesAgreeWithTheInterpreter) {
   check(long_line_cases());
   check(one_launch_cases());

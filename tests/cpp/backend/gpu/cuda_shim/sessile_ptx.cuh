@@ -77,6 +77,21 @@ template <class T> void warp_product(T, float (&sums)[4], const uint32 (&a)[4], 
   }
 }
 
+inline void warp_product(int8, int32 (&sums)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
+  struct Fragments { int8 a[16], b[8]; } own;
+  memcpy(own.a, a, sizeof(a));
+  memcpy(own.b, b, sizeof(b));
+  shim::show(own);
+  shim::tensor_core_terms += 4 * 32;
+  for (int sum = 0; sum < 4; ++sum) {
+    const int row = shim::lane() / 4 + sum / 2 * 8, column = shim::lane() % 4 * 2 + sum % 2;
+    for (int k = 0; k < 32; ++k) {
+      sums[sum] += uint32(shim::shown_by<Fragments>(row % 8 * 4 + k % 16 / 4).a[k / 16 * 8 + row / 8 * 4 + k % 4] *
+                          shim::shown_by<Fragments>(column * 4 + k % 16 / 4).b[k / 16 * 4 + k % 4]);
+    }
+  }
+}
+
 /// Ten bits of fraction, with ties away from zero.
 inline float to_tf32(float value) {
   return value != value ? value : bit_cast<float>((bit_cast<uint32>(value) + 0x1000) & ~0x1fffu);
