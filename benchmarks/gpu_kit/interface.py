@@ -30,6 +30,9 @@ MODELS = {
         => (float[rows, 8] sums, float[rows, 8] updated) {
         negated = Neg(entry) updated = ScatterND(cache, row, negated)
         sums = Add(updated, entry) }""",
+    "growing_cache": """(float[2, past, 8] cache, float[2, new, 8] entry)
+        => (float[2, total, 8] negated, float[2, total, 8] grown) {
+        grown = Concat <axis = 1> (cache, entry) negated = Neg(grown) }""",
 }
 """In ONNX's text syntax."""
 
@@ -170,6 +173,23 @@ def a_donated_input_is_updated_in_place(rig: Rig) -> None:
         # A misaligned tensor is copied first.
         assert (updated is cache) == (offset == 0)
         _assert_equal([rig.from_gpu(cache)], [_numbers(5, 8) if offset else expected])
+
+
+@_check("growing_cache")
+def a_cache_grows_in_place(rig: Rig) -> None:
+    torch, model = rig.torch(), rig.compile("growing_cache", donate=["cache"])
+    expected = cache = torch.randn(2, 3, 8, device="cuda")
+    addresses = set()
+    for _ in range(100):
+        entry, older = torch.randn(2, 1, 8, device="cuda"), cache
+        negated, cache = model.run([cache, entry])
+        expected = torch.cat([expected, entry], 1)
+        assert torch.equal(cache, expected)
+        assert torch.equal(negated, -expected)
+        addresses.add(cache.data_ptr())
+    assert len(addresses) == 2
+    model.run([older, -entry])
+    assert torch.equal(cache, expected)
 
 
 @_check()

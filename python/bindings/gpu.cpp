@@ -8,6 +8,7 @@
 
 #include <bit>
 
+#include "arrays.h"
 #include "backend/gpu/cuda/headers.h"
 #include "base/error.h"
 #include "driver/pipeline.h"
@@ -22,6 +23,10 @@ namespace {
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 using Imported = nb::ndarray<nb::ro, nb::device::cuda>;
+
+struct KeptTensor {
+  Tensor tensor;
+};
 
 nb::dlpack::dtype dlpack_type(ElementType type) {
   using Code = nb::dlpack::dtype_code;
@@ -65,9 +70,13 @@ nb::object hand_over(Tensor tensor) {
       .cast();
 }
 
-/// Only the caller can keep a donated input alive, so None stands for it.
-bool is_donor(const driver::Model& model, const Tensor& output, size_t position) {
-  return output.data.use_count() == 0 && model.donors()[position] >= 0;
+/// Only the caller can keep a donated input alive, so its position stands for it.
+std::optional<int> donor_of(const driver::Model& model, const Tensor& output, size_t position) {
+  if (output.data.use_count() != 0) return std::nullopt;
+  for (const runtime::Extension& extension : model.extensions()) {
+    if (extension.output == position) return extension.input;
+  }
+  return model.donors()[position];
 }
 
 /// Gives the outputs, and an object that keeps the inputs alive.
@@ -80,9 +89,10 @@ nb::tuple run_on_gpu(const driver::Model& model, std::vector<Imported> arrays) {
     tensors = model.run_on_device(tensors, {});
   }
   nb::list outputs;
-  for (Tensor& tensor : tensors)
-    outputs.append(is_donor(model, tensor, outputs.size()) ? nb::none()
-                                                           : hand_over(std::move(tensor)));
+  for (Tensor& tensor : tensors) {
+    const auto donor = donor_of(model, tensor, outputs.size());
+    outputs.append(donor ? nb::int_(*donor) : hand_over(std::move(tensor)));
+  }
   return nb::make_tuple(outputs,
                         nb::capsule(new std::vector(std::move(arrays)), [](void* inputs) noexcept {
                           delete static_cast<std::vector<Imported>*>(inputs);
@@ -101,9 +111,9 @@ struct Lent {
 };
 
 /// `allocate` takes the name of a type and a shape, and gives a tensor and its address.
-nb::list run_on_stream(const driver::Model& model, const std::vector<uintptr_t>& addresses,
-                       std::vector<std::vector<int64_t>> shapes, uintptr_t stream,
-                       const nb::callable& allocate) {
+nb::tuple run_on_stream(const driver::Model& model, const std::vector<uintptr_t>& addresses,
+                        std::vector<std::vector<int64_t>> shapes, uintptr_t stream,
+                        const nb::callable& allocate, runtime::Lengths lengths) {
   std::vector<Tensor> tensors;
   for (size_t position = 0; position < addresses.size(); ++position) {
     tensors.push_back({model.inputs().at(position).type.element,
@@ -118,12 +128,13 @@ nb::list run_on_stream(const driver::Model& model, const std::vector<uintptr_t>&
   };
   {
     const Running running;
-    tensors = model.run_on_device(tensors, {lend, std::bit_cast<void*>(stream)});
+    tensors = model.run_on_device(tensors, {lend, std::bit_cast<void*>(stream)},
+                                  lengths.empty() ? nullptr : &lengths);
   }
   nb::list outputs;
   for (const Tensor& tensor : tensors) {
-    if (is_donor(model, tensor, outputs.size())) {
-      outputs.append(nb::none());
+    if (const auto donor = donor_of(model, tensor, outputs.size())) {
+      outputs.append(*donor);
       continue;
     }
     const Lent* lent = std::get_deleter<Lent>(tensor.data);
@@ -134,7 +145,37 @@ nb::list run_on_stream(const driver::Model& model, const std::vector<uintptr_t>&
                        ? nb::borrow(whole)
                        : nb::object(whole[nb::slice(tensor.shape[0])]));
   }
-  return outputs;
+  return nb::make_tuple(outputs, lengths);
+}
+
+/// For any GPU target. Inputs are arrays, or tensors that an earlier call left on the device. All
+/// outputs but one are left there.
+nb::tuple run_keeping(const driver::Model& model, const nb::list& inputs, runtime::Lengths lengths,
+                      size_t fetched) {
+  nb::list arrays;
+  std::vector<Tensor> tensors;
+  for (const nb::handle input : inputs) {
+    tensors.push_back(nb::isinstance<KeptTensor>(input) ? nb::cast<KeptTensor&>(input).tensor
+                                                        : Tensor());
+    if (!tensors.back().data) arrays.append(input);
+  }
+  const BorrowedArrays borrowed(arrays);
+  {
+    const Running running;
+    const auto courier = model.courier();
+    auto next = borrowed.tensors().begin();
+    for (Tensor& tensor : tensors) {
+      if (!tensor.data) tensor = courier->upload(*next++);
+    }
+    tensors = model.run_on_device(tensors, {.waits = true}, &lengths);
+    tensors.at(fetched) = courier->download(tensors.at(fetched));
+  }
+  nb::list outputs;
+  for (Tensor& tensor : tensors) {
+    outputs.append(outputs.size() == fetched ? nb::object(to_arrays({std::move(tensor)})[0])
+                                             : nb::cast(KeptTensor{std::move(tensor)}));
+  }
+  return nb::make_tuple(outputs, lengths);
 }
 
 nb::list describe_gpus() {
@@ -183,6 +224,8 @@ void define_gpu(nb::module_& module) {
   module.def("newest_usable_cuda", runtime::cuda::newest_usable_toolkit);
   module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
   module.def("run_on_stream", run_on_stream);
+  nb::class_<KeptTensor>(module, "KeptTensor").doc() = "It lies on a GPU.";
+  module.def("run_keeping", run_keeping);
   module.def("synchronize", [](const driver::Model& model) {
     const Running running;
     model.synchronize();

@@ -86,12 +86,13 @@ def _allocate(dtype: str, shape: list[int]) -> tuple[Any, int]:
 
 
 class GpuRunner:
-    """Queues runs on tensors that lie on the GPU. An output that overwrites its donor is None."""
+    """Queues runs on tensors that lie on the GPU. A position stands for the input that an output overwrites."""
 
     def __init__(self, compiled: _native.Model, signature: Signature) -> None:
         self._compiled = compiled
         self._names = [port.name for port in signature.inputs]
         self._types = [port[1].name for port in compiled.inputs()]
+        self._extended = {position for position, _, _ in compiled.extensions()}
         self._borrowed: deque[tuple[_native.Milestone, object]] = deque()
         """Inputs that unfinished runs may still read."""
         self._lock = make_lock()
@@ -106,15 +107,23 @@ class GpuRunner:
             and each.is_cuda
             and each.get_device() == 0
             and each.dtype is _torch_type(dtype)
-            and each.is_contiguous()
+            and (each.is_contiguous() or position in self._extended)
             and not each.is_neg()
-            for each, dtype in zip(values, self._types, strict=True)
+            for position, (each, dtype) in enumerate(zip(values, self._types, strict=True))
         )
 
-    def run_in_pytorch(self, addresses: list[int], shapes: list[Sequence[int]]) -> list[Any]:
+    def run_in_pytorch(
+        self, tensors: Sequence[Any], lengths: list[int], addresses: list[int] | None = None
+    ) -> tuple[list[Any], list[int]]:
         """On its current stream, and in memory from its allocator."""
-        stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(0)
-        return _native.run_on_stream(self._compiled, addresses, shapes, stream, _allocate)
+        return _native.run_on_stream(
+            self._compiled,
+            addresses or [each.data_ptr() for each in tensors],
+            [each.shape for each in tensors],
+            sys.modules["torch"]._C._cuda_getCurrentRawStream(0),
+            _allocate,
+            lengths,
+        )
 
     def run_by_dlpack(self, values: Sequence[Any]) -> list[Any]:
         capsules = _export_tensors(self._names, values)
@@ -123,7 +132,7 @@ class GpuRunner:
         with self._lock:
             self._borrowed.append((end, inputs))
         self._let_go()
-        return [None if each is None else GpuTensor(each, end) for each in outputs]
+        return [each if isinstance(each, int) else GpuTensor(each, end) for each in outputs]
 
     def synchronize(self) -> None:
         _native.synchronize(self._compiled)

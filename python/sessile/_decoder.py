@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sessile import _native
 from sessile._compile import compile_recipe
 from sessile._error import Error
 from sessile._recipe import Recipe
@@ -62,6 +63,8 @@ class Decoder:
         }
         options["donate"] = [*options.get("donate", ()), *self._presents]
         self._model = compile_recipe(Recipe(origin), graph, options)
+        model = self._model
+        self._keeps_caches = model._is_on_gpu and not (model._others or model._signature.is_encoded)
 
     def generate(
         self,
@@ -115,7 +118,7 @@ class Decoder:
 
         return generate_tokens()
 
-    def _step(self, tokens: list[int], done: int, caches: dict[str, Array]) -> Array:
+    def _step(self, tokens: list[int], done: int, caches: dict[str, Any]) -> Array:
         """The logits after these tokens, which follow so many. It replaces the caches."""
         total = done + len(tokens)
         given = {
@@ -129,7 +132,7 @@ class Decoder:
             for name, dtype, _ in self._inputs
         ]
         try:
-            outputs = self._model.run(inputs)
+            outputs = self._run_on_gpu(inputs) if self._keeps_caches else self._model.run(inputs)
         except Error as error:
             if "out of range" not in str(error):
                 raise
@@ -137,6 +140,19 @@ class Decoder:
         for name, position in self._presents.items():
             caches[name] = outputs[position]
         return outputs[self._logits].reshape(-1)
+
+    def _run_on_gpu(self, inputs: list[Any]) -> list[Any]:
+        """The caches stay there. One with room to spare comes and goes with its length."""
+        compiled = self._model._compiled
+        extensions, lengths = compiled.extensions(), []
+        for position, _, _ in extensions:
+            given = inputs[position]
+            inputs[position], length = given if isinstance(given, tuple) else (given, -1)
+            lengths.append(length)
+        outputs, lengths = _native.run_keeping(compiled, inputs, lengths, self._logits)
+        for (_, position, _), length in zip(extensions, lengths, strict=True):
+            outputs[position] = outputs[position], length
+        return outputs
 
 
 def _present_for(port: Port, outputs: list[str]) -> str:

@@ -4,19 +4,22 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from sessile import _native
-from sessile._signature import Array
+
+Run = Callable[[list[Any], list[int]], tuple[list[Any], list[int]]]
+"""Takes inputs and how much of each extended one is filled, and gives the same of the outputs."""
 
 
 class Extender:
     """Runs a model, and remembers the buffer behind each view until that is donated again."""
 
     def __init__(self, compiled: _native.Model) -> None:
-        self._compiled = compiled
         self._extensions = compiled.extensions()
-        self._buffers: dict[int, tuple[weakref.ref[Array], Array, int]] = {}
+        self._buffers: dict[int, tuple[weakref.ref[Any], Any, int]] = {}
 
-    def run(self, given: Sequence[Any], arrange: Callable[[list[Any]], list[Array]]) -> list[Array]:
+    def run(self, given: Sequence[Any], run: Run) -> list[Any]:
         values, lengths = list(given), []
         for position, _, axis in self._extensions:
             # Only the very view that a run gave ends where the room begins.
@@ -27,20 +30,22 @@ class Extender:
                 lengths.append(view.shape[axis])
             else:
                 lengths.append(-1)
-        outputs, lengths = self._compiled.run_with_room(arrange(values), lengths)
+        outputs, lengths = run(values, lengths)
         for (_, position, axis), length in zip(self._extensions, lengths, strict=True):
             if (buffer := outputs[position]).shape[axis] != length:
                 outputs[position] = self._view(buffer, axis, length)
         return outputs
 
     @staticmethod
-    def _is_intact(view: Array, buffer: Array) -> bool:
-        """NumPy lets its owner give an array another shape or type, or protect it."""
-        return (
+    def _is_intact(view: Any, buffer: Any) -> bool:
+        """An owner can give an array or a tensor another shape or type, or protect it."""
+        if not isinstance(view, np.ndarray):
+            return bool(view.stride() == buffer.stride() and view.data_ptr() == buffer.data_ptr())
+        return bool(
             view.strides == buffer.strides and view.dtype is buffer.dtype and view.flags.writeable
         )
 
-    def _view(self, buffer: Array, axis: int, length: int) -> Array:
+    def _view(self, buffer: Any, axis: int, length: int) -> Any:
         view = buffer[(slice(None),) * axis + (slice(length),)]
         buffers, key = self._buffers, id(view)
         buffers[key] = weakref.ref(view, lambda _: buffers.pop(key, None)), buffer, axis

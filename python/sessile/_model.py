@@ -44,6 +44,7 @@ class Model:
         self._compiled = compiled
         self._signature = signature
         self._gpu = GpuRunner(compiled, signature) if target == "cuda" else None
+        self._is_on_gpu = isinstance(target, str) and target.startswith(("cuda", "opencl"))
         self._donors = compiled.donors()
         self._overwritten = [donor for donor in self._donors if donor >= 0]
         extended = [position for position, _, _ in compiled.extensions()]
@@ -93,21 +94,15 @@ class Model:
         """
         if self._defaults and isinstance(inputs, Mapping) and not self._defaults.isdisjoint(inputs):
             return self._variant(tuple(sorted(self._defaults.intersection(inputs))), ()).run(inputs)
-        if self._gpu:
-            values = self._signature.order(inputs)
-            if self._gpu.suits_pytorch(values):
-                addresses = [each.data_ptr() for each in values]
-                outputs = self._gpu.run_in_pytorch(addresses, [each.shape for each in values])
-                return self._with_donors(outputs, values)
-            if any(gpu_of(value) is not None for value in values):
-                return self._with_donors(self._gpu.run_by_dlpack(values), values)
+        if self._gpu and (outputs := self._run_on_gpu(self._gpu, inputs)) is not None:
+            return outputs
         # A run that fails halfway would have overwritten some of the donated inputs.
         if self._others and self._overwritten:
             return self._run_other(self._others, inputs)
         arrays = [] if self._extender else self._signature.arrange(inputs, self._overwritten)
         try:
             if self._extender:
-                outputs = self._extender.run(self._signature.order(inputs), self._arrange)
+                outputs = self._extender.run(self._signature.order(inputs), self._run_with_room)
             else:
                 outputs = self._compiled.run(arrays)
         except Error as error:
@@ -147,11 +142,42 @@ class Model:
         for variant in list(self._variants.values()):
             variant.synchronize()
 
-    def _with_donors(self, outputs: list[Any], values: Sequence[Any]) -> list[Any]:
-        return [
-            values[donor] if output is None else output
-            for output, donor in zip(outputs, self._donors, strict=True)
-        ]
+    def _run_with_room(self, values: list[Any], lengths: list[int]) -> tuple[list[Any], list[int]]:
+        if not self._is_on_gpu:
+            return self._compiled.run_with_room(self._arrange(values), lengths)
+        # Arrays are copied whole both ways, which room would only prolong.
+        outputs = self._compiled.run(self._arrange(values))
+        return outputs, [outputs[at].shape[axis] for _, at, axis in self._compiled.extensions()]
+
+    def _run_on_gpu(self, gpu: GpuRunner, inputs: Inputs) -> list[Any] | None:
+        """None if the inputs are on the host."""
+
+        def with_donors(outputs: list[Any], values: Sequence[Any]) -> list[Any]:
+            return [values[each] if isinstance(each, int) else each for each in outputs]
+
+        def extend(tensors: list[Any], lengths: list[int]) -> tuple[list[Any], list[int]]:
+            tensors = [each.contiguous() for each in tensors]
+            outputs, lengths = gpu.run_in_pytorch(tensors, lengths)
+            return with_donors(outputs, tensors), lengths
+
+        values = self._signature.order(inputs)
+        try:
+            if not gpu.suits_pytorch(values):
+                is_there = any(gpu_of(value) is not None for value in values)
+                return with_donors(gpu.run_by_dlpack(values), values) if is_there else None
+            if self._extender:
+                return self._extender.run(values, extend)
+            return with_donors(gpu.run_in_pytorch(values, [])[0], values)
+        except Error as error:
+            if (
+                self._extender
+                and "expected shape" in str(error)
+                and self._source
+                and not self._source.is_text
+            ):
+                with contextlib.suppress(Error):
+                    return self._variant((), (), donates=False).run(inputs)
+            raise
 
     def report(self) -> dict[str, Any]:
         """The kernels, copies and workspace of a run, as data that `json.dumps` accepts."""

@@ -213,8 +213,12 @@ def run_on_stream(
     shapes: list[Sequence[int]],
     stream: int,
     allocate: Callable[[str, list[int]], tuple[Any, int]],
+    lengths: list[int],
     /,
-) -> list[Any]: ...
+) -> tuple[list[Any], list[int]]: ...
+def run_keeping(
+    model: Model, inputs: list[Any], lengths: list[int], fetched: int, /
+) -> tuple[list[Any], list[int]]: ...
 def synchronize(model: Model, /) -> None: ...
 
 class Milestone:

@@ -68,9 +68,14 @@ std::span<const runtime::Extension> Model::extensions() const {
 }
 
 std::vector<Tensor> Model::run_on_device(const std::vector<Tensor>& inputs,
-                                         const runtime::Resident& resident) const {
+                                         const runtime::Resident& resident,
+                                         runtime::Lengths* lengths) const {
   if (state_->offloaded) fail("an accelerator's inputs must be in the host's memory");
-  return state_->compiled.executor->run(inputs, &resident);
+  return state_->compiled.executor->run(inputs, &resident, lengths);
+}
+
+std::shared_ptr<runtime::Courier> Model::courier() const {
+  return state_->offloaded ? nullptr : state_->compiled.executor->courier();
 }
 
 void Model::synchronize() const {

@@ -78,7 +78,10 @@ class Model {
   std::span<const runtime::Extension> extensions() const;
   /// The same, with the elements of inputs and outputs in the device's memory.
   std::vector<Tensor> run_on_device(const std::vector<Tensor>& inputs,
-                                    const runtime::Resident& resident) const;
+                                    const runtime::Resident& resident,
+                                    runtime::Lengths* lengths = nullptr) const;
+  /// Null unless it runs on a GPU.
+  std::shared_ptr<runtime::Courier> courier() const;
   /// Waits for those runs, and raises their first fault.
   void synchronize() const;
   /// Runs once, and gives the seconds spent in each kernel, in the order of the report.

@@ -27,6 +27,7 @@
 #include "runtime/host/linker.h"
 #include "runtime/interruption.h"
 #include "runtime/opencl/queue.h"
+#include "runtime/widening.h"
 
 namespace sessile::driver {
 namespace {
@@ -210,25 +211,45 @@ Compiled compile_for_cpu(const graph::Graph& graph, const Options& options) {
   return {std::move(executor), std::move(statistics)};
 }
 
-template <typename Lower>
-Lowered lower_for_gpu(const graph::Graph& graph, const Options& options, const gpu::Target& target,
-                      Progress& progress, const Lower& lower) {
+Lowered lower_for_gpu(const graph::Graph& given, const Options& options, const gpu::Target& target,
+                      Progress& progress) {
+  const auto agreeing = with_agreeing_lengths(given, options.donated);
+  const graph::Graph& graph = agreeing ? *agreeing : given;
   progress.show("graph", [&] { return to_string(graph); });
-  plan::Plan plan = make_plan(graph, gpu::planner_options(target), options, progress.statistics());
+  auto [plan, extensions] =
+      plan_with_room(graph, gpu::planner_options(target), options, progress.statistics());
   gpu::prepare(plan, target);
   progress.finish("plan");
   progress.show("plan", [&] { return to_string(plan); });
   plan::verify(plan);
 
   progress.statistics().loads = loads_of(plan, gpu::planner_options(target).hardware);
+  const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
+    return gpu::lower(kernel, owner, target);
+  };
   Lowered lowered = lower_plan(plan, lower, thread_count(options));
   progress.finish("lower");
   progress.show_each("loop", lowered.functions, [](const auto& code) { return to_string(code); });
 
+  add_extensions(lowered.program, extensions);
   name_ports(lowered.program, graph);
   plan::place(lowered.program);
   progress.finish("place");
   return lowered;
+}
+
+/// `open` builds functions for the same GPU.
+std::shared_ptr<runtime::Device> with_wide_indices(
+    std::shared_ptr<runtime::Device> device, std::vector<loop::Function> functions,
+    const Options& options,
+    std::function<std::shared_ptr<runtime::Device>(const std::vector<loop::Function>&)> open) {
+  std::vector<int> bounds;
+  for (loop::Function& function : functions)
+    bounds.push_back(std::exchange(function.bound_scalar, -1));
+  return with_widening(
+      std::move(device), std::move(bounds),
+      options.gpu.value_or(gpu::Target()).largest_narrow_index,
+      [functions = std::move(functions), open = std::move(open)] { return open(functions); });
 }
 
 gpu::Target scheduled_target(const Options& options, const gpu::Target& real) {
@@ -246,15 +267,13 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
     fail("cuda: expected a GPU of sm_{} or newer, found sm_{}", gpu::kOldestArchitecture,
          target.architecture);
   }
-  const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
-    return gpu::lower(kernel, owner, target);
-  };
-  Lowered lowered = lower_for_gpu(graph, options, target, progress, lower);
+  Lowered lowered = lower_for_gpu(graph, options, target, progress);
   CudaProgram result{std::move(lowered.program)};
   for (const loop::Function& function : lowered.functions)
     result.kernels.push_back(gpu::print_cuda(function));
   progress.show_each("cuda", lowered.functions,
                      [](const auto& code) { return gpu::print_cuda(code).code; });
+  result.functions = std::move(lowered.functions);
   return result;
 }
 
@@ -266,13 +285,22 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
   Statistics statistics{options.target, fmt::format("sm_{}", target.architecture),
                         thread_count(options)};
   Progress progress(options, statistics);
-  auto [program, kernels] = translate_to_cuda(graph, options, target, progress);
+  auto [program, kernels, functions] = translate_to_cuda(graph, options, target, progress);
 
   statistics.cached_kernels = gpu::generate_cubins(
       kernels, target.architecture, DiskCache(options.cache_directory), statistics.threads);
   statistics.compiled_kernels = static_cast<int>(kernels.size()) - statistics.cached_kernels;
   progress.finish("generate");
-  auto device = open_gpu(driver, kernels);
+  auto device = with_wide_indices(open_gpu(driver, kernels), std::move(functions), options,
+                                  [&driver, target, cache = options.cache_directory,
+                                   threads = statistics.threads](const auto& wide) {
+                                    std::vector<runtime::cuda::Kernel> printed;
+                                    for (const loop::Function& function : wide)
+                                      printed.push_back(gpu::print_cuda(function));
+                                    gpu::generate_cubins(printed, target.architecture,
+                                                         DiskCache(cache), threads);
+                                    return open_gpu(driver, printed);
+                                  });
   progress.finish("link");
   auto executor = std::make_unique<runtime::Executor>(std::move(program), device);
   progress.finish("load");
@@ -282,15 +310,13 @@ Compiled compile_for_cuda(const graph::Graph& graph, const Options& options) {
 OpenclProgram translate_to_opencl(const graph::Graph& graph, const Options& options,
                                   gpu::Target target, Progress& progress) {
   if (options.gpu) target.processors = options.gpu->processors;
-  const auto lower = [&](const plan::Kernel& kernel, const plan::Plan& owner) {
-    return gpu::lower(kernel, owner, target);
-  };
-  Lowered lowered = lower_for_gpu(graph, options, target, progress, lower);
+  Lowered lowered = lower_for_gpu(graph, options, target, progress);
   OpenclProgram result{std::move(lowered.program)};
   for (const loop::Function& function : lowered.functions)
     result.kernels.push_back(gpu::print_opencl(function, target));
   progress.show_each("opencl", lowered.functions,
                      [&](const auto& code) { return gpu::print_opencl(code, target).source; });
+  result.functions = std::move(lowered.functions);
   return result;
 }
 
@@ -319,7 +345,7 @@ Compiled compile_for_opencl(const graph::Graph& graph, const Options& options,
   for (gpu::Target target = target_of(device);; target.most_threads /= 2) {
     Statistics statistics{options.target, device.name, thread_count(options)};
     Progress progress(options, statistics);
-    auto [program, kernels] = translate_to_opencl(graph, options, target, progress);
+    auto [program, kernels, functions] = translate_to_opencl(graph, options, target, progress);
 
     const runtime::opencl::Binary binary =
         build(device, gpu::opencl_prelude(), kernels, DiskCache(options.cache_directory));
@@ -333,7 +359,15 @@ Compiled compile_for_opencl(const graph::Graph& graph, const Options& options,
     (binary.was_cached ? statistics.cached_kernels : statistics.compiled_kernels) =
         static_cast<int>(kernels.size());
     progress.finish("generate");
-    auto opened = open_device(binary, std::move(kernels));
+    auto opened = with_wide_indices(
+        open_device(binary, std::move(kernels)), std::move(functions), options,
+        [device, target, cache = options.cache_directory](const auto& wide) {
+          std::vector<runtime::opencl::Kernel> printed;
+          for (const loop::Function& function : wide)
+            printed.push_back(gpu::print_opencl(function, target));
+          return open_device(build(device, gpu::opencl_prelude(), printed, DiskCache(cache)),
+                             printed);
+        });
     progress.finish("link");
     auto executor = std::make_unique<runtime::Executor>(std::move(program), opened);
     progress.finish("load");

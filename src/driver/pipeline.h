@@ -9,6 +9,7 @@
 #include "base/cpu_target.h"
 #include "driver/model.h"
 #include "driver/report/least_work.h"
+#include "loop/function.h"
 #include "plan/cost/load.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/executor.h"
@@ -52,6 +53,7 @@ CpuProgram translate_to_cpu(const graph::Graph& graph, const Options& options);
 struct CudaProgram {
   runtime::Program program;
   std::vector<runtime::cuda::Kernel> kernels;
+  std::vector<loop::Function> functions;
 };
 
 /// The stages for CUDA that need neither a GPU nor NVRTC. The kernels are source.
@@ -61,6 +63,7 @@ CudaProgram translate_to_cuda(const graph::Graph& graph, const Options& options,
 struct OpenclProgram {
   runtime::Program program;
   std::vector<runtime::opencl::Kernel> kernels;
+  std::vector<loop::Function> functions;
 };
 
 /// The stages for OpenCL that need no device.

@@ -50,8 +50,12 @@ Value Builder::add_pure(Instruction instruction) {
   Scope& scope = scopes_[depth];
   const uint64_t hash = hash_of(instruction);
   for (auto [entry, end] = scope.pure.equal_range(hash); entry != end; ++entry) {
-    if (computes_the_same((*this)[entry->second], instruction)) return entry->second;
+    if (computes_the_same((*this)[entry->second], instruction)) {
+      if (makes_indices_) mark_as_index(entry->second);
+      return entry->second;
+    }
   }
+  instruction.is_index = makes_indices_;
   const Value value = create(std::move(instruction), depth);
   scope.block.push_back(value);
   scope.pure.emplace(hash, value);

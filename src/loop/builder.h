@@ -76,6 +76,10 @@ class Builder {
  protected:
   /// Whether exponentials, sigmoids and error functions are marked as approximate.
   bool approximates_ = false;
+  /// Whether pure instructions are marked as index arithmetic.
+  bool makes_indices_ = false;
+
+  void mark_as_index(Value value) { function_.instructions[value].is_index = true; }
 
  private:
   struct Scope {

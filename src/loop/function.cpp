@@ -158,7 +158,7 @@ void print(const Function& function, const Block& block, size_t depth, std::stri
     for (const Value operand : instruction.operands) fmt::format_to(out, " %{}", operand);
     if (!instruction.selection.empty())
       fmt::format_to(out, " [{}]", fmt::join(instruction.selection, " "));
-    text += '\n';
+    text += instruction.is_index && function.bound_scalar >= 0 ? " (bounded)\n" : "\n";
     print(function, instruction.body, depth + 1, text);
     if (instruction.alternative.empty()) continue;
     text.append(2 * depth, ' ').append("else\n");
@@ -178,6 +178,7 @@ Function without_dead_code(const Function& function) {
   result.threads = function.threads;
   result.shared_bytes = function.shared_bytes;
   result.tile_maps = function.tile_maps;
+  result.bound_scalar = function.bound_scalar;
   result.weights = function.weights;
   result.body = copy_needed(function, function.body, needed, renamed, result);
   return result;
@@ -192,6 +193,8 @@ std::string to_string(const Function& function) {
   }
   if (!function.weights.empty())
     text += fmt::format("  with weights in buffers {}\n", fmt::join(function.weights, " "));
+  if (function.bound_scalar >= 0)
+    text += fmt::format("  with indices up to scalar {}\n", function.bound_scalar);
   for (const auto& [buffer, first_scalar, lines] : function.tile_maps) {
     text += fmt::format("  with tiles of {} lines of buffer {}, and sizes from scalar {}\n", lines,
                         buffer, first_scalar);

@@ -109,6 +109,8 @@ struct Instruction {
   std::vector<int> selection;
   Block body;
   Block alternative;
+  /// Whether it is index arithmetic, which `Function::bound_scalar` bounds.
+  bool is_index = false;
 };
 
 /// The code of one task of a kernel, in structured single-assignment form. A value is visible from
@@ -124,6 +126,8 @@ struct Function {
   std::vector<runtime::TileMap> tile_maps;
   /// The buffers that no kernel of a run writes.
   std::vector<int> weights;
+  /// Unless it is -1, this scalar argument is no less than the magnitude of any index.
+  int bound_scalar = -1;
 };
 
 /// Drops what no effect depends on, and numbers the rest in order.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 
@@ -74,10 +75,22 @@ Value KernelBuilder::pointer_to(plan::BufferId id) {
   return pointers_[id] = buffer(number, plan_.buffers[id].type);
 }
 
+template <typename Make>
+Value KernelBuilder::as_index(const Expr& expression, const Make& make) {
+  if (!notes_indices_) return make();
+  indices_.insert(expression);
+  const bool was_making = std::exchange(makes_indices_, true);
+  const Value value = make();
+  makes_indices_ = was_making;
+  return value;
+}
+
 Value KernelBuilder::address(plan::BufferId buffer, const Expr& position, const Lanes& lanes) {
-  Value pointer = pointer_to(buffer);
-  for (const Value sum : partial_sums(position, first_of(lanes))) pointer = offset(pointer, sum);
-  return offset(pointer, integer(position.offset()));
+  return as_index(position, [&] {
+    Value pointer = pointer_to(buffer);
+    for (const Value sum : partial_sums(position, first_of(lanes))) pointer = offset(pointer, sum);
+    return offset(pointer, integer(position.offset()));
+  });
 }
 
 int KernelBuilder::add_scalars(const std::vector<Expr>& sizes) {
@@ -102,7 +115,10 @@ std::vector<Value> KernelBuilder::partial_sums(const Expr& expression, const Lan
   for (const Term& term : expression.terms()) {
     std::vector<Value> factors;
     factors.reserve(term.factors.size());
-    for (const Atom& factor : term.factors) factors.push_back(atom(factor, lanes));
+    for (const Atom& factor : term.factors) {
+      factors.push_back(atom(factor, lanes));
+      if (makes_indices_) mark_as_index(factors.back());
+    }
     std::ranges::stable_sort(factors, {}, rank);
     Value product = integer(term.coefficient);
     for (const Value factor : factors) product = multiply(factor, product);
@@ -121,9 +137,11 @@ std::vector<Value> KernelBuilder::partial_sums(const Expr& expression, const Lan
 }
 
 Value KernelBuilder::index(const Expr& expression, const Lanes& lanes) {
-  Value total = integer(expression.offset());
-  for (const Value sum : partial_sums(expression, lanes)) total = add(sum, total);
-  return total;
+  return as_index(expression, [&] {
+    Value total = integer(expression.offset());
+    for (const Value sum : partial_sums(expression, lanes)) total = add(sum, total);
+    return total;
+  });
 }
 
 Value KernelBuilder::atom(const Atom& atom, const Lanes& lanes) {

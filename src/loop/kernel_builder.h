@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <unordered_set>
 #include <vector>
 
 #include "loop/builder.h"
@@ -84,7 +85,16 @@ class KernelBuilder : public Builder {
 
   Launch finish(Expr tasks) &&;
 
+ protected:
+  bool has_scalars() const { return !launch_.scalars.empty(); }
+
+  /// Makes it mark index arithmetic, and list its expressions in `indices_`.
+  bool notes_indices_ = false;
+  std::unordered_set<Expr, HashOfExpr> indices_;
+
  private:
+  template <typename Make>
+  Value as_index(const Expr& expression, const Make& make);
   /// The non-constant terms, summed for each depth of block, outermost first.
   std::vector<Value> partial_sums(const Expr& expression, const Lanes& lanes);
   Value atom(const Atom& atom, const Lanes& lanes);

@@ -88,11 +88,24 @@ Layout layout_of(Buffer& buffer) {
 
 }  // namespace
 
-Tensor Buffer::get(bool consume) {
+Tensor Buffer::get(const std::shared_ptr<runtime::Courier>& wanted) {
   const std::scoped_lock lock(mutex);
   if (is_deleted) fail("the array has been deleted or donated");
-  is_deleted = consume;
-  return {tensor.type, tensor.shape, consume ? std::move(tensor.data) : tensor.data};
+  if (!wanted || !courier || wanted->memory_space() != courier->memory_space()) {
+    if (courier && !tensor.data)
+      tensor.data = courier->download({tensor.type, tensor.shape, resident}).data;
+    if (!wanted) return tensor;
+    resident = wanted->upload(tensor).data;
+    courier = wanted;
+  }
+  return {tensor.type, tensor.shape, resident};
+}
+
+void Buffer::consume() {
+  const std::scoped_lock lock(mutex);
+  if (std::exchange(is_deleted, true)) fail("the array has been deleted or donated");
+  tensor.data.reset();
+  resident.reset();
 }
 
 int number_of(ElementType type, bool is_complex) {
@@ -106,13 +119,17 @@ void define_buffers(Api& api) {
   // Elements are shared until one of their owners is donated.
   for (const char* name : {"Buffer_CopyToDevice", "Buffer_CopyToMemory"})
     define<CopyBuffer>(api, name, [](CopyBuffer& call) {
-      call.copy = new Buffer{call.buffer->get(), call.buffer->is_complex};
+      Buffer& source = *call.buffer;
+      const std::scoped_lock lock(source.mutex);
+      if (source.is_deleted) fail("the array has been deleted or donated");
+      call.copy = new Buffer{source.tensor, source.is_complex, source.resident, source.courier};
     });
   define<On<Buffer>>(api, "Buffer_Destroy", [](auto& call) { delete call.object; });
   define<On<Buffer>>(api, "Buffer_Delete", [](auto& call) {
     const std::scoped_lock lock(call.object->mutex);
     call.object->is_deleted = true;
     call.object->tensor.data.reset();
+    call.object->resident.reset();
   });
   define<On<Buffer>>(api, "Buffer_IncreaseExternalReferenceCount", [](auto& call) {
     const Tensor tensor = call.object->get();

@@ -47,9 +47,11 @@ void execute(Execute& call) {
   const std::span<Buffer* const> arguments(call.arguments[0], call.argument_count);
   if (const size_t count = executable.compiled.model.inputs().size(); arguments.size() != count)
     fail("expected {} arguments, found {}", count, arguments.size());
+  const driver::Model& model = executable.compiled.model;
+  const std::shared_ptr<runtime::Courier> courier = model.courier();
   std::vector<Tensor> inputs;
   inputs.reserve(arguments.size());
-  for (Buffer* argument : arguments) inputs.push_back(argument->get());
+  for (Buffer* argument : arguments) inputs.push_back(argument->get(courier));
   const std::span<const int64_t> kept(call.options->kept_inputs.items,
                                       call.options->kept_inputs.count);
   std::vector<Buffer*> consumed;
@@ -58,15 +60,21 @@ void execute(Execute& call) {
   }
   std::ranges::sort(consumed);
   if (std::ranges::adjacent_find(consumed) != consumed.end()) fail("one array is donated twice");
-  for (Buffer* buffer : consumed) buffer->get(true);
+  for (Buffer* buffer : consumed) buffer->consume();
   // Another array, or a view in NumPy, may still read these elements.
   for (const int donor : executable.donors) {
-    if (donor >= 0 && inputs[donor].data.use_count() > 1) inputs[donor] = inputs[donor].copy();
+    if (donor < 0 || inputs[donor].data.use_count() <= 1) continue;
+    inputs[donor] =
+        courier ? courier->upload(courier->download(inputs[donor])) : inputs[donor].copy();
   }
-  std::vector<Tensor> outputs = executable.compiled.model.run(inputs);
-  for (size_t position = 0; position < outputs.size(); ++position)
+  std::vector<Tensor> outputs =
+      courier ? model.run_on_device(inputs, {.waits = true}) : model.run(inputs);
+  for (size_t position = 0; position < outputs.size(); ++position) {
+    runtime::Memory resident = courier ? std::move(outputs[position].data) : nullptr;
     call.outputs[0][position] =
-        new Buffer{std::move(outputs[position]), executable.is_complex(position)};
+        new Buffer{std::move(outputs[position]), executable.is_complex(position),
+                   std::move(resident), courier};
+  }
   if (call.done != nullptr) call.done[0] = kSingleton;
 }
 

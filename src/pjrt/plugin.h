@@ -1,6 +1,6 @@
 #pragma once
 
-// A PJRT plugin with one device. Its buffers lie in the host's memory, and all calls are
+// A PJRT plugin with one device. Its buffers lie where they were last needed, and all calls are
 // synchronous.
 
 #include <array>

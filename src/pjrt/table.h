@@ -19,14 +19,19 @@ inline constexpr std::string_view kMemoryKind = "device";
 inline Text text_of(std::string_view text) { return {text.data(), text.size()}; }
 
 struct Buffer {
-  /// Raises `Error` if it is deleted. With `consume`, this deletes it.
-  Tensor get(bool consume = false);
+  /// These two raise `Error` if it is deleted. They give the elements in the host's memory, or with
+  /// a courier in its device's, and keep any copy that this takes.
+  Tensor get(const std::shared_ptr<runtime::Courier>& wanted = nullptr);
+  void consume();
   size_t rank() const { return tensor.shape.size() - (is_complex ? 1 : 0); }
 
   /// Its type and shape never change. The mutex guards its elements and the rest.
   Tensor tensor;
   /// If so, the tensor has a last axis for the parts, which the caller does not see.
   bool is_complex = false;
+  /// The elements on a GPU, if they are there. The tensor then has none until they are asked for.
+  runtime::Memory resident;
+  std::shared_ptr<runtime::Courier> courier;
   std::mutex mutex;
   bool is_deleted = false;
   /// The elements, once for each reference that the caller holds to them.

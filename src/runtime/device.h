@@ -54,6 +54,14 @@ class Queue {
   virtual void upload(std::byte* device, const std::byte* host, int64_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* device, int64_t bytes) = 0;
   virtual void copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
+  struct Rows {
+    std::byte* start;
+    int64_t pitch;
+  };
+  virtual void copy_rows(Rows target, Rows source, int64_t bytes, int64_t count) {
+    for (int64_t row = 0; row < count && bytes > 0; ++row)
+      copy(target.start + (row * target.pitch), source.start + (row * source.pitch), bytes);
+  }
   /// A hint that this freshly allocated range is about to be written.
   virtual void populate(std::byte* /*start*/, int64_t /*bytes*/) {}
   virtual void launch(Sequence& sequence) = 0;
@@ -74,6 +82,8 @@ class Device {
 
   /// Whether kernels use the host's memory, so that inputs and outputs need no transfer.
   virtual bool is_host() const = 0;
+  /// Devices with the same one can use each other's memory.
+  virtual const void* memory_space() const { return nullptr; }
   /// At least one byte, aligned to `kSlotAlignment` and not cleared. Raises `Error` if there is too
   /// little. The memory may outlive the device, and be released, from any thread, while queued work
   /// still uses it. It may be slow: the executor keeps and recycles what it gets.

@@ -68,7 +68,7 @@ struct Executor::State {
     if (inputs.size() != program.inputs.size()) {
       fail("expected {} inputs, found {}", program.inputs.size(), inputs.size());
     }
-    if (resident == nullptr) synchronize();
+    if (resident == nullptr || resident->waits) synchronize();
     Frames& frames = resident != nullptr && resident->allocate ? idle_borrowers : idle;
     // A run that fails takes its frame with it, whatever state that is in.
     std::unique_ptr<Frame> frame = take_frame(frames);
@@ -84,6 +84,7 @@ struct Executor::State {
   Deferral defer;
   Twins twins;
   LoadedProgram loaded;
+  std::shared_ptr<Courier> courier;
   ForkSafeMutex mutex;
   Frames idle;
   /// Those that use their callers' memory and streams, and keep none between runs.
@@ -110,6 +111,14 @@ std::vector<double> Executor::profile(const std::vector<Tensor>& inputs) const {
   visit_launches(state_->program, [&](const Launch&) { seconds.push_back(0); });
   state_->run(inputs, nullptr, &seconds);
   return seconds;
+}
+
+std::shared_ptr<Courier> Executor::courier() const {
+  if (state_->device->is_host()) return nullptr;
+  const std::scoped_lock lock(state_->mutex);
+  if (!state_->courier)
+    state_->courier = std::make_shared<Courier>(state_->device, 2 * state_->program.inputs.size());
+  return state_->courier;
 }
 
 const Program& Executor::program() const { return state_->program; }

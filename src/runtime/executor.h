@@ -4,17 +4,19 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/device.h"
+#include "runtime/courier.h"
 #include "runtime/program.h"
 
 namespace sessile::runtime {
 
-/// A caller whose inputs and outputs lie on the device. Its runs return once their work is queued.
+/// A caller whose inputs and outputs lie on the device. Unless it `waits`, its runs return once
+/// their work is queued.
 struct Resident {
   /// If set, it gives the outputs and the workspace, and the work goes to `stream`. Whatever is
   /// released must go only to later work on that stream.
   std::function<Memory(ElementType type, std::span<const int64_t> shape)> allocate;
   void* stream = nullptr;
+  bool waits = false;
 };
 
 /// For each of a program's extensions, how much of its axis holds elements: of the input before a
@@ -44,6 +46,8 @@ class Executor {
   /// Runs once, and gives the seconds spent in each launch, in the order of `visit_launches`.
   std::vector<double> profile(const std::vector<Tensor>& inputs) const;
 
+  /// Null for the host.
+  std::shared_ptr<Courier> courier() const;
   /// The program, without the elements of its constants.
   const Program& program() const;
   /// Whether a weight of that program lies in the memory of an equal one.

@@ -160,7 +160,7 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, const Resident
       uploaded.push_back(transfers ? upload(input) : aligned(input));
   }
   std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
-  is_unsettled_ = resident != nullptr;
+  is_unsettled_ = resident != nullptr && !resident->waits;
   if (!is_unsettled_) wait();
   if (borrows()) root_->give_back();
   if (!transfers) return outputs;
@@ -269,16 +269,14 @@ void Frame::extend(Activation& activation, std::span<const Tensor> arguments,
     if (!stays) {
       grown.shape = shape_of(program.slots[slot], symbols_.values());
       // Recycling would keep every size that a cache has outgrown.
-      grown.data =
-          lengths_ ? device_.allocate(grown.bytes()) : allocate(grown.type, grown.shape).data;
+      grown.data = lengths_ && lender_ == nullptr ? device_.allocate(grown.bytes())
+                                                  : allocate(grown.type, grown.shape).data;
       const int64_t runs =
           Tensor{given.type, {given.shape.begin(), given.shape.begin() + axis}}.size();
       const int64_t row =
           Tensor{given.type, {given.shape.begin() + axis + 1, given.shape.end()}}.bytes();
-      for (int64_t run = 0; run < runs && filled * row > 0; ++run) {
-        queue_->copy(grown.data.get() + (run * grown.shape[axis] * row),
-                     given.data.get() + (run * given.shape[axis] * row), filled * row);
-      }
+      queue_->copy_rows({grown.data.get(), grown.shape[axis] * row},
+                        {given.data.get(), given.shape[axis] * row}, filled * row, runs);
     }
     activation.addresses[slot] = grown.data.get();
   }

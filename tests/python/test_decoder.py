@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import sessile
 import text_generation
 from decoder_workloads import CONTEXT, Shape, Writer
+from sessile._devices import list_devices
 
 VOCABULARY = 200
 
@@ -45,6 +46,15 @@ def test_greedy_tokens_are_those_of_a_run_without_a_cache(pair, length, count):
     model, decoder = pair
     prompt = np.random.default_rng(length).integers(0, VOCABULARY, length)
     assert list(decoder.generate(prompt, count)) == greedy(model, prompt, count)
+
+
+@pytest.mark.skipif(len(list_devices()) < 2, reason="needs a GPU target")
+def test_caches_stay_on_a_gpu_and_grow_in_place(monkeypatch):
+    model, prompt = seeded(4), list(range(1, 40))
+    decoder = sessile.Decoder(model, target=list_devices()[1]["target"])
+    monkeypatch.setattr(sessile.Model, "run", None)  # It would copy them both ways.
+    assert list(decoder.generate(prompt, 100)) == greedy(model, prompt, 100)
+    assert sum(copy["bytes"] for copy in decoder._model.report()["copies"]) < 139 * 2 * 16 * 4
 
 
 def test_the_size_of_a_head_may_be_open_as_the_model_builder_leaves_it():

@@ -14,6 +14,7 @@ import pytest
 import jax_models
 import sessile.jax
 from jax_programs import PLUGIN_PROGRAMS, PROGRAMS, flattened, floats
+from sessile._devices import list_devices
 from support import ROOT, assert_same, relative_error
 
 
@@ -125,6 +126,24 @@ def test_the_target_can_be_chosen(target):
         assert_same([np.asarray(function(put(x)))], [expected])
     finally:
         sessile.jax.configure()
+
+
+@pytest.mark.skipif(len(list_devices()) < 2, reason="needs a GPU target")
+def test_arrays_stay_on_a_gpu_between_calls():
+    update = jax.jit(lambda cache, row: cache.at[1].add(row), donate_argnums=0)
+    start, row = floats(4, 8), put(np.ones(8, np.float32))
+    try:
+        sessile.jax.configure(list_devices()[1]["target"])
+        first = update(put(start), row)
+        seen, alias = np.array(first), jax.device_put(first, may_alias=False)
+        last = update(update(first, row), row)
+    finally:
+        sessile.jax.configure()
+    assert first.is_deleted()
+    # The CPU takes over what the GPU left.
+    assert_same(
+        [np.asarray(alias), np.asarray(last - alias)[:, 0]], [seen, np.float32([0, 2, 0, 0])]
+    )
 
 
 def test_keras_trains_as_it_does_on_the_cpu_platform(tmp_path):

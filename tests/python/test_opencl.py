@@ -34,6 +34,17 @@ def gather(target):
     return sessile.compile(model, target)
 
 
+def test_a_cache_on_the_host_grows(target):
+    body = "grown = Concat <axis = 1> (cache, entry)"
+    source = parse_model("float[2, past, 8] cache, float[2, new, 8] entry", "grown", body)
+    model = sessile.compile(source, target, donate=["cache"])
+    whole = np.arange(2 * 9 * 8, dtype=np.float32).reshape(2, 9, 8)
+    cache = whole[:, :0]
+    for begin, end in (0, 3), (3, 3), (3, 4), (4, 9):
+        (cache,) = model.run([cache, whole[:, begin:end]])
+        assert_same([cache], [whole[:, :end]])
+
+
 def command_on_pocl(*words, **settings):
     if not POCL.exists():
         pytest.skip("needs PoCL")

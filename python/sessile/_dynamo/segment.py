@@ -203,10 +203,14 @@ class Program:
                 each.data_ptr() if port in self.model._overwritten else address_of(each)
                 for port, each in enumerate(stored)
             ]
-            outputs = self.model._gpu.run_in_pytorch(addresses, [each.shape for each in stored])
+            outputs, _ = self.model._gpu.run_in_pytorch(stored, [], addresses)
             return [
-                None if output is None else each.from_stored(output)
-                for each, output in zip(self._results, outputs, strict=True)
+                (None if donor >= 0 else each.from_stored(stored[output].clone()))
+                if isinstance(output, int)
+                else each.from_stored(output)
+                for each, output, donor in zip(
+                    self._results, outputs, self.model._donors, strict=True
+                )
             ]
         results: list[torch.Tensor | None] = []
         destinations = []

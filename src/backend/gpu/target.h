@@ -12,6 +12,9 @@ inline constexpr int kWarpSize = 32;
 inline constexpr int kGroupThreads = 4 * kWarpSize;
 /// A device must allow blocks of this many threads, which tiles without Tensor Cores have.
 inline constexpr int kFewestThreads = 128;
+/// Indices of open sizes have 32 bits in runs where none is above this. The rest of the range is
+/// for the values that a last, partial tile computes and does not use.
+inline constexpr int64_t kLargestNarrowIndex = (int64_t{1} << 30) + (1 << 29);
 /// The widest access of one thread, and the alignment of every buffer.
 inline constexpr int kVectorBytes = 16;
 
@@ -28,6 +31,8 @@ struct Target {
   bool has_float64 = true;
   /// Whether the user lets Tensor Cores round the operands of float32 products to TF32.
   bool allows_tf32 = false;
+  /// Tests lower it, to reach the kernels with wide indices.
+  int64_t largest_narrow_index = kLargestNarrowIndex;
 
   bool has_shuffles() const { return architecture != 0; }
   bool has_asynchronous_copies() const { return architecture != 0; }

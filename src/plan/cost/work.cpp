@@ -54,6 +54,7 @@ Work work_of(const Kernel& kernel, const Plan& plan) {
            stage.stores[0].is_update ? "a scatter writes its updates" : target.copy_reason});
     }
   }
+  if (kernel.computed_percent < 100) work.flops = work.flops / 100 * kernel.computed_percent;
 
   for (const auto& [id, count] : touched) {
     const Buffer& buffer = plan.buffers[id];

@@ -75,6 +75,8 @@ struct Kernel {
   int most_rows = 0;
   /// If not zero, a GPU tiles its product as for so many rows.
   int64_t usual_rows = 0;
+  /// How much of its arithmetic a mask leaves, as far as that is known before running.
+  int computed_percent = 100;
 };
 
 struct Plan;

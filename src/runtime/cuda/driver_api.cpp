@@ -35,6 +35,7 @@ DriverApi load_driver() {
       .upload = Symbol{library, "cuMemcpyHtoDAsync_v2"},
       .download = Symbol{library, "cuMemcpyDtoHAsync_v2"},
       .copy = Symbol{library, "cuMemcpyDtoDAsync_v2"},
+      .copy_rows = Symbol{library, "cuMemcpy2DAsync_v2"},
       .create_stream = Symbol{library, "cuStreamCreate"},
       .destroy_stream = Symbol{library, "cuStreamDestroy_v2"},
       .synchronize_stream = Symbol{library, "cuStreamSynchronize"},

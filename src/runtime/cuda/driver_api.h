@@ -24,6 +24,24 @@ struct LaunchShape {
   unsigned attribute_count = 0;
 };
 
+/// `CUDA_MEMCPY2D`, between two places on the device.
+struct RowCopy {
+  struct Side {
+    size_t first_byte = 0;
+    size_t first_row = 0;
+    int memory_kind = 2;
+    void* host = nullptr;
+    std::byte* start = nullptr;
+    Handle array = nullptr;
+    int64_t pitch = 0;
+  };
+
+  Side source;
+  Side target;
+  int64_t bytes = 0;
+  int64_t count = 0;
+};
+
 /// `CUtensorMap`
 struct alignas(64) EncodedMap {
   std::array<uint64_t, 16> words{};
@@ -52,6 +70,7 @@ struct DriverApi {
   int (*upload)(std::byte* device, const void* host, size_t bytes, Handle stream);
   int (*download)(void* host, const std::byte* device, size_t bytes, Handle stream);
   int (*copy)(std::byte* target, const std::byte* source, size_t bytes, Handle stream);
+  int (*copy_rows)(const RowCopy* copy, Handle stream);
   int (*create_stream)(Handle* stream, unsigned flags);
   int (*destroy_stream)(Handle stream);
   int (*synchronize_stream)(Handle stream);

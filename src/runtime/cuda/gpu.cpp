@@ -23,6 +23,7 @@ class Gpu : public Device {
   }
 
   bool is_host() const final { return false; }
+  const void* memory_space() const final { return context_.api; }
   Memory allocate(int64_t bytes) final { return context_.allocate(bytes); }
   std::unique_ptr<Queue> make_queue() final { return cuda::make_queue(context_, functions_); }
 

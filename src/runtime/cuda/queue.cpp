@@ -108,6 +108,18 @@ class GpuQueue : public Queue {
     context_.run([&] { api_.check(api_.copy(target, source, bytes, stream_), "copy on the GPU"); });
   }
 
+  void copy_rows(Rows target, Rows source, int64_t bytes, int64_t count) final {
+    if (bytes == 0 || count < 2 || std::max(target.pitch, source.pitch) > INT32_MAX) {
+      Queue::copy_rows(target, source, bytes, count);
+      return;
+    }
+    const RowCopy copy{{.start = source.start, .pitch = source.pitch},
+                       {.start = target.start, .pitch = target.pitch},
+                       bytes,
+                       count};
+    context_.run([&] { api_.check(api_.copy_rows(&copy, stream_), "copy on the GPU"); });
+  }
+
   void launch(Sequence& sequence) final {
     if (!sequence.recording) {
       auto recording = std::make_unique<GpuRecording>();

@@ -157,6 +157,7 @@ class OpenclDevice : public Device {
   explicit OpenclDevice(Module module) : module_(std::make_shared<Module>(std::move(module))) {}
 
   bool is_host() const final { return false; }
+  const void* memory_space() const final { return module_->binary.context; }
   Memory allocate(int64_t bytes) final { return module_->binary.context->allocate(bytes); }
   std::unique_ptr<Queue> make_queue() final { return std::make_unique<OpenclQueue>(module_); }
 

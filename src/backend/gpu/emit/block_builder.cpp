@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/gpu/emit/index_bound.h"
 #include "base/error.h"
 
 namespace sessile::gpu {
@@ -19,6 +20,7 @@ bool is_weight(plan::BufferId buffer, const plan::Plan& plan) {
 BlockBuilder::BlockBuilder(const plan::Plan& plan, const Target& target, int threads,
                            const Expr& blocks)
     : KernelBuilder(plan), target_(target), threads_(threads), blocks_(blocks) {
+  notes_indices_ = true;
   thread_ = variable_for(add_pure({.opcode = Opcode::thread}), threads);
   const auto most =
       static_cast<uint32_t>(std::clamp<int64_t>(blocks.interval().upper, 1, INT32_MAX));
@@ -188,9 +190,15 @@ Value BlockBuilder::combine_in_memory(Operation operation, Value value, int coun
 
 loop::Launch BlockBuilder::finish() && {
   ensure(has_awaited_, "a kernel does not wait for the previous one");
+  // Fixed sizes give the printer all that it needs. A bound that is typically too large would only
+  // keep the wide kernels waiting to be built.
+  const auto bound = has_scalars() ? bound_of(indices_) : std::nullopt;
+  const bool is_useful = bound && !bound->constant() && estimate(*bound) < kLargestNarrowIndex;
+  const int bound_scalar = is_useful ? add_scalars({*bound}) : -1;
   loop::Launch launch = static_cast<KernelBuilder&&>(*this).finish(blocks_);
   launch.function.threads = threads_;
   launch.function.shared_bytes = shared_bytes_;
+  launch.function.bound_scalar = bound_scalar;
   launch.function.tile_maps = std::move(tile_maps_);
   for (int number = 0; number < std::ssize(launch.buffers); ++number) {
     if (is_weight(launch.buffers[number], plan())) launch.function.weights.push_back(number);

@@ -36,11 +36,25 @@ class Finder {
   std::vector<Fact> run() && {
     // A finished function lists each value before its uses.
     for (size_t value = 0; value < instructions_.size(); ++value)
-      facts_[value] = fact_of(instructions_[value]);
+      facts_[value] = bounded(fact_of(instructions_[value]), instructions_[value]);
     return std::move(facts_);
   }
 
  private:
+  Fact bounded(Fact fact, const Instruction& instruction) const {
+    const ElementType type = instruction.type.element;
+    if (function_.bound_scalar < 0 || !instruction.is_index || instruction.type.is_pointer ||
+        (type != ElementType::int64 && type != ElementType::uint64) ||
+        instruction.opcode == Opcode::literal) {
+      return fact;
+    }
+    const Interval most{type == ElementType::int64 ? -kLargestNarrowIndex : 0, kLargestNarrowIndex};
+    const Interval known = fact.range.value_or(most);
+    fact.range = {std::clamp(known.lower, most.lower, most.upper),
+                  std::clamp(known.upper, most.lower, most.upper)};
+    return fact;
+  }
+
   Fact fact_of(const Instruction& instruction) {
     const ElementType type = instruction.type.element;
     const auto operand = [&](int position) { return facts_[instruction.operands[position]]; };

@@ -71,6 +71,7 @@ ElementType KernelPrinter::held_type(Value value) const {
   const auto& range = facts_[value].range;
   const bool fits = range && range->lower > INT32_MIN && range->upper < INT32_MAX;
   const ElementType type = at(value).type.element;
+  if (fits && type == ElementType::uint64 && at(value).is_index) return ElementType::uint32;
   return type == ElementType::int64 && fits ? ElementType::int32 : type;
 }
 
@@ -112,7 +113,10 @@ void KernelPrinter::print(Value value) {
   std::vector<std::string>& lanes = lanes_[value];
   switch (instruction.opcode) {
     case Opcode::literal:
-      lanes.assign(type.lanes, literal_text(instruction.literal));
+      lanes.assign(type.lanes,
+                   literal_text(type.element == ElementType::uint64
+                                    ? Literal{held_type(value), instruction.literal.bits}
+                                    : instruction.literal));
       return;
     case Opcode::broadcast:
       lanes.assign(type.lanes, first(operands[0]));
@@ -315,9 +319,10 @@ std::string KernelPrinter::arithmetic_text(Value value, const std::vector<std::s
   const auto has_result_type = [&](Value operand) { return held_type(operand) == result; };
   const bool is_alike = std::ranges::all_of(operands, has_result_type);
   const std::string_view symbol = operator_of(operation);
-  const bool may_wrap = is_integer(source) && operation <= Operation::divide &&
-                        (!facts_[value].range ||
-                         (operation == Operation::divide && facts_[operands[1]].range->lower < 1));
+  const bool may_wrap =
+      is_integer(source) && operation <= Operation::divide &&
+      (!facts_[value].range || (operation == Operation::divide &&
+                                facts_[operands[1]].range.value_or(Interval()).lower < 1));
   std::string text;
   const bool must_not_fuse = is_float(source) && operation == Operation::subtract;
   if (symbol.empty() || may_wrap || must_not_fuse) {
@@ -326,13 +331,13 @@ std::string KernelPrinter::arithmetic_text(Value value, const std::vector<std::s
                 : is_alike              ? result
                                         : source,
                 texts);
-  } else if (result == ElementType::int64 && !is_alike) {
+  } else if (is_integer(result) && size_of(result) == 8 && !is_alike) {
     text = fmt::format("{} {} {}", converted(result, texts[0]), symbol, texts[1]);
   } else {
     text = fmt::format("{} {} {}", texts[0], symbol, texts[1]);
   }
   const bool is_promoted = !is_float(result) && !is_comparison(operation) &&
-                           (size_of(result) < 4 || (result == ElementType::int32 && !is_alike));
+                           (size_of(result) < 4 || (size_of(result) == 4 && !is_alike));
   return is_promoted ? converted(result, text) : text;
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "backend/gpu/schedule/accesses.h"
 #include "plan/analysis/access.h"
+#include "plan/analysis/known_values.h"
 #include "plan/cost/alternatives.h"
 #include "plan/ir/arithmetic.h"
 
@@ -89,6 +91,32 @@ struct Reducer {
 Scalar in_part(const Scalar& value, const Expr& line, const Expr& part, const Expr& within) {
   return substitute(
       value, {{number_of(line), minimum(part * extent_of(within) + within, extent_of(line) - 1)}});
+}
+
+/// For reports. It looks at the corner of some blocks that a causal mask would hide last.
+int visible_percent(const FusedAttention& attention, const plan::Plan& plan) {
+  constexpr int64_t kSamples = 16;
+  const Product& scoring = attention.scoring;
+  const Tiling& tiling = attention.scoring_tiles;
+  const int64_t rows = count_of(scoring.rows).constant().value_or(0);
+  const int64_t steps =
+      ceiling_divide(count_of(scoring.columns), tiling.columns).constant().value_or(0);
+  if (rows == 0 || steps == 0) return 100;
+  const Scalar score = cast(with_reduced(attention.score, number(0)), kType);
+  int64_t visible = 0;
+  for (int64_t sample = 0; sample < kSamples; ++sample) {
+    const int64_t tile = (2 * sample + 1) * rows / (2 * kSamples) / tiling.rows;
+    const auto is_hidden = [&](int64_t step) {
+      Substitution place = digits_of(scoring.rows, std::min((tile + 1) * tiling.rows, rows) - 1);
+      place.merge(digits_of(scoring.columns, step * tiling.columns));
+      const auto value = known_value(substitute(score, place), plan);
+      return value && value->as_double() < -2 * largest_product(score);
+    };
+    visible += *std::ranges::partition_point(
+        std::views::iota(int64_t{1}, steps + 1),
+        [&](int64_t step) { return step < steps && !is_hidden(step); });
+  }
+  return static_cast<int>(100 * visible / (kSamples * steps));
 }
 
 }  // namespace
@@ -207,6 +235,7 @@ std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAtt
       plan::make_choice(before(ends->buffer, ends->indices[0]),
                         plan::make_choice(before(found.plain, place), unmasked(score).first, score),
                         plan::make_number(score->type, -HUGE_VAL));
+  kernel.computed_percent = visible_percent(attention, plan_);
   kernel.reason += "; blocks that the mask hides are skipped";
   return kernels;
 }

@@ -168,6 +168,14 @@ const runtime::cuda::DriverApi& shim_driver() {
       .upload = kCopy,
       .download = kCopy,
       .copy = kCopy,
+      .copy_rows =
+          [](const runtime::cuda::RowCopy* copy, Handle) {
+            const auto [source, target, bytes, rows] = *copy;
+            for (int64_t row = 0; row < rows; ++row)
+              std::memcpy(target.start + row * target.pitch, source.start + row * source.pitch,
+                          bytes);
+            return 0;
+          },
       .create_stream = [](Handle* stream, unsigned) { return *stream = new HostStream, 0; },
       .destroy_stream = [](Handle stream) { return delete static_cast<HostStream*>(stream), 0; },
       .synchronize_stream = [](Handle) { return count(&ShimCounts::synchronizations); },

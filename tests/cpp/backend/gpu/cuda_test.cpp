@@ -55,7 +55,7 @@ std::vector<std::unique_ptr<runtime::Executor>> load_on_shim(const std::vector<C
   ensure(programs.size() == cases.size(), "a graph was not translated");
   compile_for_shim(kernels);
   std::vector<std::unique_ptr<runtime::Executor>> executors;
-  for (auto& [program, own] : programs) {
+  for (auto& [program, own, functions] : programs) {
     executors.push_back(
         std::make_unique<runtime::Executor>(std::move(program), open_gpu(shim_driver(), own)));
   }
@@ -92,7 +92,7 @@ TEST(CudaShim, AMissingFenceOrSignalIsNoticed) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto run_without = [](int number, const char* pattern) {
     const Case tested = group_product_cases()[number];
-    auto [program, kernels] = translated(tested);
+    auto [program, kernels, functions] = translated(tested);
     kernels.at(0).code = std::regex_replace(kernels[0].code, std::regex(pattern), "");
     compile_for_shim({&kernels[0]});
     runtime::Executor(std::move(program), open_gpu(shim_driver(), kernels)).run(tested.runs[0]);
@@ -173,7 +173,10 @@ TEST(CudaShim, CausalAttentionDoesLittleMoreThanHalfTheWork) {
     executor->run(cases[0].runs[0]);
     terms.push_back(static_cast<double>(shim_counts().tensor_core_terms - before));
   }
-  EXPECT_LT(terms[1] / terms[0], 0.65);
+  const double reported =
+      reported_flops(translated(cases[1]).program) / reported_flops(translated(cases[0]).program);
+  EXPECT_LT(reported, 0.65);
+  EXPECT_NEAR(terms[1] / terms[0], reported, 0.05);
 }
 
 TEST(CudaShim, EncodedWeightsStaySmallAndAgreeWithTheInterpreter) {

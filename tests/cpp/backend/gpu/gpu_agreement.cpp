@@ -22,6 +22,13 @@ driver::Options test_options(const std::string& target) {
   return options;
 }
 
+double reported_flops(const runtime::Program& program) {
+  int64_t flops = 0;
+  for (const runtime::Step& step : program.steps)
+    flops += estimate(std::get<runtime::Launch>(step).description.flops);
+  return static_cast<double>(flops);
+}
+
 int64_t weight_bytes(const runtime::Program& program) {
   const std::vector<bool> is_kept = runtime::kept_weights(program);
   int64_t bytes = 0;

@@ -9,6 +9,8 @@ namespace sessile::testing {
 driver::Options test_options(const std::string& target);
 
 /// Compares every run of the case with the interpreter.
+/// As the report has them, for fixed sizes.
+double reported_flops(const runtime::Program& program);
 /// Of the weights that runs read.
 int64_t weight_bytes(const runtime::Program& program);
 

@@ -58,7 +58,7 @@ void check(const std::vector<Case>& cases) {
   }
   const opencl::Binary binary = build(kernels);
   for (size_t number = 0; number < cases.size(); ++number) {
-    auto& [program, own] = programs[number];
+    auto& [program, own, functions] = programs[number];
     expect_agreement(cases[number],
                      runtime::Executor(std::move(program), open_device(binary, own)));
   }
@@ -100,7 +100,15 @@ TEST_F(Opencl, ChainsAgreeWithTheInterpreter) {
 
 TEST_F(Opencl, AttentionAgreesWithTheInterpreter) { check(attention_cases()); }
 
-TEST_F(Opencl, SkippingBlocksChangesNoResult) { check(skipping_cases()); }
+TEST_F(Opencl, SkippingBlocksChangesNoResult) {
+  check(skipping_cases());
+  const auto flops = [](Masking masking) {
+    return reported_flops(
+        translate(attention_case(float32, {1, 1, 1024, 1024, 64}, masking, {.processors = 1}))
+            .program);
+  };
+  EXPECT_LT(flops(Masking::causal), 0.65 * flops(Masking::none));
+}
 
 TEST_F(Opencl, QuantisedProductsAgreeWithTheInterpreter) {
   EXPECT_LT(weight_bytes(translate(encoded_cases()[0]).program), 1.6 * 256 * 192 / 2);
@@ -109,6 +117,23 @@ TEST_F(Opencl, QuantisedProductsAgreeWithTheInterpreter) {
 }
 
 TEST_F(Opencl, AlternativesBySizeAgreeWithTheInterpreter) { check(alternative_cases()); }
+
+TEST_F(Opencl, OpenIndicesHave32BitsUntilTheyAreTooLarge) {
+  const Case tested = alternative_cases()[1];
+  const driver::OpenclProgram translated = translate(tested);
+  for (const runtime::Step& step : translated.program.steps) {
+    const auto& launch = std::get<runtime::Launch>(step);
+    const int bound = translated.functions[launch.kernel].bound_scalar;
+    if (launch.scalars.empty()) continue;
+    ASSERT_GE(bound, 0) << launch.description.reason;
+    EXPECT_EQ(translated.kernels[launch.kernel].source.find("const long"), std::string::npos);
+    // Each touches every row of the input or of the output.
+    EXPECT_GE(evaluate(launch.scalars[bound], std::vector<int64_t>{1 << 27}), int64_t{24} << 27);
+  }
+  driver::Options options = test_options("opencl");
+  options.gpu = {.processors = 4, .largest_narrow_index = 100'000};
+  expect_agreement(tested, *driver::compile(tested.graph, options).executor);
+}
 
 TEST_F(Opencl, LinesAgreeWithTheInterpreter) {
   check(long_line_cases());
@@ -278,6 +303,16 @@ TEST_F(Oclgrind, RandomGraphsAreClean) {
 
 TEST_F(Oclgrind, RandomMovementIsClean) {
   expect_clean([] { return movement_cases(10); });
+}
+
+TEST_F(Oclgrind, SkippedBlocksAndQuantisedProductsAreClean) {
+  expect_clean([] {
+    const gpu::Target small{.processors = 1};
+    Case encoded = encoded_case(float32, 4, 32, small);
+    encoded.runs.resize(3);
+    return std::vector{attention_case(float32, {1, 1, 70, 200, 8, true}, Masking::added, small),
+                       encoded, byte_cases()[2]};
+  });
 }
 
 TEST_F(Oclgrind, ProductsAreClean) {
