@@ -5,12 +5,12 @@ from typing import Any
 import torch
 
 BYTES_IN_A_MICROSECOND = 3.0e6
-FLOPS_IN_A_MICROSECOND = {torch.bfloat16: 800e6, torch.float32: 52e6}
-"""Of an H100: a large copy, and cuBLAS on a large product."""
+FLOPS_IN_A_MICROSECOND = {torch.bfloat16: 800e6, torch.float32: 67e6}
+"""Nominal rates of an H100."""
 
 
 def compare(report: dict[str, Any], times: list[float], dtype: torch.dtype) -> list[dict[str, Any]]:
-    """`times` are those of one run, in microseconds. Nothing is given if they are other kernels'."""
+    """`times` are those of one run, in microseconds. Other kernels' give nothing."""
     if len(times) != len(report["kernels"]):
         return []
     return [

@@ -186,7 +186,7 @@ def a_cache_grows_in_place(rig: Rig) -> None:
         expected = torch.cat([expected, entry], 1)
         assert torch.equal(cache, expected)
         assert torch.equal(negated, -expected)
-        addresses.add(cache.data_ptr())
+        addresses.add(torch.as_tensor(cache).data_ptr())
     assert len(addresses) == 2
     model.run([older, -entry])
     assert torch.equal(cache, expected)

@@ -55,7 +55,8 @@ class Results:
 
     def table(self) -> str:
         versions = ", ".join(f"{name} {each}" for name, each in self._machine["versions"].items())
-        parts = [[self._machine["device"], versions], self._counts(), self._times(), self._faults()]
+        parts = [[self._machine["device"], versions], self._counts(), self._times()]
+        parts += [self._gaps(), self._faults()]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def _counts(self) -> list[str]:
@@ -97,6 +98,22 @@ class Results:
         return lines + [
             f"Geometric mean for {engine}, over {len(each)}: {statistics.geometric_mean(each):.2f}"
             for engine, each in gains.items()
+        ]
+
+    def _gaps(self) -> list[str]:
+        """results.json has every launch."""
+        totals: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        for task, values in self._results.items():
+            for size, times in values.get("sizes", {}).items():
+                for kernel in times.get("kernels", ()):
+                    total = totals[f"{task.case} {size} {kernel['name']}"]
+                    total[0] += kernel["us"]
+                    total[1] += kernel["floor_us"]
+        widest = sorted(totals.items(), key=lambda each: each[1][1] - each[1][0])[:MOST_LISTED]
+        lines = [f"{name:60}{time:10.1f}{floor:10.1f}" for name, (time, floor) in widest]
+        return lines and [
+            "The kernels farthest above their floors, with both in microseconds.",
+            *lines,
         ]
 
     def _faults(self) -> list[str]:

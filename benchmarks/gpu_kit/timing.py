@@ -54,7 +54,7 @@ def _times(call: Call, device: str) -> dict[str, Any]:
 
 
 def _kernels(call: Call, device: str) -> dict[str, Any]:
-    """The profiler's view, which leaves out the return from a call that waits."""
+    """The profiler's view of the last of a few calls."""
     activity = getattr(torch.profiler.ProfilerActivity, device.upper())
     with torch.profiler.profile(activities=[activity]) as profile:
         for _ in range(PROFILED_RUNS):

@@ -61,7 +61,7 @@ def _export_tensors(names: Sequence[str], values: Sequence[Any]) -> list[object]
 
 
 class GpuTensor:
-    """An output whose run may not have ended. Whoever takes it by DLPack waits in its own stream."""
+    """An output whose run may not have ended. DLPack makes the taker's stream wait for it."""
 
     def __init__(self, array: Any, end: _native.Milestone) -> None:
         self._array, self._end = array, end
@@ -86,7 +86,7 @@ def _allocate(dtype: str, shape: list[int]) -> tuple[Any, int]:
 
 
 class GpuRunner:
-    """Queues runs on tensors that lie on the GPU. A position stands for the input that an output overwrites."""
+    """Queues runs on GPU tensors. An output that overwrites an input is that one's position."""
 
     def __init__(self, compiled: _native.Model, signature: Signature) -> None:
         self._compiled = compiled

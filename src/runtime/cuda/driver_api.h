@@ -43,7 +43,7 @@ struct RowCopy {
 };
 
 /// `CUtensorMap`
-struct alignas(64) EncodedMap {
+struct alignas(128) EncodedMap {
   std::array<uint64_t, 16> words{};
 };
 

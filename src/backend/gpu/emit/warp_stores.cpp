@@ -98,11 +98,11 @@ std::vector<WarpStores::Known> WarpStores::load_rows(int piece) {
   return known;
 }
 
-void WarpStores::begin(const Expr& group, Expr row, Expr column) {
+void WarpStores::begin(const Expr& group, const Expr& row, Expr column) {
   const Expr warp = builder_.thread() / kWarpSize;
   own_scratch_ = builder_.offset(
       scratch_, builder_.index((group * 4 + warp) * (kScratchBytes / size_of(type_))));
-  first_row_ = std::move(row) + warp * 16;
+  first_row_ = row + warp * 16;
   first_column_ = std::move(column);
   next_ = load_rows(0);
 }

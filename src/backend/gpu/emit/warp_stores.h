@@ -16,7 +16,7 @@ class WarpStores {
              int groups);
 
   /// Sets the corner of the group's part, and starts the first loads of the stores.
-  void begin(const Expr& group, Expr row, Expr column);
+  void begin(const Expr& group, const Expr& row, Expr column);
   void run(const std::vector<Run>& sums);
 
  private:

@@ -294,6 +294,11 @@ TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
        {AttentionSizes{8, 8, 1024, 1024, 64}, {2, 4, 200, 200, 128}, {8, 4, 1, 4096, 128}}) {
     cases.push_back(attention_case(bfloat16, sizes, Masking::causal, target));
   }
+  cases.push_back(attention_case(bfloat16, {8, 1, 1024, 1024, 64}, Masking::none, target));
+  cases.back().schedules[plan::kEveryKey] = {{"groups", 3}};
+  cases.push_back(encoded_case(float16, 4, 32, target));
+  cases.push_back(byte_cases()[0]);
+  cases.back().target = target;
   cases.push_back(attention_case(float32, {8, 1, 197, 197, 64}, Masking::none, target));
   for (const ElementType type : {bfloat16, float32}) {
     for (const auto& [sizes, transposes] :
@@ -304,12 +309,17 @@ TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
     }
   }
   for (const Case& tested : cases) {
-    for (const auto& kernel :
-         driver::translate_to_cuda(tested.graph, test_options("cuda"), tested.target).kernels) {
+    for (const auto& kernel : translated(tested).kernels) {
       const std::string log =
           runtime::cuda::compile(kernel.code, gpu::cuda_headers(), target.architecture).log;
       EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores")) << tested.name;
       EXPECT_THAT(log, Not(HasSubstr("serialized"))) << tested.name;
+      // A group that asks for registers which the block was not given would wait forever.
+      if (kernel.code.find("keep_registers") != std::string::npos) {
+        EXPECT_THAT(log,
+                    HasSubstr(fmt::format("Used {} registers", 65536 / kernel.threads / 8 * 8)))
+            << tested.name;
+      }
     }
   }
 }
