@@ -80,13 +80,13 @@ std::optional<int> donor_of(const driver::Model& model, const Tensor& output, si
 }
 
 /// Gives the outputs, and an object that keeps the inputs alive.
-nb::tuple run_on_gpu(const driver::Model& model, std::vector<Imported> arrays) {
+nb::tuple run_on_gpu(const driver::Model& model, std::vector<Imported> arrays, bool checks) {
   std::vector<Tensor> tensors;
   for (const Imported& array : arrays)
     tensors.push_back(borrow(array, model.inputs().at(tensors.size())));
   {
     const Running running;
-    tensors = model.run_on_device(tensors, {});
+    tensors = model.run_on_device(tensors, {.checks = checks});
   }
   nb::list outputs;
   for (Tensor& tensor : tensors) {
@@ -113,7 +113,7 @@ struct Lent {
 /// `allocate` takes the name of a type and a shape, and gives a tensor and its address.
 nb::tuple run_on_stream(const driver::Model& model, const std::vector<uintptr_t>& addresses,
                         std::vector<std::vector<int64_t>> shapes, uintptr_t stream,
-                        const nb::callable& allocate, runtime::Lengths lengths) {
+                        const nb::callable& allocate, runtime::Lengths lengths, bool checks) {
   std::vector<Tensor> tensors;
   for (size_t position = 0; position < addresses.size(); ++position) {
     tensors.push_back({model.inputs().at(position).type.element,
@@ -128,7 +128,7 @@ nb::tuple run_on_stream(const driver::Model& model, const std::vector<uintptr_t>
   };
   {
     const Running running;
-    tensors = model.run_on_device(tensors, {lend, std::bit_cast<void*>(stream)},
+    tensors = model.run_on_device(tensors, {lend, std::bit_cast<void*>(stream), false, checks},
                                   lengths.empty() ? nullptr : &lengths);
   }
   nb::list outputs;
@@ -222,7 +222,7 @@ void schedule_for_gpu(driver::Options& options, int architecture, int processors
 
 void define_gpu(nb::module_& module) {
   module.def("newest_usable_cuda", runtime::cuda::newest_usable_toolkit);
-  module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert());
+  module.def("run_on_gpu", run_on_gpu, "model"_a, "capsules"_a.noconvert(), "checks"_a);
   module.def("run_on_stream", run_on_stream);
   nb::class_<KeptTensor>(module, "KeptTensor").doc() = "It lies on a GPU.";
   module.def("run_keeping", run_keeping);

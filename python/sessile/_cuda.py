@@ -9,7 +9,6 @@ from typing import Any
 from sessile import _native
 from sessile._error import Error
 from sessile._locks import make_lock
-from sessile._signature import Signature
 
 _DLPACK_CUDA = 2
 _LEGACY_DEFAULT_STREAM = 1
@@ -88,9 +87,11 @@ def _allocate(dtype: str, shape: list[int]) -> tuple[Any, int]:
 class GpuRunner:
     """Queues runs on GPU tensors. An output that overwrites an input is that one's position."""
 
-    def __init__(self, compiled: _native.Model, signature: Signature) -> None:
+    def __init__(self, compiled: _native.Model) -> None:
         self._compiled = compiled
-        self._names = [port.name for port in signature.inputs]
+        self.checks = False
+        """Whether a run that can meet an error waits, since its user has no `synchronize`."""
+        self._names = [port[0] for port in compiled.inputs()]
         self._types = [port[1].name for port in compiled.inputs()]
         self._extended = {position for position, _, _ in compiled.extensions()}
         self._borrowed: deque[tuple[_native.Milestone, object]] = deque()
@@ -123,11 +124,12 @@ class GpuRunner:
             sys.modules["torch"]._C._cuda_getCurrentRawStream(0),
             _allocate,
             lengths,
+            self.checks,
         )
 
     def run_by_dlpack(self, values: Sequence[Any]) -> list[Any]:
         capsules = _export_tensors(self._names, values)
-        outputs, inputs = _native.run_on_gpu(self._compiled, capsules)
+        outputs, inputs = _native.run_on_gpu(self._compiled, capsules, self.checks)
         end = _native.Milestone()
         with self._lock:
             self._borrowed.append((end, inputs))

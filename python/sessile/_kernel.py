@@ -136,11 +136,10 @@ class Kernel:
             if len(self._direct) >= MOST_VARIANTS:
                 self._direct.clear()
             self._direct[key] = model
+        if model._gpu:
+            model._gpu.checks = True
         try:
-            outputs = model.run(values)
-            if assumes_finite:
-                model.synchronize()  # A failed assumption shows as an error.
-            return outputs
+            return model.run(values)
         except Error:
             if not assumes_finite:
                 raise

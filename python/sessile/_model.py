@@ -43,7 +43,7 @@ class Model:
     def __init__(self, compiled: _native.Model, signature: Signature, target: str) -> None:
         self._compiled = compiled
         self._signature = signature
-        self._gpu = GpuRunner(compiled, signature) if target == "cuda" else None
+        self._gpu = GpuRunner(compiled) if target == "cuda" else None
         self._is_on_gpu = isinstance(target, str) and target.startswith(("cuda", "opencl"))
         self._donors = compiled.donors()
         self._overwritten = [donor for donor in self._donors if donor >= 0]

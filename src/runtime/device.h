@@ -67,6 +67,10 @@ class Queue {
   virtual void launch(Sequence& sequence) = 0;
   /// Gives the work that follows to a stream of the caller's, if the device has streams.
   virtual void follow(void* /*stream*/) {}
+  /// Says that the stream may be gone from now on.
+  virtual void leave() {}
+  /// Whether waiting now could show a fault.
+  virtual bool may_show_fault() const { return true; }
   /// Whether work that nothing has waited for is known to have met a fault.
   virtual bool has_fault() const { return false; }
   /// Waits for all work. Gives the first fault since the previous wait, and forgets it.

@@ -72,7 +72,13 @@ struct Executor::State {
     Frames& frames = resident != nullptr && resident->allocate ? idle_borrowers : idle;
     // A run that fails takes its frame with it, whatever state that is in.
     std::unique_ptr<Frame> frame = take_frame(frames);
-    std::vector<Tensor> outputs = frame->run(inputs, resident, seconds, lengths, destinations);
+    std::vector<Tensor> outputs;
+    try {
+      outputs = frame->run(inputs, resident, seconds, lengths, destinations);
+    } catch (...) {
+      if (frame->is_unsettled()) frame->settle();  // An earlier run's fault must not go with it.
+      throw;
+    }
     const std::scoped_lock lock(mutex);
     latest_symbols = frame->symbols().values();
     frames.push_back(std::move(frame));

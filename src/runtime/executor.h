@@ -17,6 +17,8 @@ struct Resident {
   std::function<Memory(ElementType type, std::span<const int64_t> shape)> allocate;
   void* stream = nullptr;
   bool waits = false;
+  /// For a caller who makes no later call that would: it waits if a kernel can meet a fault.
+  bool checks = false;
 };
 
 /// For each of a program's extensions, how much of its axis holds elements: of the input before a

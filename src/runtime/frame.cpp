@@ -160,8 +160,12 @@ std::vector<Tensor> Frame::run(const std::vector<Tensor>& inputs, const Resident
       uploaded.push_back(transfers ? upload(input) : aligned(input));
   }
   std::vector<Tensor> outputs = execute(*root_, device_.is_host() ? inputs : uploaded);
-  is_unsettled_ = resident != nullptr && !resident->waits;
-  if (!is_unsettled_) wait();
+  if (resident == nullptr || resident->waits || (resident->checks && queue_->may_show_fault())) {
+    wait();
+  } else {
+    is_unsettled_ = true;
+  }
+  if (lender_ != nullptr) queue_->leave();
   if (borrows()) root_->give_back();
   if (!transfers) return outputs;
   for (size_t position = 0; position < outputs.size(); ++position) {
@@ -556,6 +560,7 @@ Tensor Frame::writable(std::span<const Tensor> arguments, int position) {
 
 void Frame::settle() {
   if (!std::exchange(is_unsettled_, false) && !queue_->has_fault()) return;
+  if (lender_ != nullptr) queue_->leave();
   if (const std::optional<Fault> fault = queue_->wait())
     raise_fault(*fault, *loaded_.launches[fault->launch], "in an earlier run, ");
 }

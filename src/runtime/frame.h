@@ -24,6 +24,7 @@ class Frame {
                           std::span<const Tensor> destinations);
   /// Waits for the runs that did not, and raises their fault. The frame stays usable.
   void settle();
+  bool is_unsettled() const { return is_unsettled_; }
   /// As the previous run left them.
   const Symbols& symbols() const { return symbols_; }
 

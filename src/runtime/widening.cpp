@@ -59,6 +59,8 @@ class Queues : public Queue {
     narrow_->copy_rows(target, source, bytes, count);
   }
   void follow(void* stream) final { narrow_->follow(stream); }
+  void leave() final { narrow_->leave(); }
+  bool may_show_fault() const final { return narrow_->may_show_fault(); }
   bool has_fault() const final { return fault_ || narrow_->has_fault(); }
 
   void launch(Sequence& sequence) final {

@@ -194,6 +194,7 @@ class Program:
         """A result that overwrites its donor is None."""
         if self._device.type != "cpu":
             assert self.model._gpu
+            self.model._gpu.checks = True
             # Sizes and numbers come from the host.
             stored = [
                 each if each.is_cuda or not each.numel() else each.to(self._device)

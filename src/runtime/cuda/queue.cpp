@@ -84,6 +84,7 @@ class GpuQueue : public Queue {
   GpuQueue& operator=(const GpuQueue&) = delete;
   /// Queued work may still use the kernels, or after a failed run the caller's tensors.
   ~GpuQueue() override {
+    has_left_ = stream_ != own_stream_.get();
     if (const Context::Scope scope(context_); scope.status() == 0) drain();
   }
 
@@ -139,7 +140,16 @@ class GpuQueue : public Queue {
     });
   }
 
-  void follow(void* stream) final { stream_ = stream; }
+  void follow(void* stream) final {
+    stream_ = stream;
+    has_left_ = false;
+  }
+
+  void leave() final { has_left_ = true; }
+
+  bool may_show_fault() const final {
+    return fault_ && !context_.run([&] { return is_captured(); });
+  }
 
   bool has_fault() const final {
     return fault_ && std::atomic_ref(*reinterpret_cast<uint64_t*>(fault_.get())).load() != 0;
@@ -159,8 +169,7 @@ class GpuQueue : public Queue {
 
   /// The streams of earlier callers may be gone.
   int drain() const {
-    return stream_ == own_stream_.get() ? api_.synchronize_stream(stream_)
-                                        : api_.synchronize_context();
+    return has_left_ ? api_.synchronize_context() : api_.synchronize_stream(stream_);
   }
 
   /// Whether the caller is recording a graph of its own.
@@ -243,6 +252,7 @@ class GpuQueue : public Queue {
   Memory fault_;
   Owned own_stream_;
   Handle stream_;
+  bool has_left_ = false;
   std::list<std::shared_ptr<Replay>> recent_;
 };
 

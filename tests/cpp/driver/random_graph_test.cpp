@@ -19,6 +19,7 @@
 #include "graph/interpreter.h"
 #include "graph/printer.h"
 #include "graph/verify.h"
+#include "support/differences.h"
 
 namespace sessile::testing {
 namespace {

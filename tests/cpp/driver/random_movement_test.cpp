@@ -12,6 +12,7 @@
 #include "driver/model.h"
 #include "graph/interpreter.h"
 #include "graph/printer.h"
+#include "support/differences.h"
 
 namespace sessile::testing {
 namespace {

@@ -10,6 +10,7 @@
 #include "graph/interpreter.h"
 #include "graph/printer.h"
 #include "graph/verify.h"
+#include "support/differences.h"
 #include "support/random_movement.h"
 
 namespace sessile::testing {

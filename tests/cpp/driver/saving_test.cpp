@@ -5,6 +5,7 @@
 #include "base/cpu_target.h"
 #include "graph/interpreter.h"
 #include "runtime/saved/code.h"
+#include "support/differences.h"
 #include "support/random_graph.h"
 
 namespace sessile {

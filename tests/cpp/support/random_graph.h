@@ -18,9 +18,6 @@ struct RandomGraph {
 /// near one, and no step is discontinuous in a rounded value, so that one tolerance fits all.
 RandomGraph random_graph(uint64_t seed, int64_t budget = 200'000);
 
-/// Empty if the tensors agree: exactly, or for floats within rounding errors.
-std::string differences(const std::vector<Tensor>& expected, const std::vector<Tensor>& found);
-
 /// [0, count), unless the variable SESSILE_TEST_SEEDS names a seed ("7") or a range ("100-900").
 std::vector<uint64_t> test_seeds(uint64_t count);
 

@@ -15,6 +15,7 @@
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
+#include "support/differences.h"
 
 namespace sessile::testing {
 namespace {
@@ -246,6 +247,10 @@ TEST(CudaShim, ReplaysGraphsAndReportsFaults) {
     EXPECT_THAT(call, later);
     EXPECT_NO_THROW(call());
   }
+  const runtime::Resident checking{.checks = true};
+  EXPECT_THAT(
+      [&] { executors[0]->run({index(5)}, &checking); },
+      ThrowsMessage<Error>(::testing::AllOf(HasSubstr("index 5"), Not(HasSubstr("earlier")))));
 }
 
 TEST(CudaShim, RepeatedRunsOfResidentCallersNeitherWaitNorAllocate) {
@@ -256,7 +261,8 @@ TEST(CudaShim, RepeatedRunsOfResidentCallersNeitherWaitNorAllocate) {
     return ++lent, Tensor::zeros(type, {shape.begin(), shape.end()}).data;
   };
   const std::vector<Tensor> expected = executors[0]->run(split.runs[0]);
-  for (const runtime::Resident& resident : {runtime::Resident{}, runtime::Resident{lend}}) {
+  for (const runtime::Resident& resident :
+       {runtime::Resident{}, runtime::Resident{lend}, runtime::Resident{.checks = true}}) {
     executors[0]->run(split.runs[0], &resident);
     const ShimCounts before = shim_counts();
     for (int run = 0; run < 3; ++run)

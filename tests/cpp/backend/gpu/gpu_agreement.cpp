@@ -8,6 +8,7 @@
 #include "graph/interpreter.h"
 #include "graph/printer.h"
 #include "runtime/twins.h"
+#include "support/differences.h"
 
 namespace sessile::testing {
 
