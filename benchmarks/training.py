@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 ENGINES = ("sessile", "eager", "inductor")
-NAMES = ("bert", "llama", "resnet18_broken", "resnet18")
+NAMES = ("bert", "llama", "resnet18_broken", "resnet18", "mobilenet_v3_large")
 STEPS, WARM_UP = 9, 3
 
 

@@ -1,5 +1,6 @@
 #include "ops/attention.h"
 
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -8,6 +9,7 @@
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/random.h"
 #include "ops/reduction.h"
 
 namespace sessile::ops {
@@ -69,8 +71,14 @@ Attention score(const Value& queries, const Value& keys, const AttentionOptions&
 }
 
 Value dropped(const Value& weights, const AttentionOptions& options) {
-  return options.keeps ? weights * cast(options.keeps, weights.element()) * options.kept_factor
-                       : weights;
+  if (!options.keeps) return weights;
+  Value keeps = options.keeps;
+  if (keeps.element() != ElementType::boolean) {
+    const Value bits = derive_key(positions_along(keeps.builder(), weights.size(3)),
+                                  cast(keeps, ElementType::uint64));
+    keeps = ~less(bits, scalar_like(bits, std::ldexp(options.dropout, 64)));
+  }
+  return weights * cast(keeps, weights.element()) * (1 / (1 - options.dropout));
 }
 
 Value weights_of(const Value& scores, const AttentionOptions& options) {
@@ -168,7 +176,8 @@ std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys
     }
     for (Value& mask : own.masks) mask = of_scores(*next++);
     if (own.scale) own.scale = *next++;
-    if (own.keeps) own.keeps = of_scores(*next++);
+    if (own.keeps)
+      own.keeps = own.keeps.element() == ElementType::boolean ? of_scores(*next) : rows(*next);
     const std::array parts =
         whole_gradients(rows(arguments[4]), slice(arguments[5], 2, 0, seen),
                         slice(arguments[6], 2, 0, seen), own, rows(arguments[7]));

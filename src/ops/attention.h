@@ -33,9 +33,10 @@ struct AttentionOptions {
   bool is_softmax_in_float64 = false;
   /// Whether a query that sees no key gives zeros, rather than NaN.
   bool zeroes_hidden_rows = false;
-  /// For dropout: booleans in the shape of the weights, and the factor of those that they keep.
+  /// Booleans in the shape of the weights say which of them dropout keeps. Or else integers, one
+  /// for each query, are the keys from which that is drawn wherever it is needed.
   Value keeps;
-  double kept_factor = 1;
+  double dropout = 0;
 };
 
 struct Attention {

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import resource
 import signal
 import warnings
@@ -67,6 +68,59 @@ def test_attention_trains_at_any_length_in_linear_memory(programs, dropout):
         outcomes(attend, attention_operands(length, length, 4), dynamic=False)
         sizes.append(programs[-2]["workspace_bytes"] + programs[-1]["workspace_bytes"])
     assert sizes[1] < 2.1 * sizes[0]
+
+
+@pytest.mark.filterwarnings("ignore:Dropout mask")
+def test_long_attention_draws_its_own_mask_alike_in_both_passes(programs, monkeypatch):
+    monkeypatch.setattr("sessile._dynamo.attention.MOST_DRAWS", 1)
+
+    def attend(*operands):
+        return functional.scaled_dot_product_attention(*operands, None, 0.25)
+
+    # With these values the result is the weights, which shows the mask.
+    queries, keys, _ = attention_operands(300, 270, 4)
+    operands = queries, keys, torch.eye(270).repeat(2, 4, 1, 1).requires_grad_()
+    result = compiled(attend)(*operands)
+    keeps = result != 0
+    assert abs(keeps.float().mean() - 0.75) < 0.005
+    for axis in range(4):
+        assert abs((keeps == keeps.roll(1, axis)).float().mean() - 0.625) < 0.005
+    expected = attention(*operands, None, keeps, 0.25, False, None)
+    assert_close(*[torch.autograd.grad(y.sin().sum(), operands) for y in (result, expected)])
+    sizes = []
+    for length in (1024, 2048):
+        result = compiled(attend, dynamic=False)(*attention_operands(length, length, 4))
+        held = sum(each.nbytes for each in result.grad_fn.saved_tensors)
+        result.sum().backward()
+        sizes.append(held + programs[-2]["workspace_bytes"] + programs[-1]["workspace_bytes"])
+    assert sizes[1] < 2.1 * sizes[0]
+
+
+def test_multihead_attention_with_dropout_saves_no_weights():
+    layer, x = nn.MultiheadAttention(16, 2, dropout=0.2), torch.randn(50, 3, 16).requires_grad_()
+
+    def attend(x):
+        return layer(x, x, x, need_weights=False)[0]
+
+    assert_close(*outcomes(attend, [x]))
+    held = compiled(attend)(x).grad_fn.saved_tensors
+    assert [each.dtype for each in held if each.shape[-2:] == (50, 50)] == [torch.bool]
+
+
+@pytest.mark.parametrize(
+    "window", [(2,), (3, 2, 1), ((2, 3), (3, 1), (1, 0)), (2, 2, 0, 2, True), (3, 1, 1)]
+)
+@pytest.mark.parametrize("shape", [(2, 5, 9, 12), (5, 8, 7)])
+def test_the_gradient_of_max_pooling(window, shape):
+    x = torch.randn(shape).round().requires_grad_()
+    assert_close(*outcomes(lambda x: functional.max_pool2d(x.relu(), *window), [x]))
+
+
+def test_gradients_of_pooling_and_normalisation_join_their_neighbours(programs):
+    layers = nn.Conv2d(8, 16, 1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
+    compiled(nn.Sequential(*layers))(torch.randn(4, 8, 12, 12)).sum().backward()
+    for kernel in programs[-1]["kernels"]:
+        assert not all(re.match(r"aten\.(max_pool|sub\b)", each) for each in kernel["origins"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Attention for training, as two operators that save nothing but their operands for each other."""
 
+import math
 import operator
+import types
 from typing import Any
 
 import torch
@@ -8,7 +10,12 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn import functional
 
+from sessile._error import Error
+
 aten = torch.ops.aten
+
+MOST_DRAWS = 1 << 26
+"""PyTorch draws a mask up to this size, so that a seed gives eager mode's results."""
 
 
 def _shape_of_scores(query: Tensor, key: Tensor) -> tuple[int, ...]:
@@ -18,6 +25,10 @@ def _shape_of_scores(query: Tensor, key: Tensor) -> tuple[int, ...]:
 def _spelled_out(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
     """For the rare call that Sessile leaves to PyTorch."""
     mask, keeps, probability, is_causal, scale = options
+    if keeps is not None and keeps.dtype != torch.bool:
+        raise Error(
+            f"attention with dropout on more than {MOST_DRAWS} scores could not be compiled"
+        )
     result: Tensor = aten._scaled_dot_product_attention_math(
         query, key, value, mask, probability, is_causal, keeps, scale=scale, enable_gqa=True
     )[0]
@@ -116,21 +127,37 @@ def _attend_with_dropout(
         )
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = query.new_zeros(attn_mask.shape).masked_fill(~attn_mask, -torch.inf)
-    blank = torch.empty(_shape_of_scores(query, key), dtype=torch.bool, device="cpu")
-    keeps = aten.bernoulli.p(blank, 1 - dropout_p)
+    shape = _shape_of_scores(query, key)
+    if math.prod(shape) <= MOST_DRAWS:
+        keeps = aten.bernoulli.p(torch.empty(shape, dtype=torch.bool, device="cpu"), 1 - dropout_p)
+    else:
+        keeps = aten.randint.default(1 << 62, (*shape[:3], 1), device="cpu")
     result: Tensor = attention(*operands, attn_mask, keeps, dropout_p, is_causal, scale)
     return result
 
 
+def _attend_with_heads(*arguments: Any, **options: Any) -> Any:
+    """PyTorch's own function for `nn.MultiheadAttention`, with the attention above in it."""
+    usual = functional.multi_head_attention_forward
+    names = usual.__globals__ | {
+        "scaled_dot_product_attention": _attend_with_dropout,
+        # It would start again from the usual function.
+        "has_torch_function": lambda _: False,
+    }
+    return types.FunctionType(usual.__code__, names, None, usual.__defaults__)(
+        *arguments, **options
+    )
+
+
 def keep_attention_whole(module: GraphModule) -> None:
     """For a graph from Dynamo."""
-    calls = module.graph.find_nodes(
-        op="call_function", target=functional.scaled_dot_product_attention
-    )
-    for node in calls:
-        node.target = _attend_with_dropout
-    if calls:
-        module.recompile()
+    for usual, own in (
+        (functional.scaled_dot_product_attention, _attend_with_dropout),
+        (functional.multi_head_attention_forward, _attend_with_heads),
+    ):
+        for node in module.graph.find_nodes(op="call_function", target=usual):
+            node.target = own
+    module.recompile()
 
 
 def _named_arguments(node: Node) -> dict[str, Any]:

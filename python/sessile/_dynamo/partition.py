@@ -101,7 +101,10 @@ class Partition:
             except Error as error:
                 trial.values.pop(node, None)
                 self._note_sources(node)
-                is_meant = node.target is aten.copy_.default or _fills_a_blank_with_draws(node)
+                is_meant = node.target in (
+                    aten.copy_.default,
+                    aten.randint.default,
+                ) or _fills_a_blank_with_draws(node)
                 if not is_meant and not _moves_nothing(node):
                     self.refusals.setdefault(str(node.target), str(error))
 

@@ -141,6 +141,21 @@ class Inliner {
            size_of(graph_[id]) / kLeastGrowth >= footprints_[id];
   }
 
+  /// An input less its channels' means, as in the gradient of a normalisation. Each reader loads
+  /// as much from the input as it would from a copy.
+  bool is_shifted_input(NodeId id) const {
+    constexpr int64_t kLeastRepeats = 16;
+    const Node& node = graph_[id];
+    return node.as<graph::Map>()->operation == Operation::subtract &&
+           footprints_[node.inputs[1]] <= size_of(node) / kLeastRepeats &&
+           beneath_views(node.inputs[0]).as<graph::Parameter>() != nullptr;
+  }
+
+  const Node& beneath_views(NodeId id) const {
+    while (graph_[id].as<graph::View>() && graph_[id].inputs.size() == 1) id = graph_[id].inputs[0];
+    return graph_[id];
+  }
+
   /// A view that picks among tensors or looks up indices, which is too slow to do again and again.
   bool is_costly_view(const Node& node) const {
     return std::ranges::count_if(node.inputs,
@@ -194,10 +209,7 @@ class Inliner {
     if (options_.donated.empty() || map == nullptr || map->operation != Operation::multiply ||
         footprints_[node.inputs[1]] != 1)
       return false;
-    const Node* source = &graph_[node.inputs[0]];
-    while (source->as<graph::View>() && source->inputs.size() == 1)
-      source = &graph_[source->inputs[0]];
-    return source->as<graph::Scatter>() != nullptr;
+    return beneath_views(node.inputs[0]).as<graph::Scatter>() != nullptr;
   }
 
   /// A table of embeddings stays in its codes, since a run needs few of its rows.
@@ -228,8 +240,8 @@ class Inliner {
     if (!node.as<graph::Map>() || rounds_a_sum(node)) return true;
     if (is_constant_[id] && size_of(node) == 1) return false;
     if (is_constant_[id] && !demand.is_read_whole && may_dequantize(node)) return false;
-    return (demand.readers > 1 && !is_cheaper_to_recompute(id)) || demand.is_repeated ||
-           (is_constant_[id] && demand.is_at_run_time);
+    return (demand.readers > 1 && !is_cheaper_to_recompute(id) && !is_shifted_input(id)) ||
+           demand.is_repeated || (is_constant_[id] && demand.is_at_run_time);
   }
 
   /// Whether a stage that inlines the node would load from `source`.

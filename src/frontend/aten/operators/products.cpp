@@ -30,7 +30,7 @@ AttentionOptions attention_options(Call& call) {
   if (const double probability = call.real("dropout_p"); probability != 0) {
     if (!call.has("keeps")) fail("dropout is not supported in it");
     options.keeps = call.tensor("keeps");
-    options.kept_factor = 1 / (1 - probability);
+    options.dropout = probability;
   }
   if (call.has("scale")) options.scale = call.operand("scale", type);
   for (const char* mask : {"attn_mask", "attn_bias"}) {

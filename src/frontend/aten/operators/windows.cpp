@@ -99,6 +99,40 @@ Value maximum_pool_gradient(Call& call, int rank) {
                  call.shape());
 }
 
+/// Where few windows overlap, each element asks them whether it was chosen. Unlike a scatter, that
+/// fuses with the gradients around it.
+Value windowed_maximum_gradient(Call& call, int rank) {
+  constexpr int64_t kMostWindows = 4;
+  const Window window = pooling_window(call, rank);
+  Shape overlaps;
+  for (const WindowAxis& axis : window)
+    overlaps.push_back(ceiling_divide(axis.span(), axis.stride));
+  const int64_t count = element_count(overlaps).offset();
+  if (count > kMostWindows) return maximum_pool_gradient(call, rank);
+  call.ignore({"self"});
+  const Value cotangent = batched(widen(call.tensor("grad_output")), rank);
+  const Value chosen = batched(call.tensor("indices"), rank);
+  const Value zero = scalar_like(cotangent, 0);
+  const Value positions = positions_in_image(batched(broadcast_to(zero, call.shape()), rank));
+  const Shape shape = positions.shape();
+  Value total;
+  for (int64_t number = 0; number < count; ++number) {
+    const Coordinates back = unflatten(number, overlaps);
+    Coordinates at = axis_variables(shape);
+    Guard guard;
+    for (int axis = 0; axis < rank; ++axis) {
+      Expr& place = at[2 + axis];
+      place = (place + window[axis].before) / window[axis].stride - back[axis];
+      guard.insert(guard.end(), {place, cotangent.size(2 + axis) - 1 - place});
+    }
+    const Value term =
+        select(equal(guarded_view(chosen, shape, guard, at, scalar_like(chosen, -1)), positions),
+               guarded_view(cotangent, shape, guard, at, zero), zero);
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
 // These take the sizes of the result's image. All are linear, so one rule gives their gradients.
 using Resampling = Value (*)(Call&, const Value& input, const Shape& sizes);
 
@@ -224,7 +258,9 @@ void add_windows(Registry& registry) {
     const std::string adaptive = fmt::format("adaptive_max_pool{}d", rank);
     registry.add_general(adaptive,
                          [rank](Call& call) { return adaptive_maximum_pool(call, rank); });
-    registry.add(fmt::format("{}_backward {}_backward", pool, adaptive),
+    registry.add(pool + "_backward",
+                 [rank](Call& call) { return windowed_maximum_gradient(call, rank); });
+    registry.add(adaptive + "_backward",
                  [rank](Call& call) { return maximum_pool_gradient(call, rank); });
     add_resampling(registry, fmt::format("avg_pool{}d", rank), rank, averaged);
     add_resampling(registry, fmt::format("_adaptive_avg_pool{}d", rank), rank, adaptively_averaged);
