@@ -21,9 +21,10 @@ namespace nb = nanobind;
 using nb::literals::operator""_a;
 using driver::Accelerator;
 
+/// A description in a saved model lacks the fields that came after its release.
 template <typename Field>
 void read(nb::handle object, const char* name, Field& field) {
-  field = nb::cast<Field>(object[name]);
+  if (nb::cast<nb::dict>(object).contains(name)) field = nb::cast<Field>(object[name]);
 }
 
 std::vector<isa::Source::Access> accesses_of(nb::handle list) {
@@ -42,6 +43,7 @@ isa::Source source_of(const nb::dict& description) {
   isa::Source source;
   read(description, "name", source.name);
   read(description, "registers", source.registers);
+  read(description, "approximations", source.approximations);
   for (const nb::handle given : description["memories"]) {
     isa::Source::Memory& memory = source.memories.emplace_back();
     read(given, "name", memory.name);
@@ -61,6 +63,8 @@ isa::Source source_of(const nb::dict& description) {
     read(given, "constraints", operation.constraints);
     read(given, "updates", operation.updates);
     read(given, "cost", operation.cost);
+    read(given, "engine", operation.engine);
+    read(given, "ideal", operation.ideal);
     read(given, "semantics", operation.semantics);
     operation.inputs = accesses_of(given["inputs"]);
     operation.outputs = accesses_of(given["outputs"]);
@@ -79,13 +83,13 @@ std::function<void(Argument)> as_observer(nb::handle callback) {
   };
 }
 
-/// Gives the counts as JSON. `mode` is "run", "count" or "prepare".
+/// Gives the counts as JSON. `mode` is "run", "count", "time" or "prepare".
 std::string simulate(Accelerator& accelerator, const isa::Recorder& recorder, isa::Machine& machine,
                      const std::string& mode, nb::handle on_stray_read, nb::handle on_call,
                      nb::handle on_probe) {
   const isa::Observers observers{mode == "run", as_observer<const std::string&>(on_stray_read),
                                  as_observer<const std::string&>(on_call),
-                                 as_observer<int>(on_probe)};
+                                 as_observer<int>(on_probe), mode == "time"};
   const Unlocked unlocked;
   isa::Simulator& simulator = accelerator.simulator();
   return driver::counts_as_json(mode == "prepare"
@@ -105,24 +109,38 @@ nb::list describe_slots(const isa::Offload& offload, const std::vector<int>& num
   return slots;
 }
 
-nb::list describe_programs(const driver::Model& model) {
-  const isa::Description& description = model.offloaded().description();
+void add_programs(const driver::OffloadedModel& model, nb::list& programs) {
+  const isa::Description& description = model.description();
   std::shared_ptr<const driver::OffloadedModel::Instance> instance;
   {
     const Unlocked unlocked;
-    instance = model.offloaded().latest();
+    instance = model.latest();
   }
-  const isa::Offload& offload = instance->offload;
-  nb::list programs;
-  for (const isa::Offload::Stage& stage : offload.stages) {
+  for (const auto& [stage, offload, host_model, runs] : instance->runner->works()) {
     const auto* program = std::get_if<isa::Program>(&stage.work);
     if (program == nullptr) continue;
     programs.append(nb::make_tuple(
         to_assembly(*program, description),
         to_c(*program, description, "program" + std::to_string(programs.size())),
-        offload.memory_bytes, describe_slots(offload, stage.inputs),
+        instance->offload.memory_bytes, describe_slots(offload, stage.inputs),
         describe_slots(offload, stage.outputs), driver::counts_as_json(stage.counts, description)));
   }
+}
+
+nb::list programs_of_model(const driver::Model& model) {
+  nb::list programs;
+  add_programs(model.offloaded(), programs);
+  return programs;
+}
+
+nb::list programs_of_accelerator(Accelerator& accelerator) {
+  std::vector<std::shared_ptr<const driver::OffloadedModel>> models;
+  {
+    const Unlocked unlocked;
+    models = accelerator.models();
+  }
+  nb::list programs;
+  for (const auto& model : models) add_programs(*model, programs);
   return programs;
 }
 
@@ -136,6 +154,7 @@ void define_accelerators(nb::module_& module) {
              new (self) Accelerator(source_of(description), budget, from_bytes(cache));
            })
       .def("unused_instructions", &Accelerator::unused_instructions, nb::call_guard<Unlocked>())
+      .def("progress", &Accelerator::progress)
       .def("simulate", simulate, "recorder"_a, "machine"_a, "mode"_a, "on_stray_read"_a.none(),
            "on_call"_a.none(), "on_probe"_a.none());
 
@@ -165,7 +184,11 @@ void define_accelerators(nb::module_& module) {
                         size_t number) { return to_array(self.buffers.at(number)); })
       .def_ro("registers", &isa::Machine::registers);
 
-  module.def("describe_programs", describe_programs);
+  module.def("describe_programs", programs_of_model);
+  module.def("describe_programs", programs_of_accelerator);
+  module.def(
+      "timeline", [](const driver::Model& model) { return model.offloaded().timeline(); },
+      nb::call_guard<Unlocked>());
   module.attr("default_search_budget") = isa::kDefaultBudget;
 }
 

@@ -84,8 +84,10 @@ nb::tuple import_hlo(const nb::bytes& source, std::map<std::string, std::vector<
     const Unlocked unlocked;
     imported = hlo::import_text(text, {std::move(shapes), is_for_xla});
   }
+  nb::dict encodings;
+  for (const auto& [name, type] : imported.encodings) encodings[to_text(name)] = type;
   return nb::make_tuple(std::move(imported.graph), to_text(imported.name), imported.donated,
-                        imported.complex, digest_of(text));
+                        imported.complex, digest_of(text), encodings);
 }
 
 void copy_weights(Weights* weights, const Names& names, const nb::list& arrays) {

@@ -26,14 +26,16 @@ from sessile._bench import race
 from sessile._compile import DEFAULT_SECONDS, compile_model
 from sessile._devices import list_devices
 from sessile._error import Error
-from sessile._explain import measurement, page, terminal
+from sessile._explain import measurement, page, simulation, terminal
 from sessile._explain.tables import counted
 from sessile._files import check_spared, write_text
-from sessile._model import Model, check_threads, make_options
+from sessile._model import Model, check_threads, make_options, showing_search
 from sessile._recipe import Recipe
 from sessile._saving import is_saved_model, load
 from sessile._signature import Array, Signature
 from sessile._source import ModelSource, read_model
+from sessile._taidl.description import Accelerator
+from sessile._targets import find_target
 from sessile._tune import tuner
 from sessile._waiting import showing_progress
 
@@ -59,6 +61,17 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `sessile.compile` that the flags give."""
     names = ("target", "threads", "donate", "virtual_tensors", "fuse_contractions", "tf32", "bf16")
     return {name: getattr(arguments, name) for name in names}
+
+
+def compiling(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
+    """An accelerator's compiler shows its own progress."""
+    is_quiet = isinstance(arguments.target, Accelerator) or getattr(arguments, "print_ir", False)
+    return contextlib.nullcontext() if is_quiet else showing_progress("Compiling")
+
+
+def refuse_accelerator(arguments: argparse.Namespace) -> None:
+    if isinstance(arguments.target, Accelerator):
+        raise Error("an accelerator is simulated, so it has cycles and no times: see `explain`")
 
 
 def paths_of_inputs(arguments: argparse.Namespace) -> list[Path]:
@@ -119,7 +132,7 @@ def run(arguments: argparse.Namespace) -> None:
         inputs = gather_inputs(signature, arguments.input, dict(arguments.size))
         start = time.perf_counter()
         observer = print_stage if arguments.print_ir else None
-        with contextlib.nullcontext() if observer else showing_progress("Compiling"):
+        with compiling(arguments):
             model = compile_model(source, graph, options_of(arguments), observer)
     compiled = time.perf_counter()
     results = model.run(inputs)
@@ -159,7 +172,7 @@ def compile(arguments: argparse.Namespace) -> None:
     if arguments.emit is None:
         if arguments.architecture:
             raise Error("--architecture needs --emit: otherwise the GPU decides")
-        with showing_progress("Compiling"):
+        with compiling(arguments):
             model = compile_model(source, graph, options_of(arguments))
             if arguments.output:
                 model.save(arguments.output)
@@ -202,9 +215,14 @@ def explain(arguments: argparse.Namespace) -> None:
         if arguments.html:
             source.check_spared(arguments.html)
         inputs = inputs_for_timing(signature, arguments)
-        with showing_progress("Compiling"):
+        with compiling(arguments):
             model = compile_model(source, graph, options_of(arguments))
-    explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
+    if isinstance(target := model._choices.get("target"), Accelerator):
+        # Open sizes are compiled for in a run.
+        with showing_search(target):
+            explanation = simulation.simulate(arguments.model.name, model, inputs)
+    else:
+        explanation = measurement.measure(arguments.model.name, model, inputs, arguments.seconds)
     if arguments.html:
         write_text(arguments.html, page.render(explanation))
         print(f"Wrote {arguments.html}.", file=sys.stderr)
@@ -216,6 +234,7 @@ def explain(arguments: argparse.Namespace) -> None:
 
 
 def bench(arguments: argparse.Namespace) -> None:
+    refuse_accelerator(arguments)
     is_saved = is_saved_model(arguments.model)
     signature = open_saved(arguments)._signature if is_saved else read_source(arguments.model)[2]
     inputs = inputs_for_timing(signature, arguments)
@@ -243,6 +262,7 @@ def bench(arguments: argparse.Namespace) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> None:
+    refuse_accelerator(arguments)
     graph, source = read_model(arguments.model)
     signature = Signature(graph)
     inputs = signature.arrange(inputs_for_timing(signature, arguments))
@@ -317,7 +337,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", default="cpu", help="see `sessile devices` (default: cpu)")
+    parser.add_argument(
+        "--target",
+        default="cpu",
+        help="one of `sessile devices`, an accelerator that ships, such as gemmini, or "
+        "FILE.py:FUNCTION, which describes one (default: cpu)",
+    )
     parser.add_argument("--threads", type=int, metavar="N", help="default: all usable cores")
     parser.add_argument(
         "--donate",
@@ -455,6 +480,8 @@ def make_parser() -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(words)
     try:
+        if "target" in arguments:
+            arguments.target = find_target(arguments.target)
         arguments.action(arguments)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -20,7 +20,7 @@ from sessile._arguments import (
 from sessile._compile import compile_recipe, tuning_seconds
 from sessile._error import Error
 from sessile._locks import make_lock
-from sessile._model import Model, Target, check_target, check_threads
+from sessile._model import Model, Target, check_target, check_threads, warn_if_all_on_host
 from sessile._recipe import Gradient, NotationSource, Recipe
 from sessile._signature import Array, Signature, quoted
 from sessile._source import ModelSource
@@ -168,6 +168,7 @@ class Kernel:
 
             options = self._options if may_pad else {**self._options, "tune": False}
             variant = compile_recipe(recipe, graph, options, examples), assumes_finite
+            warn_if_all_on_host(variant[0])
             if isinstance(source, ModelSource):
                 variant[0]._encode(source.encodings)
             if len(self._variants) == MOST_VARIANTS:

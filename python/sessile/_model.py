@@ -5,6 +5,7 @@ import io
 import json
 import numbers
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -19,6 +20,7 @@ from sessile._signature import Array, Inputs, PublicPort, Signature
 from sessile._source import ModelSource
 from sessile._taidl.description import Accelerator
 from sessile._variants import Route, Variants
+from sessile._waiting import showing_progress
 
 MOST_THREADS = 1024
 
@@ -248,9 +250,31 @@ def compile_graph(graph: _native.Graph, observer: Observer | None = None, **choi
         load_packaged_nvrtc()
     if observer:
         options.cache_in(b"")
-    model = Model(_native.Model(graph, options, observer), signature, options.target)
+    with showing_search(choices.get("target")):
+        model = Model(_native.Model(graph, options, observer), signature, options.target)
     model._choices = choices
     return model
+
+
+def showing_search(target: Target | None) -> contextlib.AbstractContextManager[None]:
+    """Only an accelerator's compiler can take long enough to need it."""
+    if not isinstance(target, Accelerator):
+        return contextlib.nullcontext()
+    return showing_progress("Compiling", target._built().progress)
+
+
+def warn_if_all_on_host(model: Model) -> None:
+    """For callers who never see the model, and so would take it to be offloaded."""
+    if not isinstance(target := model._choices.get("target"), Accelerator):
+        return
+    report = model.report()
+    if report["host_ops"] and not report["accelerator"]["instructions"]:
+        first = report["host_ops"][0]
+        warnings.warn(
+            f"{target!r} runs none of this graph, so the host runs it all. "
+            f"For {first['op']}: {first['reason']}",
+            stacklevel=2,
+        )
 
 
 def other_variants(

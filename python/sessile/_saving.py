@@ -91,7 +91,7 @@ def _open(file: _native.SavedModel, threads: int | None) -> Model:
         if isinstance(parts := choices.get("target"), dict):
             target = choices["target"] = Accelerator(parts.pop("name"))
             target.search_budget = parts.pop("search_budget")
-            target._parts = parts
+            target._parts.update(parts)
         if choices.get("target", "cpu") == "cpu":
             # They were tuned for another CPU.
             choices.pop("schedules", None)

@@ -150,8 +150,10 @@ def read_text(
     text: bytes, shapes: dict[str, list[int]] | None = None, is_for_xla: bool = False
 ) -> tuple[_native.Graph, ModelSource, Entry]:
     """StableHLO or HLO."""
-    graph, name, donated, pairs, digest = _native.import_hlo(text, shapes or {}, is_for_xla)
-    source = ModelSource(None, text, shapes or {}, digest, (), True, is_for_xla)
+    graph, name, donated, pairs, digest, encodings = _native.import_hlo(
+        text, shapes or {}, is_for_xla
+    )
+    source = ModelSource(None, text, shapes or {}, digest, (), True, is_for_xla, encodings)
     return graph, source, Entry(name, donated, pairs)
 
 
@@ -163,7 +165,7 @@ def _read_path(path: bytes, shapes: dict[str, list[int]]) -> tuple[_native.Graph
             graph, source, _ = read_text(text, shapes)
         except Error as error:
             raise Error(f"{os.fsdecode(path)}: {error}") from None
-        source = ModelSource(None, b"", shapes, source.structure, is_text=True)
+        source = source._replace(serialised=b"")
     else:
         graph, source, external = _read_onnx(path, True, shapes)
     path = os.path.join(os.getcwdb(), path) if not os.path.isabs(path) else path

@@ -8,7 +8,7 @@ from sessile import _native
 from sessile._compile import compile_recipe
 from sessile._error import Error
 from sessile._messages import register_lowerings
-from sessile._model import Target, check_target, check_threads
+from sessile._model import Target, check_target, check_threads, warn_if_all_on_host
 from sessile._recipe import Recipe
 from sessile._source import read_text
 
@@ -62,4 +62,6 @@ def _compile(bytecode: bytes) -> tuple[_native.Model, str, list[int], list[int]]
     graph, source, entry = read_text(text, is_for_xla=True)
     inputs = graph.inputs()
     options = {**_options, "donate": [inputs[position][0] for position in entry.donated]}
-    return compile_recipe(Recipe(source), graph, options)._compiled, *entry
+    model = compile_recipe(Recipe(source), graph, options)
+    warn_if_all_on_host(model)
+    return model._compiled, *entry

@@ -11,7 +11,7 @@ namespace sessile::driver {
 struct Model::State {
   /// One of these two is set.
   Compiled compiled;
-  std::unique_ptr<OffloadedModel> offloaded;
+  std::shared_ptr<OffloadedModel> offloaded;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
 };
@@ -20,7 +20,8 @@ Model::Model(const graph::Graph& graph, const Options& options)
     : state_(std::make_shared<State>()) {
   graph::files_of(graph).guard([&] {
     if (options.accelerator) {
-      state_->offloaded = std::make_unique<OffloadedModel>(graph, options);
+      state_->offloaded = std::make_shared<OffloadedModel>(graph, options);
+      options.accelerator->remember(state_->offloaded);
     } else {
       state_->compiled = compile(graph, options);
     }

@@ -1,7 +1,9 @@
 #include "index/expr.h"
 
 #include <algorithm>
+#include <array>
 #include <compare>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -155,7 +157,16 @@ Expr Expr::symbol(int number, std::string name, Interval range, int64_t typical)
 
 Expr Expr::variable(int number, const Expr& extent) {
   if (extent == 1) return 0;
-  return detail::make_atom(AtomKind::variable, number, 0, extent, index_interval(extent));
+  const auto make = [&] {
+    return detail::make_atom(AtomKind::variable, number, 0, extent, index_interval(extent));
+  };
+  if (!extent.constant()) return make();
+  // Searches ask for the same few again and again, and each takes several allocations.
+  thread_local std::array<std::tuple<int, int64_t, std::optional<Expr>>, 256> recent;
+  auto& [own_number, own_extent, known] = recent[mix(number, extent.offset()) % recent.size()];
+  if (!known || own_number != number || own_extent != extent.offset())
+    std::tie(own_number, own_extent, known) = std::tuple(number, extent.offset(), make());
+  return *known;
 }
 
 Expr Expr::lookup(int table, const Expr& position, const Expr& extent) {

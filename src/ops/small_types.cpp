@@ -77,6 +77,24 @@ Value encode_power(const Value& size, bool saturates, SmallType::Rounding roundi
 
 }  // namespace
 
+std::span<const SmallType> small_types() {
+  using enum Kind;
+  static const std::vector<SmallType> kTypes = {
+      {"float8_e4m3fn", without_infinity, 8, 3, 7},
+      {"float8_e4m3fnuz", without_negative_zero, 8, 3, 8},
+      {"float8_e5m2", standard, 8, 2, 15},
+      {"float8_e5m2fnuz", without_negative_zero, 8, 2, 16},
+      {"uint4", unsigned_integer, 4},
+      {"int4", signed_integer, 4},
+      {"float4_e2m1fn", finite, 4, 1, 1},
+      {"float8_e8m0fnu", power_of_two, 8, 0, 127},
+      {"uint2", unsigned_integer, 2},
+      {"int2", signed_integer, 2},
+      {"float6_e2m3fn", finite, 6, 3, 1},
+      {"float6_e3m2fn", finite, 6, 2, 3}};
+  return kTypes;
+}
+
 Value decode(const Value& bits, const SmallType& type) {
   if (type.kind == Kind::unsigned_integer) return low_bits(bits, type.bits);
   if (type.kind == Kind::signed_integer) {

@@ -2,6 +2,7 @@
 
 // Numbers of at most eight bits. A graph holds their bits in uint8, and converts to compute.
 
+#include <span>
 #include <string_view>
 
 #include "ops/value.h"
@@ -32,6 +33,9 @@ struct SmallType {
   /// Of an integer type.
   int lowest() const { return kind == Kind::signed_integer ? -(1 << (bits - 1)) : 0; }
 };
+
+/// In the order in which ONNX numbers them.
+std::span<const SmallType> small_types();
 
 /// Gives int8 or uint8 for integers, and float32 for floats.
 Value decode(const Value& bits, const SmallType& type);

@@ -18,7 +18,7 @@ from sessile._dynamo.translation import Feed, Translation, example_of
 from sessile._dynamo.weights import Freezer
 from sessile._error import Error
 from sessile._locks import make_lock
-from sessile._model import compile_graph
+from sessile._model import compile_graph, warn_if_all_on_host
 
 Layouts = tuple[Layout | None, ...]
 
@@ -172,6 +172,7 @@ class Program:
         # A donated input could otherwise become some other output.
         if any(donor >= 0 and self._feeds[donor][1] != replaced for donor, replaced in donors):
             self.model = compile_graph(graph, **segment.options)
+        warn_if_all_on_host(self.model)
 
     def run(self, tensors: list[torch.Tensor], symbols: list[Any]) -> list[torch.Tensor]:
         values = tuple(symbols)

@@ -3,20 +3,9 @@
 import html
 from importlib import resources
 
+from sessile._explain import simulation, tables
 from sessile._explain.measurement import Explanation
-from sessile._explain.tables import (
-    Cell,
-    Member,
-    Row,
-    Table,
-    duration,
-    operators,
-    printable,
-    setting,
-    size,
-    summary,
-    tables,
-)
+from sessile._explain.tables import Cell, Member, Row, Table, duration, operators, printable, size
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
@@ -50,8 +39,12 @@ def _row(row: Row, columns: list[str]) -> str:
     )
 
 
+def _anchor(table: Table) -> str:
+    return table.title.lower().replace(" ", "-")
+
+
 def _section(table: Table) -> str:
-    start = f'<section id="{table.title.lower().replace(" ", "-")}"><h2>{table.title}</h2>'
+    start = f'<section id="{_anchor(table)}"><h2>{table.title}</h2>'
     if not table.rows:
         return f"{start}<p>None.</p></section>"
     heading = "".join(
@@ -105,17 +98,63 @@ def _memory_chart(explanation: Explanation) -> str:
     )
 
 
+def _timeline(explanation: Explanation) -> str:
+    """A lane for each engine, under one for the layers."""
+    if not (cycles := explanation["accelerator"]["cycles"]):
+        return "<p>The accelerator takes no cycles.</p>"
+    width, left, lane = 1140, 110, 30
+    lanes = {"layers": [], **{f"{name} ": each for name, each in explanation["timeline"].items()}}
+    bottom = lane * len(lanes)
+    parts = []
+    for number, (name, shares) in enumerate(lanes.items(), 1):
+        y = lane * number
+        parts += [
+            f'<path d="M{left} {y}H{width}"/>',
+            f'<text x="{left - 6}" y="{y - 8}" text-anchor="end">{_text(name)}</text>',
+        ]
+        for position, share in enumerate(shares):
+            span, tall = (width - left) / len(shares), (lane - 6) * share
+            parts.append(
+                f'<rect x="{left + position * span:.2f}" y="{y - tall:.2f}" width="{span:.2f}" '
+                f'height="{tall:.2f}"/>'
+            )
+    for fraction, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
+        parts.append(
+            f'<text x="{left + fraction * (width - left)}" y="{bottom + 16}" '
+            f'text-anchor="{anchor}">{fraction * cycles:,.0f}</text>'
+        )
+    for number, layer in enumerate(explanation["layers"]):
+        title = f"Layer {number}: {layer['cycles']:,} cycles. {operators(layer['origins'])}"
+        x, span = ((width - left) * layer[key] / cycles for key in ("start", "cycles"))
+        parts.append(
+            f'<a href="#launch-{number}" tabindex="-1"><title>{_text(title)}</title>'
+            f'<rect x="{left + x:.2f}" y="6" width="{span:.2f}" height="{lane - 6}"/></a>'
+        )
+    return (
+        "<p>How busy each engine is, by cycle. Select a layer to see its row.</p>"
+        f'<svg viewBox="0 0 {width} {bottom + 22}" role="img" '
+        f'aria-label="The work of each engine over {cycles:,} cycles">{"".join(parts)}</svg>'
+    )
+
+
 def render(explanation: Explanation) -> str:
     style, script = (
         resources.files("sessile._explain").joinpath(name).read_text("utf-8")
         for name in ("page.css", "page.js")
     )
     name = _text(explanation["model"])
+    view = simulation if "timeline" in explanation else tables
+    if view is simulation:
+        chart = f'<section id="timeline"><h2>Timeline</h2>{_timeline(explanation)}'
+    else:
+        chart = f'<section id="memory"><h2>Memory over time</h2>{_memory_chart(explanation)}'
     figures = "".join(
         f"<div><dt>{label}</dt><dd><b>{value}</b>{detail}</dd></div>"
-        for label, value, detail in summary(explanation)
+        for label, value, detail in view.summary(explanation)
     )
-    sections = "\n".join(map(_section, tables(explanation)))
+    parts = view.tables(explanation)
+    links = " ".join(f'<a href="#{_anchor(table)}">{table.title}</a>' for table in parts)
+    sections = "\n".join(map(_section, parts))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -126,13 +165,12 @@ def render(explanation: Explanation) -> str:
 <style>{style}</style>
 </head>
 <body>
-<header><h1>{name}</h1>{_lines(setting(explanation))}</header>
+<header><h1>{name}</h1>{_lines(view.setting(explanation))}</header>
 <dl>{figures}</dl>
-<section id="memory"><h2>Memory over time</h2>{_memory_chart(explanation)}</section>
+{chart}</section>
 <nav>
 <input type="search" aria-label="Filter" placeholder="Filter by node, operator, kernel or reason">
-<a href="#kernels">Kernels</a> <a href="#copies">Copies</a>
-<a href="#virtual-tensors">Virtual tensors</a>
+{links}
 </nav>
 {sections}
 <script>{script}</script>

@@ -50,7 +50,7 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def _scaled(value: float, units: list[str]) -> str:
+def scaled(value: float, units: list[str]) -> str:
     for unit in units[:-1]:
         if value < 999.5:
             return f"{value:.3g} {unit}"
@@ -59,11 +59,11 @@ def _scaled(value: float, units: list[str]) -> str:
 
 
 def duration(seconds: float) -> str:
-    return _scaled(1e6 * seconds, ["us", "ms", "s"])
+    return scaled(1e6 * seconds, ["us", "ms", "s"])
 
 
 def size(count: float) -> str:
-    return _scaled(count, ["B", "kB", "MB", "GB"])
+    return scaled(count, ["B", "kB", "MB", "GB"])
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -76,20 +76,20 @@ def operators(origins: Iterable[str]) -> str:
     return ", ".join(name if count == 1 else f"{count} {name}" for name, count in counts.items())
 
 
-def _grouped(
+def grouped(
     entries: list[Entry], likeness: Callable[[Entry], Hashable], cost: str
 ) -> list[list[Numbered]]:
     groups: dict[Hashable, list[Numbered]] = {}
     for number, entry in enumerate(entries):
         groups.setdefault(likeness(entry), []).append((number, entry))
-    return sorted(groups.values(), key=lambda group: -_total(group, cost))
+    return sorted(groups.values(), key=lambda group: -total(group, cost))
 
 
-def _total(group: list[Numbered], key: str) -> float:
+def total(group: list[Numbered], key: str) -> float:
     return sum(entry[key] or 0 for _, entry in group)
 
 
-def _figure(number: float | None, spell: Callable[[float], str]) -> Cell:
+def figure(number: float | None, spell: Callable[[float], str]) -> Cell:
     return Cell("-", 0) if number is None else Cell(spell(number), number)
 
 
@@ -100,14 +100,14 @@ def kernel_table(explanation: Explanation) -> Table:
     def member(number: int, kernel: Entry) -> Member:
         title = (
             f"Launch {number}: {duration(kernel['seconds'])}, "
-            f"{_scaled(kernel['flops'], ['FLOP', 'kFLOP', 'MFLOP', 'GFLOP'])}, "
+            f"{scaled(kernel['flops'], ['FLOP', 'kFLOP', 'MFLOP', 'GFLOP'])}, "
             f"{size(kernel['bytes'])} touched, {size(kernel['live_workspace_bytes'])} live"
         )
         return Member(title, kernel["origins"], f"launch-{number}")
 
     def row(group: list[Numbered]) -> Row:
-        first, seconds = group[0][1], _total(group, "seconds")
-        floor = _total(group, "floor_seconds") or None
+        first, seconds = group[0][1], total(group, "seconds")
+        floor = total(group, "floor_seconds") or None
         bound = "-"
         if floor is not None:
             computing = first["flops"] / peaks["flops_per_second"]
@@ -115,16 +115,16 @@ def kernel_table(explanation: Explanation) -> Table:
         cells = [
             Cell(first["name"]),
             Cell(str(len(group)), len(group)),
-            _figure(seconds, duration),
-            _figure(seconds / whole if whole else None, "{:.1%}".format),
-            _figure(floor, duration),
-            _figure(floor and seconds / floor, "{:.2f}".format),
+            figure(seconds, duration),
+            figure(seconds / whole if whole else None, "{:.1%}".format),
+            figure(floor, duration),
+            figure(floor and seconds / floor, "{:.2f}".format),
             Cell(bound),
             Cell("\n".join(filter(None, [operators(first["origins"]), first["reason"]]))),
         ]
         return Row(cells, [member(*launch) for launch in group])
 
-    groups = _grouped(
+    groups = grouped(
         kernels,
         lambda each: (each["name"], each["flops"], each["bytes"], each["reason"]),
         "seconds",
@@ -150,12 +150,12 @@ def copy_table(explanation: Explanation) -> Table:
         cells = [
             Cell(first["tensor"] if len(group) == 1 else operators([first["tensor"]])),
             Cell(str(len(group)), len(group)),
-            _figure(_total(group, "bytes"), size),
+            figure(total(group, "bytes"), size),
             Cell(first["reason"]),
         ]
         return Row(cells, [member(copy) for _, copy in group])
 
-    groups = _grouped(
+    groups = grouped(
         explanation["copies"], lambda each: (operators([each["tensor"]]), each["reason"]), "bytes"
     )
     return Table(
@@ -176,7 +176,7 @@ def virtual_tensor_table(explanation: Explanation) -> Table:
         cells = [
             Cell(operator),
             Cell(str(len(group)), len(group)),
-            _figure(_total(group, "bytes"), size),
+            figure(total(group, "bytes"), size),
             Cell(shape),
             Cell(direction),
             Cell(group[0][1]["map"]),
@@ -188,7 +188,7 @@ def virtual_tensor_table(explanation: Explanation) -> Table:
         "These have no storage. Kernels read or write through the map, which gives the place of "
         "element [i0, i1, ...]. A row shows the map of its first tensor.",
         ["Operator", "Count", "Bytes", "Shape", "Through", "Map"],
-        [row(group) for group in _grouped(explanation["virtual_tensors"], likeness, "bytes")],
+        [row(group) for group in grouped(explanation["virtual_tensors"], likeness, "bytes")],
     )
 
 
@@ -242,8 +242,8 @@ def setting(explanation: Explanation) -> list[str]:
     inputs = [f"{name}{shape}" for name, shape in explanation["inputs"].items()]
     updates = [f"{each['input']} as {each['output']}" for each in explanation["donations"]]
     lists = (("Inputs", inputs), ("Updated in place", updates))
-    return [machine, *(f"{label}: {_some(names)}." for label, names in lists if names)]
+    return [machine, *(f"{label}: {some(names)}." for label, names in lists if names)]
 
 
-def _some(names: list[str], most: int = 6) -> str:
+def some(names: list[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -2,14 +2,17 @@
 
 import bisect
 import itertools
+import math
 import textwrap
 
+from sessile._explain import simulation, tables
 from sessile._explain.measurement import Explanation
-from sessile._explain.tables import Table, counted, printable, setting, size, summary, tables
+from sessile._explain.tables import Table, counted, printable, size
 
 MOST_ROWS = 10
 WIDEST_CELL = 36
 CHART_ROWS, CHART_COLUMNS = 5, 60
+SHADES = " .:+#"
 
 
 def _cut(text: str, width: int) -> str:
@@ -63,11 +66,26 @@ def _memory_chart(explanation: Explanation) -> list[str]:
     return lines
 
 
+def _timeline(explanation: Explanation) -> list[str]:
+    if not (cycles := explanation["accelerator"]["cycles"]):
+        return ["Timeline: none."]
+    lines = [f"Timeline of {cycles:,} cycles, from idle to busy: '{SHADES}'"]
+    names = [_cut(printable(name), WIDEST_CELL) for name in explanation["timeline"]]
+    for name, shares in zip(names, explanation["timeline"].values(), strict=True):
+        step = len(shares) // CHART_COLUMNS
+        means = [sum(shares[at : at + step]) / step for at in range(0, len(shares), step)]
+        bar = "".join(SHADES[math.ceil(round(mean, 2) * (len(SHADES) - 1))] for mean in means)
+        lines.append(f"  {name:>{max(map(len, names))}} |{bar}|")
+    return lines
+
+
 def describe(explanation: Explanation, width: int, is_complete: bool) -> str:
+    is_simulated = "timeline" in explanation
+    view = simulation if is_simulated else tables
     parts = [
-        [printable(line) for line in (explanation["model"], *setting(explanation))],
-        [f"{label:<14}{value}, {detail}" for label, value, detail in summary(explanation)],
-        _memory_chart(explanation),
-        *(_table(table, width, is_complete) for table in tables(explanation)),
+        [printable(line) for line in (explanation["model"], *view.setting(explanation))],
+        [f"{label:<14}{value}, {detail}" for label, value, detail in view.summary(explanation)],
+        (_timeline if is_simulated else _memory_chart)(explanation),
+        *(_table(table, width, is_complete) for table in view.tables(explanation)),
     ]
     return "\n\n".join("\n".join(part) for part in parts)

@@ -52,6 +52,10 @@ class Instruction:
         """What it computes, as HLO text with integer expressions in backticks."""
         self._fields["semantics"] = _text(input, f"{self._title}: the semantics")
 
+    def allow_as(self, input: str) -> None:
+        """Let the compiler use it for these exact semantics, which it only approximates."""
+        self._fields["ideal"] = _text(input, f"{self._title}: the exact semantics")
+
     def add_constraints(self, input: str | Sequence[str]) -> None:
         """Conditions on attributes and registers, in a list or one to a line."""
         self._fields["constraints"] += _lines(input, f"{self._title}: the constraints")
@@ -105,7 +109,9 @@ class Accelerator:
         """`base_dir` is accepted for TAIDL's sake: Sessile writes no files."""
         self.name = _text(name, "the accelerator's name")
         self.search_budget: int = _native.default_search_budget
-        self._parts: dict[str, list[Any]] = {"memories": [], "registers": [], "instructions": []}
+        self._parts: dict[str, list[Any]] = {
+            key: [] for key in ("memories", "registers", "instructions", "approximations")
+        }
         self._latest: tuple[object, _native.Accelerator] | None = None
 
     def __repr__(self) -> str:
@@ -143,10 +149,12 @@ class Accelerator:
         cost: Expression = "0",
         update: str | Sequence[str] = (),
         constraints: str | Sequence[str] = (),
+        engine: str | None = None,
     ) -> Instruction:
         """Add an instruction, whose attributes expressions read as @c.name and @a.name.
 
-        Constraints see the registers before the updates, and all else sees them after.
+        Constraints see the registers before the updates, and all else sees them after. Instructions
+        of different engines overlap in time. Those without one share the engine "default".
         """
         caller = sys._getframe(1)
         place = f"{os.path.basename(caller.f_code.co_filename)}, line {caller.f_lineno}"
@@ -157,7 +165,9 @@ class Accelerator:
             "cost": _expression(cost, what + "the cost"),
             "updates": _lines(update, what + "the updates"),
             "constraints": _lines(constraints, what + "the constraints"),
+            "engine": "default" if engine is None else _text(engine, what + "the engine"),
             "semantics": "",
+            "ideal": "",
             **{key: [] for key in ("inputs", "outputs", "in_place", "apart", "never_partial")},
         }
         for key, names in (("computational", computation_attr), ("addressing", addressing_attr)):
@@ -165,6 +175,11 @@ class Accelerator:
             fields[key] = [_text(name, what_names) for name in listed(names, what_names)]
         self._parts["instructions"].append(fields)
         return Instruction(fields)
+
+    def allow_approximation(self, exact: str, approximate: str) -> None:
+        """Let the compiler put one formula of scalars in the place of another. Both are HLO."""
+        rule = _text(exact, "the exact formula"), _text(approximate, "the approximate formula")
+        self._parts["approximations"].append(rule)
 
     def generate_oracle(self) -> Oracle:
         """The simulator for hand-written kernels, with TAIDL's `kernel` and `api`."""

@@ -128,7 +128,7 @@ class SimulatedKernel:
     "fsim-compile" prepares it, and gives (the inputs' specifications, milliseconds).
     "fsim" runs it, and gives (outputs, milliseconds).
     "trace" gives each call that a run makes, as text.
-    "cost" gives the sum of the calls' costs, and "counts" also counts calls and bytes.
+    "cost" gives the sum of the calls' costs, and "counts" also counts cycles, calls and bytes.
     """
 
     def __init__(
@@ -162,7 +162,7 @@ class SimulatedKernel:
             "fsim": self._run,
             "trace": self._trace,
             "cost": lambda *inputs: self._simulate("count")[1]["cost"],
-            "counts": lambda *inputs: self._simulate("count")[1],
+            "counts": lambda *inputs: self._simulate("time")[1],
         }
         if mode not in modes:
             raise Error(f"unknown mode {mode!r}: there are {quoted(modes)}")

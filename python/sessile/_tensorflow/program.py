@@ -11,6 +11,7 @@ import tensorflow as tf
 from sessile import _native
 from sessile._compile import compile_recipe
 from sessile._error import Error
+from sessile._model import warn_if_all_on_host
 from sessile._recipe import Recipe
 from sessile._source import read_text
 
@@ -96,6 +97,7 @@ class Program:
         self._constants = {position: operands[position].numpy() for position in self.trace.fixed}
         graph, source, entry = read_text(self.trace.text.encode(), is_for_xla=True)
         self.model = compile_recipe(Recipe(source), graph, options)
+        warn_if_all_on_host(self.model)
         self._complex = entry.complex_outputs
         self.draws = " rng(" in self.trace.text
 

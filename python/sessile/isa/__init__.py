@@ -15,6 +15,7 @@ import numpy as np
 
 from sessile import _native
 from sessile._error import Error
+from sessile._kernel import Kernel
 from sessile._model import Model
 from sessile._signature import Array
 from sessile._taidl.description import Accelerator, Instruction
@@ -71,10 +72,18 @@ def generate_backend(accelerator: Accelerator) -> Accelerator:
     return _checked(accelerator).generate_backend()
 
 
-def programs(model: Model) -> list[Program]:
-    """The code of a model that was compiled for an accelerator, in the order that it runs."""
-    if not isinstance(model, Model):
-        raise Error(f"expected a compiled model, found {model!r}")
+def programs(owner: Model | Kernel | Accelerator) -> list[Program]:
+    """The code of a model, or of a kernel's latest call, in the order that it runs.
+
+    For an accelerator, it is the code of all that was compiled for it and still exists, such as
+    the graphs of `torch.compile`, JAX and TensorFlow.
+    """
+    if isinstance(owner, Kernel):
+        if owner._latest is None:
+            raise Error("the kernel has no programs before its first call, which gives it shapes")
+        owner = owner._latest
+    if not isinstance(owner, Model | Accelerator):
+        raise Error(f"expected a compiled model, a kernel or an accelerator, found {owner!r}")
 
     def stored(slots: list[Any]) -> list[Stored]:
         return [Stored(*slot)._replace(shape=tuple(slot[3])) for slot in slots]
@@ -82,6 +91,6 @@ def programs(model: Model) -> list[Program]:
     return [
         Program(assembly, source, size, stored(inputs), stored(outputs), json.loads(counts))
         for assembly, source, size, inputs, outputs, counts in _native.describe_programs(
-            model._compiled
+            owner._compiled if isinstance(owner, Model) else owner._built()
         )
     ]

@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <numeric>
 #include <set>
 
 #include "frontend/hlo/scanner.h"
-#include "graph/printer.h"
 
 namespace sessile::isa {
 namespace {
@@ -29,7 +29,7 @@ Buffer make_buffer(const Source::Memory& memory) {
   if (!type)
     fail("data model '{}': the type '{}' is not supported", memory.name, hlo::excerpt(memory.type));
   if (memory.dimensions.empty()) fail("data model '{}' needs an addressed dimension", memory.name);
-  double bytes = size_of(*type);
+  double bytes = size_of(type->stored_element());
   for (const auto* sizes : {&memory.dimensions, &memory.unit}) {
     for (const int64_t size : *sizes) {
       if (size < 1) fail("data model '{}': expected a positive size, found {}", memory.name, size);
@@ -40,13 +40,13 @@ Buffer make_buffer(const Source::Memory& memory) {
     fail("data model '{}' is above the limit of {} bytes or {} dimensions", memory.name,
          kLargestBufferBytes, kLargestRank);
   }
-  return {memory.name, memory.dimensions, memory.unit, *type};
+  return {memory.name, memory.dimensions, memory.unit, type->stored_element(), type->small};
 }
 
-std::string filled(const Instruction& instruction, const Values& holes) {
-  std::string text = instruction.pieces[0];
+std::string filled(const Template& semantics, const Values& holes) {
+  std::string text = semantics.pieces[0];
   for (size_t hole = 0; hole < holes.size(); ++hole)
-    text += std::to_string(holes[hole]) + instruction.pieces[hole + 1];
+    text += std::to_string(holes[hole]) + semantics.pieces[hole + 1];
   return text;
 }
 
@@ -86,7 +86,8 @@ class InstructionReader {
     read_overlaps(result);
     if (source_.semantics.empty() != (result.port_count() == 0))
       fail("expected both regions and semantics, or neither");
-    if (!source_.semantics.empty()) read_semantics(result);
+    if (!source_.semantics.empty()) result.semantics = read_semantics(source_.semantics);
+    if (!source_.ideal.empty()) result.ideal = read_semantics(source_.ideal);
   }
 
   static int position_in(const std::vector<std::string>& names, std::string_view name) {
@@ -161,8 +162,9 @@ class InstructionReader {
     }
   }
 
-  void read_semantics(Instruction& result) const {
-    std::string_view rest = source_.semantics;
+  Template read_semantics(const std::string& text) const {
+    Template result;
+    std::string_view rest = text;
     int line = 1;
     for (size_t open = 0; (open = rest.find('`')) != std::string::npos;) {
       line += static_cast<int>(std::ranges::count(rest.substr(0, open), '\n'));
@@ -180,8 +182,7 @@ class InstructionReader {
     try {
       hlo::check_semantics(filled(result, Values(result.holes.size(), 1)));
     } catch (const Error& error) {
-      if (source_.semantics.find("<-") != std::string::npos ||
-          source_.semantics.find("@c.") < source_.semantics.find('`')) {
+      if (text.find("<-") != std::string::npos || text.find("@c.") < text.find('`')) {
         fail(
             "semantics, {}; the older dialect with <- and -> is superseded: give the regions to "
             "set_inputs and set_outputs, and put expressions in backticks",
@@ -191,6 +192,7 @@ class InstructionReader {
       if (std::string_view(error.what()).find("elements along axis") == std::string::npos)
         fail("semantics, {}", error.what());
     }
+    return result;
   }
 
   const Description& description_;
@@ -199,27 +201,52 @@ class InstructionReader {
   std::vector<Formula> state_;
 };
 
-Shape without_ones(Shape shape) {
-  std::erase(shape, Expr(1));
-  return shape;
-}
-
 /// Bytes may be read as any type.
-void check_fit(const graph::TensorType& stated, const Region& region, const Buffer& buffer,
+void check_fit(const hlo::Type& stated, const Region& region, const Buffer& buffer,
                const int64_t* values, std::string_view role, size_t position) {
-  graph::TensorType held{buffer.type};
-  for (const Formula& length : region.lengths) held.shape.emplace_back(length(values));
+  hlo::Type held{.element = buffer.type, .small = buffer.small};
+  for (const Formula& length : region.lengths) held.shape.push_back(length(values));
   held.shape.insert(held.shape.end(), buffer.unit.begin(), buffer.unit.end());
-  if (buffer.type == ElementType::uint8
-          ? element_count(held.shape) != element_count(stated.shape) * size_of(stated.element)
-          : held.element != stated.element ||
-                without_ones(held.shape) != without_ones(stated.shape)) {
+  const auto sizes = [](const hlo::Type& type) {
+    Shape shape(type.shape.begin(), type.shape.end());
+    std::erase(shape, Expr(1));
+    return shape;
+  };
+  if (buffer.type == ElementType::uint8 && buffer.small == nullptr
+          ? element_count(sizes(held)) * 8 != element_count(sizes(stated)) * stated.bits()
+          : held.element != stated.stored_element() || held.small != stated.small ||
+                sizes(held) != sizes(stated)) {
     fail("{} {} of the semantics is {}, but its region of '{}' holds {}", role, position,
          to_string(stated), buffer.name, to_string(held));
   }
 }
 
 }  // namespace
+
+Rule make_rule(std::string_view before, std::string_view after) {
+  const auto read = [](std::string_view text, std::vector<graph::TensorType>& ports) {
+    graph::Graph graph = hlo::import_semantics(text).graph;
+    for (graph::NodeId id = 0; id < graph.size(); ++id) {
+      const graph::Node& node = graph[id];
+      if (node.as<graph::Parameter>() != nullptr) {
+        ports.push_back(node.type);
+      } else if (node.as<graph::Map>() == nullptr && node.as<graph::Constant>() == nullptr) {
+        fail("expected only elementwise operations, found {}", node.origin);
+      }
+      if (!node.type.shape.empty())
+        fail("expected only scalars, found the shape {}", to_string(node.type.shape));
+    }
+    if (graph.outputs().size() != 1) fail("expected one result, found {}", graph.outputs().size());
+    ports.push_back(graph[graph.outputs()[0].node].type);
+    return graph;
+  };
+  std::array<std::vector<graph::TensorType>, 2> ports;
+  Rule rule{read(before, ports[0]), read(after, ports[1])};
+  if (ports[0] != ports[1]) fail("the two formulas must have the same parameters and result");
+  if (rule.before[rule.before.outputs()[0].node].as<graph::Map>() == nullptr)
+    fail("the exact formula computes nothing");
+  return rule;
+}
 
 int64_t Buffer::unit_bytes() const {
   return std::accumulate(unit.begin(), unit.end(), int64_t{size_of(type)}, std::multiplies());
@@ -250,6 +277,18 @@ Description::Description(const Source& source)
   for (const Source::Operation& operation : source.operations) {
     check_name(operation.name, "an instruction", names);
     instructions.push_back(InstructionReader(*this, operation).run());
+    const auto engine = std::ranges::find(engines, operation.engine) - engines.begin();
+    instructions.back().engine = static_cast<int>(engine);
+    if (engine == std::ssize(engines)) engines.push_back(operation.engine);
+  }
+  if (engines.size() > kMostEngines)
+    fail("there are {} engines, above the limit of {}", engines.size(), kMostEngines);
+  for (const auto& [exact, approximate] : source.approximations) {
+    try {
+      approximations.push_back(make_rule(exact, approximate));
+    } catch (const Error& error) {
+      fail("approximation {}: {}", approximations.size() + 1, error.what());
+    }
   }
 }
 
@@ -262,12 +301,12 @@ Values Description::initial_values(const Instruction& instruction) const {
 const hlo::Semantics& Description::semantics(int number, const int64_t* values) const {
   const Instruction& instruction = instructions[number];
   Values holes;
-  for (const Formula& hole : instruction.holes) holes.push_back(hole(values));
+  for (const Formula& hole : instruction.semantics.holes) holes.push_back(hole(values));
   const std::scoped_lock lock(mutex_);
   const auto [entry, is_new] = imported_.try_emplace({number, holes});
   auto& [semantics, fault] = entry->second;
   try {
-    if (is_new) semantics = hlo::import_semantics(filled(instruction, holes));
+    if (is_new) semantics = hlo::import_semantics(filled(instruction.semantics, holes));
   } catch (const Error& error) {
     fault = error.what();
   }

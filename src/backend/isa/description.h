@@ -15,13 +15,19 @@ namespace sessile::isa {
 /// The number of "d0", which is addressed in bytes and is as large as a program needs.
 inline constexpr int kMainMemory = 0;
 inline constexpr int64_t kLargestBufferBytes = int64_t{1} << 36;
+inline constexpr int kMostEngines = 16;
 
 struct Buffer {
   std::string name;
   std::vector<int64_t> dimensions;
   std::vector<int64_t> unit;
   ElementType type = ElementType::uint8;
+  /// If set, each byte holds one code of this type.
+  const ops::SmallType* small = nullptr;
 
+  bool holds_halves() const { return small != nullptr && small->bits == 4; }
+  /// What so many of the simulator's bytes take in the hardware.
+  int64_t real_bytes(int64_t count) const { return holds_halves() ? (count + 1) / 2 : count; }
   int64_t unit_bytes() const;
   /// A row is one step along the first dimension.
   int64_t row_bytes() const;
@@ -57,6 +63,21 @@ struct Update {
 /// A value for each control register, and then for each attribute of one instruction.
 using Values = std::vector<int64_t>;
 
+/// Text with a hole between each two pieces.
+struct Template {
+  std::vector<std::string> pieces;
+  std::vector<Formula> holes;
+};
+
+/// A formula of scalars, and one that may take its place.
+struct Rule {
+  graph::Graph before;
+  graph::Graph after;
+};
+
+/// Raises `Error` unless both are HLO for elementwise formulas of the same scalars.
+Rule make_rule(std::string_view before, std::string_view after);
+
 /// Its formulas are all in terms of `Values` before it runs: its updates are substituted in them.
 struct Instruction {
   std::string name;
@@ -70,9 +91,10 @@ struct Instruction {
   std::vector<Constraint> constraints;
   std::vector<Update> updates;
   Formula cost;
-  /// The semantics: a hole lies between each two pieces of text.
-  std::vector<std::string> pieces;
-  std::vector<Formula> holes;
+  int engine = 0;
+  Template semantics;
+  /// What the compiler may take it to compute instead, if anything.
+  Template ideal;
 
   /// "instruction 'load' (unit.py, line 3)"
   std::string title() const;
@@ -100,13 +122,15 @@ struct Source {
     std::vector<Access> inputs, outputs;
     std::vector<bool> in_place, apart, never_partial;
     std::vector<std::string> constraints, updates;
-    std::string cost, semantics;
+    std::string cost, semantics, ideal;
+    std::string engine = "default";
   };
 
   std::string name;
   std::vector<Memory> memories;
   std::vector<std::pair<std::string, int64_t>> registers;
   std::vector<Operation> operations;
+  std::vector<std::pair<std::string, std::string>> approximations;
 };
 
 class Description {
@@ -118,7 +142,9 @@ class Description {
         buffers(other.buffers),
         registers(other.registers),
         initial_state(other.initial_state),
-        instructions(other.instructions) {}
+        instructions(other.instructions),
+        engines(other.engines),
+        approximations(other.approximations) {}
 
   int register_count() const { return static_cast<int>(registers.size()); }
   /// The initial state, and zero for each attribute.
@@ -134,6 +160,8 @@ class Description {
   std::vector<std::string> registers;
   Values initial_state;
   std::vector<Instruction> instructions;
+  std::vector<std::string> engines;
+  std::vector<Rule> approximations;
 
  private:
   struct Imported {

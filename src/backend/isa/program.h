@@ -13,7 +13,8 @@ namespace sessile::isa {
 
 inline constexpr int kDeepestLoops = 64;
 
-/// Which value a byte belongs to. Zero means that nothing has written it.
+/// Which value a byte belongs to. Zero means that nothing has written it, and as what an input
+/// should hold, that it does not matter.
 using Tag = uint8_t;
 inline constexpr Tag kAnyValue = 1;
 

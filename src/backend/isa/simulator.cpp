@@ -4,9 +4,10 @@
 
 #include <array>
 #include <cstring>
+#include <optional>
 #include <utility>
 
-#include "backend/isa/footprint.h"
+#include "backend/isa/clock.h"
 #include "base/error.h"
 #include "runtime/interruption.h"
 
@@ -27,6 +28,19 @@ void copy_run(std::byte* target, const std::byte* source, int64_t bytes) {
     std::memcpy(target + done, source + done, kChunk);
 }
 
+/// In place. The first of two codes is in the low bits.
+void unpack_halves(std::byte* data, int64_t bytes) {
+  while (bytes-- > 0) {
+    data[2 * bytes + 1] = data[bytes] >> 4;
+    data[2 * bytes] = data[bytes] & std::byte{15};
+  }
+}
+
+void pack_halves(std::byte* target, const std::byte* codes, int64_t bytes) {
+  for (int64_t byte = 0; byte < bytes; ++byte)
+    target[byte] = (codes[2 * byte] & std::byte{15}) | codes[2 * byte + 1] << 4;
+}
+
 std::vector<int64_t> values_of(const std::vector<Formula>& formulas, const int64_t* values) {
   std::vector<int64_t> result;
   for (const Formula& formula : formulas) result.push_back(formula(values));
@@ -35,16 +49,20 @@ std::vector<int64_t> values_of(const std::vector<Formula>& formulas, const int64
 
 }  // namespace
 
-Counts& Counts::operator+=(const Counts& other) {
+void Counts::add(const Counts& other, int64_t runs) {
   calls.resize(other.calls.size());
   traffic.resize(other.traffic.size());
-  for (size_t number = 0; number < calls.size(); ++number) calls[number] += other.calls[number];
+  engines.resize(other.engines.size());
+  for (size_t number = 0; number < calls.size(); ++number)
+    calls[number] += runs * other.calls[number];
   for (size_t number = 0; number < traffic.size(); ++number) {
-    traffic[number].read += other.traffic[number].read;
-    traffic[number].written += other.traffic[number].written;
+    traffic[number].read += runs * other.traffic[number].read;
+    traffic[number].written += runs * other.traffic[number].written;
   }
-  cost += other.cost;
-  return *this;
+  for (size_t number = 0; number < engines.size(); ++number)
+    engines[number] += runs * other.engines[number];
+  cost += runs * other.cost;
+  cycles += runs * other.cycles;
 }
 
 Machine::Machine(const Description& description, int64_t memory_bytes)
@@ -86,7 +104,9 @@ Tensor Machine::read(int64_t address, ElementType type, std::vector<int64_t> sha
 
 class Simulator::Execution {
  public:
-  Execution(Simulator& simulator, Machine& machine, const Observers& observers, bool compiles)
+  /// Without a machine, it can only count.
+  Execution(Simulator& simulator, Machine* machine, int64_t memory_bytes,
+            const Observers& observers, bool compiles)
       : simulator_(simulator),
         description_(simulator.description()),
         machine_(machine),
@@ -96,30 +116,42 @@ class Simulator::Execution {
     std::ranges::copy(description_.initial_state, values_.begin());
     counts_.calls.resize(units_.size());
     counts_.traffic.resize(description_.buffers.size());
-    for (const Tensor& buffer : machine.buffers) sizes_.push_back(buffer.bytes());
+    counts_.engines.resize(description_.engines.size());
+    if (observers.counts_cycles && description_.engines.size() > 1) clock_.emplace(description_);
+    for (const Buffer& buffer : description_.buffers)
+      sizes_.push_back(sizes_.empty() ? memory_bytes : buffer.bytes());
   }
 
   Counts run(const Program& program) && {
     const std::scoped_lock lock(simulator_.mutex_);
     execute(program.body);
     publish_registers();
+    if (observers_.counts_cycles) counts_.cycles = clock_ ? clock_->cycles() : counts_.cost;
     return std::move(counts_);
   }
 
  private:
+  struct Code {
+    /// Null for a plain copy.
+    const Kernel* kernel = nullptr;
+    /// By port, whether its region holds two codes in each byte.
+    std::vector<char> is_packed;
+  };
+
   /// What is kept from one call of an instruction to the next.
   struct Unit {
     std::vector<Footprint> footprints;
     std::vector<std::vector<std::byte>> staging;
     std::vector<std::byte*> inputs;
-    /// By the values of the holes and the sizes of the regions. Null for a plain copy.
-    std::map<Values, const Kernel*> kernels;
-    const std::pair<const Values, const Kernel*>* latest = nullptr;
+    /// By the values of the holes and the sizes of the regions.
+    std::map<Values, Code> kernels;
+    const std::pair<const Values, Code>* latest = nullptr;
     bool has_strayed = false;
   };
 
   void publish_registers() {
-    machine_.registers.assign(values_.begin(), values_.begin() + description_.register_count());
+    if (machine_ != nullptr)
+      machine_->registers.assign(values_.begin(), values_.begin() + description_.register_count());
   }
 
   void poll() {
@@ -183,16 +215,27 @@ class Simulator::Execution {
     check_overlaps(instruction, unit);
     if (observers_.on_stray_read) follow_values(call, instruction, unit);
     if (instruction.port_count() > 0 && compiles_) {
-      const Kernel* kernel = kernel_for(call.instruction, unit);
-      if (observers_.computes) compute(instruction, unit, kernel);
+      const Code& code = code_for(call.instruction, unit);
+      if (observers_.computes) compute(instruction, unit, code);
     }
     ++counts_.calls[call.instruction];
-    if (__builtin_add_overflow(counts_.cost, instruction.cost(values), &counts_.cost))
-      fail("the total cost overflows");
+    count_time(call.instruction, unit, instruction.cost(values));
     key_.clear();
     for (const Update& update : instruction.updates) key_.push_back(update.value(values));
     for (size_t position = 0; position < key_.size(); ++position)
       values_[instruction.updates[position].target] = key_[position];
+  }
+
+  void count_time(int number, const Unit& unit, int64_t cost) {
+    const int engine = description_.instructions[number].engine;
+    int64_t start = counts_.cost;
+    if (__builtin_add_overflow(start, cost, &counts_.cost)) fail("the total cost overflows");
+    counts_.engines[engine] += cost;
+    if (clock_) {
+      if (cost < 0) fail("its cost is {}, but an engine cannot run backward", cost);
+      start = clock_->issue(number, unit.footprints, cost);
+    }
+    if (observers_.on_interval) observers_.on_interval(engine, start, start + cost);
   }
 
   void locate(const Instruction& instruction, Unit& unit) {
@@ -232,9 +275,10 @@ class Simulator::Execution {
   void follow_values(const Call& call, const Instruction& instruction, Unit& unit) {
     for (size_t port = 0; port < unit.footprints.size(); ++port) {
       const int buffer = instruction.port(port).buffer;
-      auto* tags = reinterpret_cast<Tag*>(machine_.tags[buffer].data.get());
+      auto* tags = reinterpret_cast<Tag*>(machine_->tags[buffer].data.get());
       const Tag tag =
           call.tags.empty() ? kAnyValue : static_cast<Tag>(call.tags[port](counters_.data()));
+      if (tag == 0 && port < instruction.inputs.size()) continue;
       unit.footprints[port].visit([&](int64_t start, int64_t bytes) {
         if (port >= instruction.inputs.size()) {
           std::memset(tags + start, tag, bytes);
@@ -253,9 +297,9 @@ class Simulator::Execution {
     }
   }
 
-  const Kernel* kernel_for(int number, Unit& unit) {
+  const Code& code_for(int number, Unit& unit) {
     key_.clear();
-    for (const Formula& hole : description_.instructions[number].holes)
+    for (const Formula& hole : description_.instructions[number].semantics.holes)
       key_.push_back(hole(values_.data()));
     for (const Footprint& footprint : unit.footprints) key_.push_back(footprint.bytes);
     if (unit.latest != nullptr && unit.latest->first == key_) return unit.latest->second;
@@ -264,53 +308,65 @@ class Simulator::Execution {
       const hlo::Semantics& semantics = description_.semantics(number, values_.data());
       Kernel* kernel = semantics.is_verbatim() ? nullptr : &simulator_.kernels_[&semantics];
       if (kernel != nullptr && !*kernel) *kernel = simulator_.compile_(semantics.graph);
-      found = unit.kernels.emplace(key_, kernel).first;
+      Code code{kernel};
+      for (const bool has_halves : semantics.has_halves) {
+        const Region& region = description_.instructions[number].port(code.is_packed.size());
+        code.is_packed.push_back(
+            has_halves && !description_.buffers[region.buffer].holds_halves() ? 1 : 0);
+      }
+      found = unit.kernels.emplace(key_, std::move(code)).first;
     }
     unit.latest = &*found;
     return found->second;
   }
 
-  void compute(const Instruction& instruction, Unit& unit, const Kernel* kernel) {
+  void compute(const Instruction& instruction, Unit& unit, const Code& code) {
+    const auto& [kernel, is_packed] = code;
     const size_t count = instruction.inputs.size();
     unit.inputs.resize(count);
     unit.staging.resize(count);
     for (size_t input = 0; input < count; ++input) {
       const Footprint& footprint = unit.footprints[input];
       const int buffer = instruction.inputs[input].buffer;
-      std::byte* memory = machine_.buffers[buffer].data.get();
-      if (footprint.runs.size() == 1 &&
+      std::byte* memory = machine_->buffers[buffer].data.get();
+      if (footprint.runs.size() == 1 && is_packed[input] == 0 &&
           (kernel != nullptr ? footprint.offset % kWidestElement == 0
                              : buffer != instruction.outputs[0].buffer)) {
         unit.inputs[input] = memory + footprint.offset;
         continue;
       }
       std::vector<std::byte>& staging = unit.staging[input];
-      if (std::ssize(staging) < footprint.bytes) staging.resize(footprint.bytes);
+      if (std::ssize(staging) < 2 * footprint.bytes)
+        staging.resize(footprint.bytes << is_packed[input]);
       std::byte* next = unit.inputs[input] = staging.data();
       footprint.visit([&](int64_t start, int64_t bytes) {
         copy_run(std::exchange(next, next + bytes), memory + start, bytes);
       });
+      if (is_packed[input] != 0) unpack_halves(staging.data(), footprint.bytes);
     }
     std::byte* const* results =
         kernel != nullptr ? (*kernel)(unit.inputs.data()) : unit.inputs.data();
     for (size_t output = 0; output < instruction.outputs.size(); ++output) {
-      std::byte* memory = machine_.buffers[instruction.outputs[output].buffer].data.get();
+      std::byte* memory = machine_->buffers[instruction.outputs[output].buffer].data.get();
       const std::byte* next = results[output];
       unit.footprints[count + output].visit([&](int64_t start, int64_t bytes) {
-        copy_run(memory + start, std::exchange(next, next + bytes), bytes);
+        if (is_packed[count + output] == 0)
+          return copy_run(memory + start, std::exchange(next, next + bytes), bytes);
+        pack_halves(memory + start, std::exchange(next, next + 2 * bytes), bytes);
       });
     }
   }
 
   Simulator& simulator_;
   const Description& description_;
-  Machine& machine_;
+  Machine* machine_;
   const Observers& observers_;
   bool compiles_;
   std::vector<Unit> units_;
   std::vector<int64_t> sizes_;
   std::array<int64_t, kMostVariables> values_{};
   std::array<int64_t, kDeepestLoops> counters_{};
+  std::optional<Clock> clock_;
   int depth_ = 0;
   int64_t steps_ = 0;
   int64_t executed_ = 0;
@@ -319,11 +375,20 @@ class Simulator::Execution {
 };
 
 Counts Simulator::run(const Program& program, Machine& machine, const Observers& observers) {
-  return Execution(*this, machine, observers, observers.computes).run(program);
+  return Execution(*this, &machine, machine.buffers[kMainMemory].bytes(), observers,
+                   observers.computes)
+      .run(program);
 }
 
 Counts Simulator::prepare(const Program& program, Machine& machine, const Observers& observers) {
-  return Execution(*this, machine, observers, true).run(program);
+  return Execution(*this, &machine, machine.buffers[kMainMemory].bytes(), observers, true)
+      .run(program);
+}
+
+Counts Simulator::time(const Program& program, int64_t memory_bytes, Observers observers) {
+  observers.computes = false;
+  observers.counts_cycles = true;
+  return Execution(*this, nullptr, memory_bytes, observers, false).run(program);
 }
 
 }  // namespace sessile::isa

@@ -24,9 +24,13 @@ struct Counts {
 
   std::vector<int64_t> calls;    ///< By instruction.
   std::vector<Traffic> traffic;  ///< By buffer, in bytes.
+  std::vector<int64_t> engines;  ///< The cost, by engine.
   int64_t cost = 0;
+  /// When the last call ends. Zero unless `Observers::counts_cycles`.
+  int64_t cycles = 0;
 
-  Counts& operator+=(const Counts& other);
+  /// Adds so many runs of a program, each of which starts when all before it is over.
+  void add(const Counts& other, int64_t runs);
 };
 
 /// The contents of an accelerator's memories.
@@ -56,6 +60,9 @@ struct Observers {
   std::function<void(const std::string&)> on_stray_read;
   std::function<void(const std::string&)> on_call;
   std::function<void(int probe)> on_probe;
+  bool counts_cycles = false;
+  /// With `counts_cycles`, gets each call's engine and time.
+  std::function<void(int engine, int64_t start, int64_t end)> on_interval;
 };
 
 /// Keeps the code of the semantics that programs have used. Runs take turns.
@@ -70,6 +77,8 @@ class Simulator {
   Counts run(const Program& program, Machine& machine, const Observers& observers = {});
   /// Also compiles all that a run will need, even if this one does not compute.
   Counts prepare(const Program& program, Machine& machine, const Observers& observers);
+  /// Counts, cycles too, on a machine that has so much main memory and holds no data.
+  Counts time(const Program& program, int64_t memory_bytes, Observers observers = {});
 
  private:
   class Execution;

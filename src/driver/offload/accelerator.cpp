@@ -122,9 +122,25 @@ std::map<std::string, std::string> Accelerator::unused_instructions() {
   return repertoire().unused();
 }
 
+void Accelerator::remember(const std::shared_ptr<const OffloadedModel>& model) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(models_, [](const auto& each) { return each.expired(); });
+  models_.push_back(model);
+}
+
+std::vector<std::shared_ptr<const OffloadedModel>> Accelerator::models() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::shared_ptr<const OffloadedModel>> all;
+  for (const auto& each : models_) {
+    if (auto model = each.lock()) all.push_back(std::move(model));
+  }
+  return all;
+}
+
 isa::Offload Accelerator::offload(const graph::Graph& graph) {
   const std::scoped_lock lock(mutex_);
-  return isa::offload(graph, repertoire(), simulator_, search_budget_);
+  return isa::offload(graph, repertoire(), simulator_, search_budget_,
+                      [&](double share) { progress_ = share; });
 }
 
 }  // namespace sessile::driver

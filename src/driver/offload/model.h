@@ -6,8 +6,8 @@
 #include <memory>
 #include <mutex>
 
-#include "driver/model.h"
 #include "driver/offload/accelerator.h"
+#include "driver/offload/runner.h"
 #include "runtime/program.h"
 
 namespace sessile::driver {
@@ -19,17 +19,18 @@ class OffloadedModel {
   /// The code for one set of sizes.
   struct Instance {
     isa::Offload offload;
-    /// By stage.
-    std::vector<std::optional<Model>> host_models;
     std::unique_ptr<isa::Machine> machine;
+    std::optional<Runner> runner;
     double compile_seconds = 0;
   };
 
   OffloadedModel(const graph::Graph& graph, Options options);
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
-  /// These two are for the sizes of the latest run, or for typical ones before the first.
+  /// These are for the sizes of the latest run, or for typical ones before the first.
   std::string report() const;
+  /// JSON: when each engine is busy, and what each layer takes.
+  std::string timeline() const;
   std::shared_ptr<const Instance> latest() const;
   const isa::Description& description() const { return accelerator_->description(); }
 

@@ -18,10 +18,17 @@ Json describe(isa::Counts counts, const isa::Description& description) {
   Json read = Json::object();
   Json written = Json::object();
   for (size_t number = 0; number < counts.traffic.size(); ++number) {
-    read[description.buffers[number].name] = counts.traffic[number].read;
-    written[description.buffers[number].name] = counts.traffic[number].written;
+    const isa::Buffer& buffer = description.buffers[number];
+    read[buffer.name] = buffer.real_bytes(counts.traffic[number].read);
+    written[buffer.name] = buffer.real_bytes(counts.traffic[number].written);
   }
+  counts.engines.resize(description.engines.size());
+  Json engines = Json::object();
+  for (size_t number = 0; number < counts.engines.size(); ++number)
+    engines[description.engines[number]] = counts.engines[number];
   return {{"cost", counts.cost},
+          {"cycles", counts.cycles},
+          {"engines", engines},
           {"instructions", std::accumulate(counts.calls.begin(), counts.calls.end(), int64_t{0})},
           {"calls", calls},
           {"bytes_read", read},
@@ -42,9 +49,9 @@ std::string OffloadedModel::report() const {
   isa::Counts total;
   int64_t host_workspace = 0;
   int programs = 0;
-  for (size_t number = 0; number < offload.stages.size(); ++number) {
-    const isa::Offload::Stage& stage = offload.stages[number];
-    if (const std::optional<Model>& model = instance->host_models[number]) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [stage, owner, model, runs] : instance->runner->works()) {
+    if (model) {
       Json host = Json::parse(model->report());
       for (Json& copy : host["copies"]) {
         copy["kernel"] = copy["kernel"].get<size_t>() + kernels.size();
@@ -54,13 +61,23 @@ std::string OffloadedModel::report() const {
       host_workspace = std::max(host_workspace, host["workspace_bytes"].get<int64_t>());
       continue;
     }
-    total += stage.counts;
+    total.add(stage.counts, runs);
+    int64_t flops = 0;
+    std::vector<std::string> origins;
+    for (const isa::Offload::Layer& layer : stage.layers) {
+      flops += layer.flops;
+      for (const std::string& origin : layer.origins) {
+        if (std::ranges::count(origins, origin) == 0) origins.push_back(origin);
+      }
+    }
     const isa::Counts::Traffic& traffic = stage.counts.traffic[isa::kMainMemory];
     kernels.push_back({{"name", fmt::format("program{}", programs++)},
-                       {"flops", stage.flops},
+                       {"flops", flops},
                        {"bytes", traffic.read + traffic.written},
-                       {"origins", stage.origins},
-                       {"cost", stage.counts.cost}});
+                       {"origins", origins},
+                       {"cost", stage.counts.cost},
+                       {"cycles", stage.counts.cycles},
+                       {"runs", runs}});
   }
   int64_t workspace = host_workspace;
   for (int number = 0; number < std::ssize(offload.slots); ++number) {

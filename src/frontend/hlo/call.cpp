@@ -62,6 +62,7 @@ Operands with_tensors(const Operands& like, std::span<const Value>& tensors) {
   Operands operands = like;
   for (Operand& operand : operands) {
     if (operand.tuple) operand = Operand::of_tuple(with_tensors(*operand.tuple, tensors));
+    operand.codes = {};
     for (Value* part : {&operand.tensor, &operand.imaginary}) {
       if (!*part) continue;
       ensure(!tensors.empty(), "there are too few tensors for a tuple");

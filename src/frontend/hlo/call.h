@@ -31,6 +31,9 @@ struct Operand {
   /// Only of complex numbers, whose real parts are `tensor`.
   Value imaginary;
   std::shared_ptr<const std::vector<Operand>> tuple;
+  /// Only of small types: see `codes.h`. The codes may be absent.
+  const ops::SmallType* small = nullptr;
+  Value codes;
 };
 using Operands = std::vector<Operand>;
 

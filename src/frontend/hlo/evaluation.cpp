@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "frontend/hlo/registry.h"
+#include "frontend/hlo/codes.h"
 #include "frontend/hlo/scanner.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -39,7 +39,7 @@ Operand typed(const Operand& operand, const Type& type, bool is_on_elements,
   if (is_on_elements) {
     if (!type.shape.empty())
       fail("expected only scalars in this computation, found {}", to_string(type));
-    return operand;
+    return type.small != nullptr ? rounded(operand, type) : operand;
   }
   if (tensor.rank() != std::ssize(type.shape)) mismatch();
   Shape shape = tensor.shape();
@@ -48,6 +48,8 @@ Operand typed(const Operand& operand, const Type& type, bool is_on_elements,
     if (shape[axis].constant() && shape[axis] != type.shape[axis]) mismatch();
     shape[axis] = type.shape[axis];
   }
+  if (type.small != nullptr)
+    return from_codes(conform(stored_form(rounded(operand, type)), shape, role), type);
   return {conform(tensor, shape, role),
           type.is_complex ? conform(operand.imaginary, shape, role) : Value()};
 }
@@ -128,8 +130,12 @@ class Frame {
     const auto is_complex = [](const Operand& each) { return static_cast<bool>(each.imaginary); };
     const bool has_complex = std::ranges::any_of(call.operands(), is_complex) ||
                              std::ranges::any_of(instruction.types, &Type::is_complex);
-    const Operands results =
-        has_complex ? translate_complex(instruction.name, entry, call) : entry.translate(call);
+    const auto is_small = [](const auto& each) { return each.small != nullptr; };
+    const bool has_small = std::ranges::any_of(call.operands(), is_small) ||
+                           std::ranges::any_of(instruction.types, is_small);
+    const Operands results = has_complex ? translate_complex(instruction.name, entry, call)
+                             : has_small ? translate_small(instruction.name, entry, call)
+                                         : entry.translate(call);
     if (entry.kind == Registry::Kind::movement) {
       for (const Value& value : tensors_of(results)) {
         if (!value.is_known() && value.node() >= first_new_node)

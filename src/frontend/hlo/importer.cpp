@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "frontend/hlo/registry.h"
+#include "frontend/hlo/codes.h"
 #include "frontend/hlo/scanner.h"
 
 namespace sessile::hlo {
@@ -93,7 +93,7 @@ class Survey {
 };
 
 Operand define_input(ops::Builder& builder, const std::string& name, const Type& type,
-                     const Request& request) {
+                     const Request& request, Encodings& encodings) {
   if (type.kind == Type::Kind::token) {
     if (request.is_for_xla) builder.graph().parameter(name, {ElementType::boolean, {0}});
     return {};
@@ -101,8 +101,8 @@ Operand define_input(ops::Builder& builder, const std::string& name, const Type&
   if (type.kind == Type::Kind::tuple) {
     Operands parts;
     for (const Type& part : type.parts)
-      parts.push_back(
-          define_input(builder, fmt::format("{}[{}]", name, parts.size()), part, request));
+      parts.push_back(define_input(builder, fmt::format("{}[{}]", name, parts.size()), part,
+                                   request, encodings));
     return Operand::of_tuple(std::move(parts));
   }
   Shape shape;
@@ -122,23 +122,29 @@ Operand define_input(ops::Builder& builder, const std::string& name, const Type&
                           : size);
   }
   if (type.is_complex) shape.emplace_back(2);
-  const Value input(builder, builder.graph().parameter(name, {type.element, shape}));
+  const Value input(builder, builder.graph().parameter(name, {type.stored_element(), shape}));
+  if (type.small != nullptr) {
+    encodings[name] = type.small->name;
+    return from_codes(input, type);
+  }
   return type.is_complex ? Operand::of_pairs(input) : input;
 }
 
 /// XLA passes a token as an empty array.
 void define_outputs(ops::Builder& builder, const Operands& results, const Request& request,
-                    std::vector<int>& complex) {
+                    std::vector<int>& complex, Encodings& encodings) {
   graph::Graph& graph = builder.graph();
   for (const Operand& result : results) {
-    if (result.tuple) define_outputs(builder, *result.tuple, request, complex);
+    if (result.tuple) define_outputs(builder, *result.tuple, request, complex, encodings);
     if (result.tuple || (!result.tensor && !request.is_for_xla)) continue;
     const auto position = static_cast<int>(graph.outputs().size());
     const std::string name = fmt::format("result{}", position);
     builder.set_origin(fmt::format("output \"{}\"", name));
     if (result.imaginary) complex.push_back(position);
-    graph.output(name, result.tensor ? (result.imaginary ? result.pairs() : result.tensor).node()
-                                     : graph.constant(Tensor::zeros(ElementType::boolean, {0})));
+    if (result.small != nullptr) encodings[name] = result.small->name;
+    graph.output(name, result.tensor
+                           ? (result.imaginary ? result.pairs() : stored_form(result)).node()
+                           : graph.constant(Tensor::zeros(ElementType::boolean, {0})));
   }
 }
 
@@ -163,10 +169,11 @@ Imported import_text(std::string_view text, const Request& request) {
   graph::Graph& graph = builder.graph();
   Operands arguments;
   std::vector<int> donated;
+  Encodings encodings;
   for (const Parameter& parameter : entry.parameters) {
     if (parameter.is_donated && parameter.type.kind == Type::Kind::tensor)
       donated.push_back(static_cast<int>(graph.parameters().size()));
-    arguments.push_back(define_input(builder, parameter.name, parameter.type, request));
+    arguments.push_back(define_input(builder, parameter.name, parameter.type, request, encodings));
   }
   std::set<std::string> names;
   for (const graph::NodeId node : graph.parameters())
@@ -177,8 +184,12 @@ Imported import_text(std::string_view text, const Request& request) {
            fmt::join(names, "\", \""));
   }
   std::vector<int> complex;
-  define_outputs(builder, Region{&module, &entry}.run(builder, arguments), request, complex);
-  return {std::move(graph), module.name, std::move(donated), std::move(complex)};
+  define_outputs(builder, Region{&module, &entry}.run(builder, arguments), request, complex,
+                 encodings);
+  if (request.is_for_xla && !encodings.empty())
+    fail("arguments and results of the type {} are not supported", encodings.begin()->second);
+  return {std::move(graph), module.name, std::move(donated), std::move(complex),
+          std::move(encodings)};
 }
 
 std::vector<std::string> supported_operations() {

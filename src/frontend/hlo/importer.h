@@ -17,6 +17,9 @@ struct Request {
   bool is_for_xla = false;
 };
 
+/// For inputs and outputs that the graph holds as bytes, the names of their own types.
+using Encodings = std::map<std::string, std::string>;
+
 struct Imported {
   graph::Graph graph;
   std::string name;
@@ -24,6 +27,7 @@ struct Imported {
   std::vector<int> donated;
   /// Those of the outputs whose last axis holds the parts of complex numbers.
   std::vector<int> complex;
+  Encodings encodings;
 };
 
 /// Reads StableHLO or HLO, whichever the text is. Tuples among the inputs and outputs are

@@ -34,8 +34,18 @@ Attribute constant_of(const Type& type, const std::string& bytes, bool is_unifor
   return constant;
 }
 
-void read_number(Scanner& scanner, ElementType type, std::string& bytes) {
+void read_number(Scanner& scanner, const Type& stated, std::string& bytes) {
+  const ElementType type = stated.element;
   const std::string_view text = scanner.number();
+  if (uint8_t code = 0; stated.small != nullptr && is_float(type) && text.starts_with("0x")) {
+    if (!convert(text.substr(2), code, 16))
+      scanner.fail("expected a byte, found '{}'", excerpt(text));
+    ops::Builder builder;
+    const Tensor value =
+        *evaluate(decode(ops::scalar(builder, {ElementType::uint8, code}), *stated.small));
+    bytes.append(reinterpret_cast<const char*>(value.data.get()), value.bytes());
+    return;
+  }
   const auto literal = to_literal(text, type);
   if (!literal) scanner.fail("expected an element of {}, found '{}'", name_of(type), excerpt(text));
   bytes.append(reinterpret_cast<const char*>(&literal->bits), size_of(type));
@@ -48,10 +58,10 @@ void read_nested(Scanner& scanner, const Type& type, std::string_view brackets, 
         "the elements of this constant are left out as {{...}}: print the module with large "
         "constants");
   if (axis == type.shape.size()) {
-    if (!type.is_complex) return read_number(scanner, type.element, bytes);
+    if (!type.is_complex) return read_number(scanner, type, bytes);
     for (const std::string_view before : {"(", ","}) {
       scanner.expect(before);
-      read_number(scanner, type.element, bytes);
+      read_number(scanner, type, bytes);
     }
     return scanner.expect(")");
   }
@@ -106,6 +116,25 @@ Type scalar_type(std::string_view name) {
       {"f32", float32}, {"f64", float64}};
   if (const auto found = kTypes.find(name); found != kTypes.end())
     return {.element = found->second};
+  static const std::map<std::string_view, std::string_view> kSmallTypes = {
+      {"s4", "int4"},
+      {"i4", "int4"},
+      {"u4", "uint4"},
+      {"ui4", "uint4"},
+      {"f8e4m3fn", "float8_e4m3fn"},
+      {"f8E4M3FN", "float8_e4m3fn"},
+      {"f8e4m3fnuz", "float8_e4m3fnuz"},
+      {"f8E4M3FNUZ", "float8_e4m3fnuz"},
+      {"f8e5m2", "float8_e5m2"},
+      {"f8E5M2", "float8_e5m2"},
+      {"f8e5m2fnuz", "float8_e5m2fnuz"},
+      {"f8E5M2FNUZ", "float8_e5m2fnuz"}};
+  if (const auto found = kSmallTypes.find(name); found != kSmallTypes.end()) {
+    const ops::SmallType& small =
+        *std::ranges::find(ops::small_types(), found->second, &ops::SmallType::name);
+    return {.element = small.is_integer() ? (small.lowest() < 0 ? int8 : uint8) : float32,
+            .small = &small};
+  }
   if (name == "c64" || name == "c128")
     return {.element = name == "c64" ? float32 : float64, .is_complex = true};
   return {.kind = Type::Kind::unsupported, .name = excerpt(name)};
@@ -130,7 +159,9 @@ Attribute read_elements(Scanner& scanner, const Type& type, std::string_view bra
   return constant_of(type, bytes, is_uniform);
 }
 
-Attribute read_bytes(Scanner& scanner, const Type& type) {
+Attribute read_bytes(Scanner& scanner, const Type& stated) {
+  Type type = stated;
+  type.element = stated.stored_element();
   const std::string_view digits = scanner.string();
   bool is_valid = digits.starts_with("0x") && digits.size() % 2 == 0;
   std::string bytes;

@@ -25,7 +25,8 @@ std::string to_string(const Type& type) {
   if (type.kind == Type::Kind::tuple) return fmt::format("({})", fmt::join(parts, ", "));
   for (const int64_t size : type.shape)
     parts.push_back(size == Type::kOpen ? "?" : std::to_string(size));
-  return fmt::format("{}{}[{}]", type.is_complex ? "complex " : "", name_of(type.element),
+  return fmt::format("{}{}[{}]", type.is_complex ? "complex " : "",
+                     type.small != nullptr ? type.small->name : name_of(type.element),
                      fmt::join(parts, ", "));
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "ops/small_types.h"
 
 namespace sessile::hlo {
 
@@ -32,6 +33,11 @@ struct Type {
   std::vector<int64_t> layout;
   /// Whether each element is a real and an imaginary part, which `element` then describes.
   bool is_complex = false;
+  /// If set, `element` is the wider type that it is computed in.
+  const ops::SmallType* small = nullptr;
+
+  ElementType stored_element() const { return small != nullptr ? ElementType::uint8 : element; }
+  int bits() const { return small != nullptr ? small->bits : 8 * size_of(element); }
 };
 
 struct Attribute {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "frontend/hlo/call.h"
+#include "frontend/hlo/codes.h"
 #include "frontend/hlo/importer.h"
 #include "frontend/hlo/literals.h"
 #include "frontend/hlo/scanner.h"
@@ -62,7 +62,8 @@ void expand_shorthands(Computation& computation) {
     } else if (instruction.name == "broadcast_in_dim" && operands.size() == 1 &&
                instruction.attributes["broadcast_dimensions"].items.empty()) {
       instruction.attributes["broadcast_dimensions"].kind = Attribute::Kind::list;
-      operands = {add("reshape", operands, {.element = types.at(operands[0]).element})};
+      const Type& source = types.at(operands[0]);
+      operands = {add("reshape", operands, {.element = source.element, .small = source.small})};
     }
     expanded.push_back(std::move(instruction));
   }
@@ -95,7 +96,7 @@ graph::TensorType tensor_type(const Type& type, int line) {
     throw LocatedError(line, fmt::format("expected a fixed tensor, found {}", to_string(type)));
   if (type.is_complex)
     throw LocatedError(line, fmt::format("expected real numbers, found {}", to_string(type)));
-  return {type.element, {type.shape.begin(), type.shape.end()}};
+  return {type.stored_element(), {type.shape.begin(), type.shape.end()}};
 }
 
 /// Moves the parameters and results of a computation past what only renames their bytes.
@@ -106,21 +107,25 @@ void absorb_reinterpretations(Computation& entry) {
   for (const Instruction& instruction : entry.instructions) {
     for (const ValueId operand : instruction.operands) ++uses[operand];
   }
-  const auto keeps_bytes = [&](const Instruction& instruction) {
+  // `is_outward` is for a result. A port of 4-bit codes stays one, since it may not be packed.
+  const auto keeps_bytes = [&](const Instruction& instruction, bool is_outward) {
     const bool is_cast = instruction.name == "bitcast_convert";
     if ((!is_cast && instruction.name != "reshape" && instruction.name != "copy") ||
         instruction.operands.size() != 1 || !types.at(instruction.operands[0]).parts.empty())
       return false;
-    const auto from = tensor_type(types.at(instruction.operands[0]), instruction.line);
-    const auto to = tensor_type(instruction.types[0], instruction.line);
-    return (is_cast || from.element == to.element) &&
-           element_count(from.shape) * size_of(from.element) ==
-               element_count(to.shape) * size_of(to.element);
+    const Type& from = types.at(instruction.operands[0]);
+    const Type& to = instruction.types[0];
+    const auto bits = [&](const Type& type) {
+      return element_count(tensor_type(type, instruction.line).shape) * type.bits();
+    };
+    return bits(from) == bits(to) &&
+           (is_cast ? (is_outward ? to : from).bits() >= 8
+                    : from.element == to.element && from.small == to.small);
   };
   std::vector<Instruction> kept;
   for (Instruction& instruction : entry.instructions) {
     const auto parameter =
-        keeps_bytes(instruction) && uses[instruction.operands[0]] == 1
+        keeps_bytes(instruction, false) && uses[instruction.operands[0]] == 1
             ? std::ranges::find(entry.parameters, instruction.operands[0], &Parameter::value)
             : entry.parameters.end();
     if (parameter == entry.parameters.end()) {
@@ -132,12 +137,37 @@ void absorb_reinterpretations(Computation& entry) {
   }
   for (size_t position = kept.size(); position-- > 0;) {
     const auto result = std::ranges::find(entry.results, kept[position].results[0]);
-    if (result == entry.results.end() || uses[*result] != 1 || !keeps_bytes(kept[position]))
+    if (result == entry.results.end() || uses[*result] != 1 || !keeps_bytes(kept[position], true))
       continue;
     *result = kept[position].operands[0];
     kept.erase(kept.begin() + static_cast<std::ptrdiff_t>(position));
   }
   entry.instructions = std::move(kept);
+}
+
+/// Codes that are only moved are decoded for nothing, which must not count as computing.
+graph::Graph without_unread_nodes(const graph::Graph& source) {
+  std::vector<bool> is_read(source.size());
+  for (const graph::Output& output : source.outputs()) is_read[output.node] = true;
+  for (graph::NodeId id = source.size(); id-- > 0;) {
+    is_read[id] = is_read[id] || has_effect(source[id]);
+    for (const graph::NodeId input : source[id].inputs)
+      is_read[input] = is_read[input] || is_read[id];
+  }
+  graph::Graph result;
+  std::vector<graph::NodeId> copies(source.size());
+  for (graph::NodeId id = 0; id < source.size(); ++id) {
+    graph::Node node = source[id];
+    for (graph::NodeId& input : node.inputs) input = copies[input];
+    if (const auto* parameter = node.as<graph::Parameter>()) {
+      copies[id] = result.parameter(parameter->name, node.type);
+    } else if (is_read[id]) {
+      copies[id] = result.add(std::move(node));
+    }
+  }
+  for (const auto& [condition, message] : source.requirements()) result.require(condition, message);
+  for (const auto& [name, node] : source.outputs()) result.output(name, copies[node]);
+  return result;
 }
 
 }  // namespace
@@ -155,29 +185,32 @@ Semantics import_semantics(std::string_view text) {
   entry.results = outputs_of(entry);
   Semantics semantics;
   const std::map<ValueId, Type> types = types_in(entry);
-  for (const Parameter& parameter : entry.parameters)
-    semantics.inputs.push_back(tensor_type(parameter.type, entry.line));
+  for (const Parameter& parameter : entry.parameters) semantics.inputs.push_back(parameter.type);
   for (const ValueId result : entry.results)
-    semantics.outputs.push_back(tensor_type(types.at(result), entry.line));
+    tensor_type(semantics.outputs.emplace_back(types.at(result)), entry.line);
   absorb_reinterpretations(entry);
 
   ops::Builder builder;
   graph::Graph& graph = builder.graph();
   Operands arguments;
   for (const Parameter& parameter : entry.parameters) {
-    arguments.emplace_back(
-        Value(builder, graph.parameter(parameter.name, tensor_type(parameter.type, entry.line))));
+    const Value given(builder,
+                      graph.parameter(parameter.name, tensor_type(parameter.type, entry.line)));
+    arguments.push_back(parameter.type.small != nullptr ? from_codes(given, parameter.type)
+                                                        : given);
+    semantics.has_halves.push_back(parameter.type.bits() == 4);
   }
-  for (const Value& result : tensors_of(Region{&module, &entry}.run(builder, arguments)))
-    graph.output(fmt::format("Out{}", graph.outputs().size()), result.node());
-  semantics.graph = std::move(graph);
+  for (const Operand& result : Region{&module, &entry}.run(builder, arguments)) {
+    graph.output(fmt::format("Out{}", graph.outputs().size()), stored_form(result).node());
+    semantics.has_halves.push_back(result.small != nullptr && result.small->bits == 4);
+  }
+  semantics.graph = without_unread_nodes(graph);
   return semantics;
 }
 
-std::optional<ElementType> element_type_named(std::string_view name) {
+std::optional<Type> element_type_named(std::string_view name) {
   const Type type = scalar_type(name);
-  return type.kind == Type::Kind::tensor && !type.is_complex ? std::optional(type.element)
-                                                             : std::nullopt;
+  return type.kind == Type::Kind::tensor && !type.is_complex ? std::optional(type) : std::nullopt;
 }
 
 }  // namespace sessile::hlo

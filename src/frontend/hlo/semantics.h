@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "frontend/hlo/module.h"
 #include "graph/graph.h"
 
 namespace sessile::hlo {
@@ -15,8 +16,10 @@ struct Semantics {
   /// are left out, so that it has the type in which it is computed with.
   graph::Graph graph;
   /// As the text states them.
-  std::vector<graph::TensorType> inputs;
-  std::vector<graph::TensorType> outputs;
+  std::vector<Type> inputs;
+  std::vector<Type> outputs;
+  /// For the graph's inputs and then its outputs, whether each byte holds one code of 4 bits.
+  std::vector<bool> has_halves;
 
   /// Whether its one output is the bytes of its one input.
   bool is_verbatim() const;
@@ -27,6 +30,6 @@ void check_semantics(std::string_view text);
 Semantics import_semantics(std::string_view text);
 
 /// The type that HLO spells so, such as "bf16".
-std::optional<ElementType> element_type_named(std::string_view name);
+std::optional<Type> element_type_named(std::string_view name);
 
 }  // namespace sessile::hlo

@@ -47,23 +47,10 @@ ElementType element_type(int64_t code) {
 }
 
 const ops::SmallType* small_type(int64_t code) {
-  using enum ops::SmallType::Kind;
   constexpr int64_t kFirstCode = 17;
-  static const std::vector<ops::SmallType> kTypes = {
-      {"float8_e4m3fn", without_infinity, 8, 3, 7},
-      {"float8_e4m3fnuz", without_negative_zero, 8, 3, 8},
-      {"float8_e5m2", standard, 8, 2, 15},
-      {"float8_e5m2fnuz", without_negative_zero, 8, 2, 16},
-      {"uint4", unsigned_integer, 4},
-      {"int4", signed_integer, 4},
-      {"float4_e2m1fn", finite, 4, 1, 1},
-      {"float8_e8m0fnu", power_of_two, 8, 0, 127},
-      {"uint2", unsigned_integer, 2},
-      {"int2", signed_integer, 2},
-      {"float6_e2m3fn", finite, 6, 3, 1},
-      {"float6_e3m2fn", finite, 6, 2, 3}};
-  return code >= kFirstCode && code - kFirstCode < std::ssize(kTypes) ? &kTypes[code - kFirstCode]
-                                                                      : nullptr;
+  const std::span<const ops::SmallType> types = ops::small_types();
+  return code >= kFirstCode && code - kFirstCode < std::ssize(types) ? &types[code - kFirstCode]
+                                                                     : nullptr;
 }
 
 Storage::Block Storage::map_file(const filesystem::path& path) {

@@ -17,16 +17,18 @@ def amx() -> Accelerator:
     unit.add_data_model("tmm", [8], [16, 64], "u8")
     memory = ["d0", ["@a.address"], [16, 64], ["@a.stride", 1]]
     tile = ["tmm", ["@a.tile"], [1]]
-    for name, source, target, cost in (
-        ("tileloadd", memory, tile, 8),
-        ("tilestored", tile, memory, 16),
+    for name, source, target, cost, engine in (
+        ("tileloadd", memory, tile, 8, "load"),
+        ("tilestored", tile, memory, 16, "store"),
     ):
-        move = unit.add_instruction(name, [], ["tile", "address", "stride"], cost=cost)
+        move = unit.add_instruction(
+            name, [], ["tile", "address", "stride"], cost=cost, engine=engine
+        )
         move.set_inputs([source])
         move.set_outputs([target])
         move.add_semantics("ENTRY copy { ROOT %tile = u8[16,64] parameter(0); }")
 
-    zero = unit.add_instruction("tilezero", [], ["tile"], cost=1)
+    zero = unit.add_instruction("tilezero", [], ["tile"], cost=1, engine="matrix")
     zero.set_outputs([tile])
     zero.add_semantics("ENTRY tilezero { ROOT %Out0 = u8[16,64] constant(0); }")
 
@@ -36,6 +38,7 @@ def amx() -> Accelerator:
             [],
             ["tile", "left", "right"],
             cost=16,
+            engine="matrix",
             constraints=["@a.tile != @a.left", "@a.tile != @a.right", "@a.left != @a.right"],
         )
         product.set_inputs([tile, ["tmm", ["@a.left"], [1]], ["tmm", ["@a.right"], [1]]])

@@ -32,7 +32,12 @@ def attention_unit() -> Accelerator:
     ):
         cost = "64 + @c.rows * @c.columns / 16"
         move = unit.add_instruction(
-            name, sizes, ["address", "stride", "row"], cost, constraints=fits
+            name,
+            sizes,
+            ["address", "stride", "row"],
+            cost,
+            constraints=fits,
+            engine=name.partition("_")[0],
         )
         move.set_inputs([source])
         move.set_outputs([target])
@@ -43,6 +48,7 @@ def attention_unit() -> Accelerator:
         [*sizes, "depth"],
         ["left", "right", "result"],
         cost="64 + @c.rows * ((@c.columns + 63) / 64) * ((@c.depth + 63) / 64)",
+        engine="matrix",
         constraints=fits,
     )
     multiply.set_inputs([_tile("left", columns="@c.depth"), _tile("right", rows="@c.depth")])
@@ -61,6 +67,7 @@ def attention_unit() -> Accelerator:
             name,
             [*sizes, "bits"] if "@c.bits" in semantics else sizes,
             ["left", "right", "result"] if other else ["left", "result"],
+            engine="vector",
             cost="8 + @c.rows * ((@c.columns + 63) / 64)",
             constraints=fits,
         )

@@ -9,17 +9,19 @@ ONE_AS_BITS = 0x3F800000
 TILE = "`@c.rows`,`@c.columns`"
 
 
-def gemmini(size: int = 16) -> Accelerator:
-    """An int8 array of `size` by `size`, with 256 KiB of scratchpad and 64 KiB of accumulators.
+def gemmini(size: int = 16, scratchpad_kib: int = 256, accumulator_kib: int = 64) -> Accelerator:
+    """An int8 array of `size` by `size`, with a scratchpad and 32-bit accumulators.
 
     Control registers hold the strides of transfers, and the scale and activation of results.
     """
     size = whole_number(size, "size")
     if not 2 <= size <= 128:
         raise Error(f"size must be from 2 to 128, but is {size}")
+    scratchpad = whole_number(scratchpad_kib, "scratchpad_kib") << 10
+    accumulator = whole_number(accumulator_kib, "accumulator_kib") << 10
     unit = Accelerator("Gemmini")
-    unit.add_data_model("scratchpad", [(256 << 10) // size, size], [], "s8")
-    unit.add_data_model("accumulator", [(16 << 10) // size, size], [], "s32")
+    unit.add_data_model("scratchpad", [scratchpad // size, size], [], "s8")
+    unit.add_data_model("accumulator", [accumulator // (4 * size), size], [], "s32")
     unit.add_data_model("array", [size, size], [], "s8")
     fits = [f"1 <= @c.rows <= {size}", f"1 <= @c.columns <= {size}"]
     _add_configuration(unit)
@@ -38,6 +40,7 @@ def _add_configuration(unit: Accelerator) -> None:
             cost=1,
             update=[f"@s.{transfer}_stride = @a.stride"],
             constraints=["@a.stride >= 0"],
+            engine="store" if transfer == "mvout" else "load",
         )
     unit.add_initial_state("scale", ONE_AS_BITS)
     unit.add_initial_state("relu", 0)
@@ -48,6 +51,7 @@ def _add_configuration(unit: Accelerator) -> None:
         cost=1,
         update=["@s.scale = @c.scale", "@s.relu = @c.relu"],
         constraints=["0 <= @c.scale < 2 ** 32", "0 <= @c.relu <= 1"],
+        engine="store",
     )
 
 
@@ -60,13 +64,18 @@ def _add_transfers(unit: Accelerator, fits: list[str]) -> None:
         row_bytes = "@c.columns * 4" if element == "s32" else "@c.columns"
         # Sixteen cycles of latency, and sixteen bytes a cycle.
         cost = f"16 + @c.rows * (({row_bytes} + 15) / 16)"
+        loads = name.startswith("mvin")
         instruction = unit.add_instruction(
-            name, ["rows", "columns"], ["address", "row"], cost=cost, constraints=fits
+            name,
+            ["rows", "columns"],
+            ["address", "row"],
+            cost=cost,
+            constraints=fits,
+            engine="load" if loads else "store",
         )
         strides = [f"@s.{stride}_stride", 1]
         memory: list[object] = ["d0", ["@a.address"], ["@c.rows", row_bytes], strides]
         local = _on_chip(buffer, "@a.row")
-        loads = name.startswith("mvin")
         instruction.set_inputs([memory, local][: 2 if semantics else 1] if loads else [local])
         instruction.set_outputs([local if loads else memory])
         instruction.add_semantics(
@@ -88,7 +97,12 @@ def _add_transfers(unit: Accelerator, fits: list[str]) -> None:
     transfer("mvout_scaled", "accumulator", "mvout", "s8", rescaled)
 
     keep = unit.add_instruction(
-        "move_scaled", ["rows", "columns"], ["source", "target"], cost="@c.rows", constraints=fits
+        "move_scaled",
+        ["rows", "columns"],
+        ["source", "target"],
+        cost="@c.rows",
+        constraints=fits,
+        engine="store",
     )
     keep.set_inputs([_on_chip("accumulator", "@a.source")])
     keep.set_outputs([_on_chip("scratchpad", "@a.target")])
@@ -97,7 +111,12 @@ def _add_transfers(unit: Accelerator, fits: list[str]) -> None:
 
 def _add_products(unit: Accelerator, fits: list[str]) -> None:
     preload = unit.add_instruction(
-        "preload", ["rows", "columns"], ["weights"], cost="@c.rows", constraints=fits
+        "preload",
+        ["rows", "columns"],
+        ["weights"],
+        cost="@c.rows",
+        constraints=fits,
+        engine="matrix",
     )
     preload.set_inputs([_on_chip("scratchpad", "@a.weights")])
     preload.set_outputs([_on_chip("array", "0")])
@@ -108,6 +127,7 @@ def _add_products(unit: Accelerator, fits: list[str]) -> None:
         ["rows", "columns"],
         ["weights"],
         cost="@c.rows + @c.columns",
+        engine="matrix",
         constraints=fits,
     )
     transposed.set_inputs([_on_chip("scratchpad", "@a.weights", ("@c.columns", "@c.rows"))])
@@ -127,7 +147,12 @@ def _add_products(unit: Accelerator, fits: list[str]) -> None:
         ROOT %Out0 = s32[{TILE}] add(%sums, %product);"""
     for name, rest in (("compute", ""), ("compute_accumulate", addition)):
         compute = unit.add_instruction(
-            name, ["rows", "columns", "depth"], ["left", "sums"], cost="@c.rows", constraints=fits
+            name,
+            ["rows", "columns", "depth"],
+            ["left", "sums"],
+            cost="@c.rows",
+            constraints=fits,
+            engine="matrix",
         )
         sums = _on_chip("accumulator", "@a.sums")
         factors = [

@@ -25,18 +25,21 @@ def tpu() -> Accelerator:
         ("write_sums", sums, "s32", 1024),
     ):
         memory = ["d0", ["@a.address"], ["@c.rows", width], ["@a.stride", 1]]
+        reads = name.startswith("read")
         move = unit.add_instruction(
             name,
             ["rows"],
             ["address", "stride", "sums" if local is sums else "row"],
             cost=f"100 + @c.rows * {width} / 20",
+            engine="load" if reads else "store",
         )
-        reads = name.startswith("read")
         move.set_inputs([memory if reads else local])
         move.set_outputs([local if reads else memory])
         move.add_semantics(f"ENTRY copy {{ ROOT %tile = {element}[{TILE}] parameter(0); }}")
 
-    fetch = unit.add_instruction("read_weights", [], ["address", "stride", "slot"], cost=1400)
+    fetch = unit.add_instruction(
+        "read_weights", [], ["address", "stride", "slot"], cost=1400, engine="weights"
+    )
     fetch.set_inputs([["d0", ["@a.address"], [256, 256], ["@a.stride", 1]]])
     fetch.set_outputs([weights])
     fetch.add_semantics("ENTRY copy { ROOT %tile = s8[256,256] parameter(0); }")
@@ -51,7 +54,7 @@ def tpu() -> Accelerator:
         ROOT %Out0 = s32[{TILE}] add(%sums, %product);"""
     for name, rest in (("matrix_multiply", ""), ("matrix_multiply_accumulate", addition)):
         multiply = unit.add_instruction(
-            name, ["rows"], ["row", "slot", "sums"], cost="256 + @c.rows"
+            name, ["rows"], ["row", "slot", "sums"], cost="256 + @c.rows", engine="matrix"
         )
         multiply.set_inputs([unified, weights, sums] if rest else [unified, weights])
         multiply.set_outputs([sums])
@@ -62,6 +65,7 @@ def tpu() -> Accelerator:
         ["rows", "scale", "relu"],
         ["sums", "row"],
         cost="10 + @c.rows",
+        engine="activation",
         constraints=["0 <= @c.scale < 2 ** 32", "0 <= @c.relu <= 1"],
     )
     activate.set_inputs([sums])

@@ -18,12 +18,14 @@ def vnni() -> Accelerator:
         ("load", memory, _register("zmm")),
         ("store", _register("zmm"), memory),
     ):
-        move = unit.add_instruction(f"vmovdqu32_{name}", [], ["zmm", "address"], cost=1)
+        move = unit.add_instruction(
+            f"vmovdqu32_{name}", [], ["zmm", "address"], cost=1, engine=name
+        )
         move.set_inputs([source])
         move.set_outputs([target])
         move.add_semantics("ENTRY copy { ROOT %bytes = u8[64] parameter(0); }")
 
-    broadcast = unit.add_instruction("vpbroadcastd", [], ["zmm", "address"], cost=1)
+    broadcast = unit.add_instruction("vpbroadcastd", [], ["zmm", "address"], cost=1, engine="load")
     broadcast.set_inputs([["d0", ["@a.address"], [4]]])
     broadcast.set_outputs([_register("zmm")])
     broadcast.add_semantics("""ENTRY vpbroadcastd {
@@ -31,12 +33,12 @@ def vnni() -> Accelerator:
         ROOT %Out0 = u32[16] broadcast(%word), dimensions={};
     }""")
 
-    zero = unit.add_instruction("vpxord_self", [], ["zmm"], cost=0)
+    zero = unit.add_instruction("vpxord_self", [], ["zmm"], cost=0, engine="vector")
     zero.set_outputs([_register("zmm")])
     zero.add_semantics("ENTRY zero { ROOT %Out0 = u32[16] constant(0); }")
 
     for name, operation in (("vpaddd", "add"), ("vpmaxsd", "maximum")):
-        binary = unit.add_instruction(name, [], ["zmm", "left", "right"], cost=1)
+        binary = unit.add_instruction(name, [], ["zmm", "left", "right"], cost=1, engine="vector")
         binary.set_inputs([_register("left"), _register("right")])
         binary.set_outputs([_register("zmm")])
         binary.add_semantics(f"""ENTRY {name} {{
@@ -64,7 +66,9 @@ def vnni() -> Accelerator:
             %held = s64[16] clamp(%lowest, %exact, %highest);
             ROOT %Out0 = s32[16] convert(%held);"""
         for suffix, rest in (("", wrapping), ("s", saturating)):
-            product = unit.add_instruction(name + suffix, [], ["zmm", "left", "right"], cost=1)
+            product = unit.add_instruction(
+                name + suffix, [], ["zmm", "left", "right"], cost=1, engine="vector"
+            )
             product.set_inputs([_register("zmm"), _register("left"), _register("right")])
             product.set_outputs([_register("zmm")])
             product.add_semantics(f"ENTRY {name}{suffix} {{{operands}{rest}\n}}")

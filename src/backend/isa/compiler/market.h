@@ -2,7 +2,10 @@
 
 // What it takes to have each node of a graph in main memory.
 
+#include <algorithm>
+#include <array>
 #include <bitset>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -15,13 +18,23 @@ namespace sessile::isa {
 struct Price {
   double host = 0;
   double copies = 0;
-  /// By the description's costs. Fewer instructions and bytes break ties.
+  /// As `Load::price` gives it. Fewer instructions and bytes break ties.
   double cost = 0;
 
   Price& operator+=(const Price& other) {
     return *this = {host + other.host, copies + other.copies, cost + other.cost};
   }
   auto operator<=>(const Price&) const = default;
+};
+
+/// The description's costs, by engine.
+struct Load {
+  double busiest() const { return std::ranges::max(engines); }
+  double total() const { return std::accumulate(engines.begin(), engines.end(), 0.0); }
+  /// The busiest engine sets the pace, but the work of the others never hides wholly behind it.
+  double price() const { return busiest() + (total() - busiest()) / 4; }
+
+  std::array<double, kMostEngines> engines{};
 };
 
 /// A kernel reaches this many nodes back from its result.

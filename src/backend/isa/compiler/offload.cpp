@@ -1,302 +1,14 @@
 #include "backend/isa/compiler/offload.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <utility>
 
-#include "backend/isa/compiler/emit/emission.h"
-#include "backend/isa/compiler/partition.h"
+#include "backend/isa/compiler/assembly.h"
 #include "backend/isa/compiler/select/products.h"
+#include "backend/isa/compiler/select/rewriting.h"
 #include "base/error.h"
 
 namespace sessile::isa {
 namespace {
-
-constexpr int64_t kTensorAlignment = 4096;
-constexpr int kNever = INT32_MAX;
-
-void add_once(std::vector<int>& list, int slot) {
-  if (std::ranges::count(list, slot) == 0) list.push_back(slot);
-}
-
-std::string_view operation_of(const graph::Node& node) {
-  if (const auto* map = node.as<graph::Map>()) return name_of(map->operation);
-  if (node.as<graph::Reduce>() != nullptr) return "reduce";
-  if (node.as<graph::Scan>() != nullptr) return "scan";
-  return node.as<graph::Scatter>() != nullptr ? "scatter" : "control flow";
-}
-
-/// Round k is a graph for the host, and then a program. Either may be empty.
-class Assembler {
- public:
-  Assembler(const Terms& terms, const Repertoire& repertoire, std::vector<Assignment> assignments)
-      : terms_(terms),
-        graph_(terms.graph()),
-        repertoire_(repertoire),
-        assignments_(std::move(assignments)),
-        rounds_(graph_.size(), kNever) {}
-
-  Offload run() && {
-    for (const NodeId id : graph_.parameters()) result_.inputs.push_back(slot_of(as_made(id)));
-    schedule_kernels();
-    wanted_.resize(last_round_ + 1);
-    std::vector<Offload::Stage> programs;
-    for (int round = 0; round < last_round_; ++round) programs.push_back(program_of(round));
-    for (const auto& [name, id] : graph_.outputs()) {
-      result_.outputs.push_back(want(whole(id), last_round_));
-      if (graph_[id].as<graph::Parameter>() == nullptr)
-        result_.slots[result_.outputs.back()].name = name;
-    }
-    schedule_host();
-    for (int round = last_round_; round >= 0; --round) {
-      if (round < last_round_) result_.stages.push_back(std::move(programs[round]));
-      Offload::Stage stage = host_stage(round, wanted_[round]);
-      if (!stage.outputs.empty()) result_.stages.push_back(std::move(stage));
-    }
-    std::ranges::reverse(result_.stages);
-    result_.preparation = host_stage(-1, constants_);
-    list_host_operations();
-    return std::move(result_);
-  }
-
- private:
-  bool has_kernel(NodeId id) const { return assignments_[id].is_needed && assignments_[id].kernel; }
-  bool is_constant(NodeId id) const {
-    return terms_.is_constant(id) && !assignments_[id].is_dynamic;
-  }
-  Stored whole(NodeId id) const { return {id, natural_layout(graph_[id])}; }
-  Stored as_made(NodeId id) const {
-    return has_kernel(id) ? assignments_[id].kernel->result() : whole(id);
-  }
-
-  /// Views and constants are rebuilt by each graph that reads them.
-  bool is_inlined(NodeId id) const {
-    return !has_kernel(id) && (graph_[id].as<graph::View>() != nullptr || is_constant(id));
-  }
-
-  int slot_of(const Stored& stored) {
-    const auto [entry, is_new] = slots_.try_emplace(
-        {stored.node, stored.layout, stored.needs_zeros, stored.literal.type, stored.literal.bits},
-        static_cast<int>(result_.slots.size()));
-    if (!is_new) return entry->second;
-    const std::vector<int64_t> shape = stored.shape();
-    Offload::Slot slot{"constant", {stored.literal.type, {shape.begin(), shape.end()}}};
-    if (stored.node >= 0) {
-      const graph::Node& node = graph_[stored.node];
-      const auto* parameter = node.as<graph::Parameter>();
-      slot.name = parameter != nullptr ? parameter->name : node.origin;
-      slot.type.element = node.type.element;
-      slot.is_rearranged = stored != whole(stored.node);
-      if (!slot.is_rearranged) slot.type = node.type;
-    }
-    result_.slots.push_back(std::move(slot));
-    stored_.push_back(stored);
-    return entry->second;
-  }
-
-  /// Asks for the tensor to exist when the host's part of the round is over.
-  int want(const Stored& stored, int round) {
-    const int number = slot_of(stored);
-    Offload::Slot& slot = result_.slots[number];
-    if (stored.node < 0) {
-      if (!std::exchange(slot.is_constant, true)) {
-        slot.value = Tensor::zeros(stored.literal.type, stored.shape());
-        for (int64_t position = 0; position < slot.value.size(); ++position)
-          slot.value.set(position, stored.literal);
-      }
-    } else if (is_constant(stored.node)) {
-      slot.is_constant = true;
-      const auto* constant = graph_[stored.node].as<graph::Constant>();
-      if (constant != nullptr && stored == whole(stored.node)) {
-        slot.value = constant->value;
-      } else {
-        add_once(constants_, number);
-      }
-    } else if ((stored != as_made(stored.node) ||
-                (!has_kernel(stored.node) &&
-                 graph_[stored.node].as<graph::Parameter>() == nullptr)) &&
-               requested_.insert(number).second) {
-      wanted_[round].push_back(number);
-    }
-    return number;
-  }
-
-  /// Each kernel runs as early as it can.
-  void schedule_kernels() {
-    std::vector<int> on_host(graph_.size());
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!has_kernel(id)) {
-        for (const NodeId input : graph_[id].inputs)
-          on_host[id] = std::max(on_host[id], on_host[input]);
-        continue;
-      }
-      rounds_[id] = 0;
-      for (const Stored& read : assignments_[id].kernel->reads()) {
-        if (read.node < 0) continue;
-        const bool is_direct = has_kernel(read.node) && read == as_made(read.node);
-        rounds_[id] = std::max(rounds_[id], is_direct ? rounds_[read.node] : on_host[read.node]);
-      }
-      on_host[id] = rounds_[id] + 1;
-      last_round_ = std::max(last_round_, on_host[id]);
-    }
-  }
-
-  /// Each node of the host runs as late as it can, which keeps chains of them together.
-  void schedule_host() {
-    const auto need = [&](NodeId id, int round) {
-      if (!has_kernel(id)) rounds_[id] = std::min(rounds_[id], round);
-    };
-    for (int round = 0; round <= last_round_; ++round) {
-      for (const int slot : wanted_[round]) need(stored_[slot].node, round);
-    }
-    for (NodeId id = graph_.size(); id-- > 0;) {
-      if (has_effect(graph_[id])) need(id, last_round_);
-      for (const NodeId input : graph_[id].inputs)
-        need(input, has_kernel(id) ? kNever : rounds_[id]);
-    }
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].as<graph::Result>() != nullptr) rounds_[id] = rounds_[graph_[id].inputs[0]];
-    }
-    // An output that an earlier round computes anyway comes from there.
-    for (int round = 0; round <= last_round_; ++round) {
-      std::erase_if(wanted_[round], [&](int slot) {
-        const NodeId id = stored_[slot].node;
-        const bool is_earlier =
-            rounds_[id] < round && stored_[slot] == whole(id) && !has_kernel(id) && !is_inlined(id);
-        if (is_earlier) wanted_[rounds_[id]].push_back(slot);
-        return is_earlier;
-      });
-    }
-  }
-
-  int64_t address_of(int number) {
-    Offload::Slot& slot = result_.slots[number];
-    if (!slot.address) {
-      const int64_t bytes = element_count(slot.type.shape).offset() * size_of(slot.type.element);
-      slot.address =
-          (result_.memory_bytes + kTensorAlignment - 1) / kTensorAlignment * kTensorAlignment;
-      result_.memory_bytes = *slot.address + bytes;
-    }
-    return *slot.address;
-  }
-
-  Offload::Stage program_of(int round) {
-    Offload::Stage stage;
-    Drafts drafts;
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!has_kernel(id) || rounds_[id] != round) continue;
-      const Scheduled& scheduled = *assignments_[id].kernel;
-      for (const Stored& read : scheduled.reads()) {
-        const int slot = want(read, round);
-        if (std::ranges::count(stage.outputs, slot) == 0) add_once(stage.inputs, slot);
-        address_of(slot);
-      }
-      stage.outputs.push_back(slot_of(scheduled.result()));
-      for (const NodeId node : scheduled.nodes(graph_)) {
-        const std::string& origin = graph_[node].origin;
-        if (terms_.is_constant(node) || graph_[node].as<graph::View>() != nullptr) continue;
-        if (std::ranges::count(stage.origins, origin) == 0) stage.origins.push_back(origin);
-        if (is_product(graph_, graph_[node]))
-          stage.flops += 2 * element_count(graph_[graph_[node].inputs[0]].type.shape).offset();
-        offloaded_origins_.insert(origin);
-      }
-      const auto address = [&](const Stored& stored) { return address_of(slot_of(stored)); };
-      std::ranges::move(draft_kernel(scheduled.kernel, scheduled.schedule, address),
-                        std::back_inserter(drafts));
-    }
-    stage.work = make_program(std::move(drafts), repertoire_);
-    return stage;
-  }
-
-  /// The graph that gives these slots. What it reads from earlier rounds becomes wanted there.
-  Offload::Stage host_stage(int round, const std::vector<int>& outputs) {
-    const auto is_local = [&](NodeId id) {
-      return is_inlined(id) || (!has_kernel(id) && rounds_[id] == round &&
-                                graph_[id].as<graph::Parameter>() == nullptr);
-    };
-    std::vector<bool> is_used(graph_.size());
-    for (const int slot : outputs) is_used[stored_[slot].node] = true;
-    for (NodeId id = graph_.size(); id-- > 0;) {
-      if (round == last_round_ && has_effect(graph_[id])) is_used[id] = true;
-      if (!is_used[id] || !is_local(id)) continue;
-      for (const NodeId input : graph_[id].inputs) is_used[input] = true;
-    }
-    Offload::Stage stage{graph::Graph(), {}, outputs};
-    auto& graph = std::get<graph::Graph>(stage.work);
-    std::vector<NodeId> copies(graph_.size(), -1);
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!is_used[id]) continue;
-      graph::Node node = graph_[id];
-      graph.set_origin(node.origin);
-      if (is_local(id)) {
-        for (NodeId& input : node.inputs) input = copies[input];
-        copies[id] = graph.add(std::move(node));
-        continue;
-      }
-      const Stored stored = as_made(id);
-      const int slot = stage.inputs.emplace_back(want(stored, std::min(rounds_[id], round)));
-      copies[id] = graph.parameter(result_.slots[slot].name, result_.slots[slot].type);
-      if (stored != whole(id))
-        copies[id] = unpack(graph, copies[id], stored.layout, node.type.shape);
-    }
-    for (const int slot : outputs) {
-      const Stored& stored = stored_[slot];
-      graph.set_origin(graph_[stored.node].origin);
-      const NodeId node = copies[stored.node];
-      graph.output(result_.slots[slot].name,
-                   stored == whole(stored.node) ? node : pack(graph, node, stored.layout));
-    }
-    for (const auto& [condition, message] : graph_.requirements()) {
-      if (round == last_round_) graph.require(condition, message);
-    }
-    return stage;
-  }
-
-  /// One entry for each operator of the source model. One whose product is offloaded is listed by
-  /// the operations that remain.
-  void list_host_operations() {
-    std::vector<std::string> origins;
-    std::map<std::string, std::vector<NodeId>> nodes;
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      const graph::Node& node = graph_[id];
-      if (!assignments_[id].is_needed || has_kernel(id) || assignments_[id].reason.empty())
-        continue;
-      if (!nodes.contains(node.origin)) origins.push_back(node.origin);
-      nodes[node.origin].push_back(id);
-    }
-    for (const std::string& origin : origins) {
-      std::vector<std::string_view> names;
-      NodeId weightiest = nodes[origin][0];
-      for (const NodeId id : nodes[origin]) {
-        if (std::ranges::count(names, operation_of(graph_[id])) == 0)
-          names.push_back(operation_of(graph_[id]));
-        if (is_product(graph_, graph_[id]) || assignments_[id].is_out_of_budget) weightiest = id;
-      }
-      const bool is_whole =
-          !offloaded_origins_.contains(origin) || is_product(graph_, graph_[weightiest]);
-      result_.host_operations.push_back({is_whole ? origin : fmt::to_string(fmt::join(names, ", ")),
-                                         is_whole ? "" : origin, assignments_[weightiest].reason});
-    }
-  }
-
-  const Terms& terms_;
-  const graph::Graph& graph_;
-  const Repertoire& repertoire_;
-  std::vector<Assignment> assignments_;
-  std::vector<int> rounds_;
-  /// It has no program.
-  int last_round_ = 0;
-  std::map<std::tuple<NodeId, Layout, bool, ElementType, uint64_t>, int> slots_;
-  /// By slot.
-  std::vector<Stored> stored_;
-  /// The slots that the host computes in each round, and once for all runs.
-  std::vector<std::vector<int>> wanted_;
-  std::vector<int> constants_;
-  std::set<int> requested_;
-  std::set<std::string> offloaded_origins_;
-  Offload result_;
-};
 
 void check(Offload& offload, Simulator& simulator) {
   Machine machine(simulator.description(), offload.memory_bytes);
@@ -305,7 +17,10 @@ void check(Offload& offload, Simulator& simulator) {
     machine.define(*slot.address,
                    element_count(slot.type.shape).offset() * size_of(slot.type.element));
   };
-  const Observers observers{false, [](const std::string& text) { throw InternalError(text); }};
+  const Observers observers{
+      .computes = false,
+      .on_stray_read = [](const std::string& text) { throw InternalError(text); },
+      .counts_cycles = true};
   for (Offload::Stage& stage : offload.stages) {
     const auto* program = std::get_if<Program>(&stage.work);
     if (program == nullptr) continue;
@@ -322,15 +37,82 @@ void check(Offload& offload, Simulator& simulator) {
   }
 }
 
+/// More than a loop's counter.
+bool has_programs(const Offload& offload) {
+  return std::ranges::any_of(offload.stages, [&](const Offload::Stage& stage) {
+    const auto is_tensor = [&](int slot) {
+      return element_count(offload.slots[slot].type.shape) != 1;
+    };
+    return std::holds_alternative<Offload::Control>(stage.work) ||
+           (std::holds_alternative<Program>(stage.work) &&
+            (std::ranges::any_of(stage.outputs, is_tensor) ||
+             std::ranges::any_of(stage.inputs, is_tensor)));
+  });
+}
+
+class Compiler {
+ public:
+  Compiler(const Repertoire& repertoire, Simulator& simulator, int64_t budget,
+           const Progress& progress)
+      : repertoire_(repertoire), simulator_(simulator), budget_(budget), progress_(progress) {}
+
+  Offload compile(const graph::Graph& source, int64_t first_address) const {
+    const graph::Graph graph = apply_identities(
+        expose_products(apply_approximations(source, repertoire_.description().approximations),
+                        repertoire_),
+        repertoire_);
+    const Terms terms(graph);
+    std::vector<Assignment> assignments = partition(terms, repertoire_, budget_, progress_);
+    Controls controls;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (!assignments[id].is_needed || assignments[id].is_dynamic || has_effect(graph[id]))
+        continue;
+      Offload::Control control = compile_bodies(graph[id], first_address);
+      if (std::ranges::none_of(control.bodies, has_programs)) continue;
+      first_address = control.bodies.back().memory_bytes;
+      controls[id] = std::move(control);
+    }
+    Offload result =
+        assemble(terms, repertoire_, std::move(assignments), std::move(controls), first_address);
+    check(result, simulator_);
+    return result;
+  }
+
+ private:
+  Offload::Control compile_bodies(const graph::Node& node, int64_t first_address) const {
+    Offload::Control control;
+    std::vector<const graph::Graph*> bodies;
+    if (const auto* loop = node.as<graph::While>()) {
+      control = {{}, loop->carried, loop->results};
+      bodies = {loop->body.get()};
+    } else if (const auto* branch = node.as<graph::If>()) {
+      control.results = branch->results;
+      bodies = {branch->then_graph.get(), branch->else_graph.get()};
+    }
+    const auto is_fixed = [](const graph::TensorType& type) {
+      return ops::fixed_sizes(type.shape).has_value();
+    };
+    if (!std::ranges::all_of(control.results, is_fixed)) return {};
+    for (const graph::Graph* body : bodies) {
+      if (!std::ranges::all_of(body->parameters(),
+                               [&](NodeId id) { return is_fixed((*body)[id].type); }))
+        return {};
+      first_address = control.bodies.emplace_back(compile(*body, first_address)).memory_bytes;
+    }
+    return control;
+  }
+
+  const Repertoire& repertoire_;
+  Simulator& simulator_;
+  int64_t budget_;
+  const Progress& progress_;
+};
+
 }  // namespace
 
 Offload offload(const graph::Graph& graph, const Repertoire& repertoire, Simulator& simulator,
-                int64_t budget) {
-  const graph::Graph exposed = expose_products(graph, repertoire.factor_types());
-  const Terms terms(exposed);
-  Offload result = Assembler(terms, repertoire, partition(terms, repertoire, budget)).run();
-  check(result, simulator);
-  return result;
+                int64_t budget, const Progress& progress) {
+  return Compiler(repertoire, simulator, budget, progress).compile(graph, 0);
 }
 
 }  // namespace sessile::isa

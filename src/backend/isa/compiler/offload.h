@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "backend/isa/compiler/select/repertoire.h"
+#include "backend/isa/compiler/partition.h"
 #include "backend/isa/simulator.h"
 
 namespace sessile::isa {
@@ -27,15 +27,31 @@ struct Offload {
     Tensor value;
   };
 
+  /// A loop or a branch that the host steers, as `graph::While` and `graph::If` describe them.
+  struct Control {
+    /// A loop's body, or the two sides of a branch.
+    std::vector<Offload> bodies;
+    int carried = 0;
+    std::vector<graph::TensorType> results;
+  };
+
+  /// One kernel of a program, which ends with a probe of its number.
+  struct Layer {
+    std::vector<std::string> origins;
+    /// Of its products.
+    int64_t flops = 0;
+    /// By buffer, up to the last row that it uses.
+    std::vector<int64_t> bytes;
+  };
+
   struct Stage {
-    std::variant<graph::Graph, Program> work;
-    /// Positions in `slots`.
+    std::variant<graph::Graph, Program, Control> work;
+    /// Positions in `slots`. A result of control flow that nothing reads has -1.
     std::vector<int> inputs;
     std::vector<int> outputs;
-    /// What a program does in one run: its products' operations, and the source's operators.
+    /// What a program does in one run.
     Counts counts;
-    int64_t flops = 0;
-    std::vector<std::string> origins;
+    std::vector<Layer> layers;
   };
 
   struct HostOperation {
@@ -50,6 +66,7 @@ struct Offload {
   /// A graph with no inputs, which runs once.
   Stage preparation;
   std::vector<Stage> stages;
+  /// Bodies share the same main memory.
   int64_t memory_bytes = 0;
   std::vector<HostOperation> host_operations;
 };
@@ -57,6 +74,6 @@ struct Offload {
 /// The graph's inputs must have fixed shapes. Every program has been run without data, to check its
 /// bounds, its constraints, and that each read finds the value that it is meant to.
 Offload offload(const graph::Graph& graph, const Repertoire& repertoire, Simulator& simulator,
-                int64_t budget);
+                int64_t budget, const Progress& progress);
 
 }  // namespace sessile::isa

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/isa/compiler/emit/emission.h"
+#include "backend/isa/compiler/precedents.h"
+#include "backend/isa/compiler/select/joins.h"
 #include "base/error.h"
 #include "ops/value.h"
 
@@ -11,6 +14,10 @@ namespace {
 
 /// Beside one for any other node.
 constexpr double kHostPriceOfProduct = 1000;
+/// These bound the search for one kernel, whatever the depth of the model.
+constexpr int kMostFusedProducts = 4;
+constexpr int kMostFusedReductions = 6;
+constexpr int kMostFusedNodes = 64;
 
 bool has_symbols(const std::vector<Expr>& expressions) {
   bool found = false;
@@ -31,17 +38,22 @@ bool mentions_symbols(const graph::Node& node) {
 
 class Partitioner {
  public:
-  Partitioner(const Terms& terms, const Repertoire& repertoire, int64_t budget)
+  Partitioner(const Terms& terms, const Repertoire& repertoire, int64_t budget,
+              const Progress& progress)
       : graph_(terms.graph()),
         market_{terms, repertoire},
-        guesser_(terms, repertoire),
+        searcher_(market_, budget),
+        precedents_(market_),
+        progress_(progress),
         budget_(budget),
         is_stored_anyway_(graph_.size()),
         is_term_(graph_.size()),
-        is_output_(graph_.size()) {
+        is_output_(graph_.size()),
+        users_(graph_.size()) {
     for (const graph::Output& output : graph_.outputs())
       is_output_[output.node] = is_stored_anyway_[output.node] = true;
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const NodeId input : graph_[id].inputs) users_[input].insert(id);
       if (!is_product(graph_, graph_[id])) continue;
       const NodeId product = graph_[id].inputs[0];
       if (element_count(graph_[product].type.shape) != element_count(graph_[id].type.shape))
@@ -52,18 +64,29 @@ class Partitioner {
   }
 
   std::vector<Assignment> run() && {
-    assign();
-    if (find_repeated_products()) assign();
+    const bool overlaps = market_.repertoire.description().engines.size() > 1;
+    const double share = overlaps ? 1.0 / 3 : 0.5;
+    assign_all(0, share);
+    if (find_repeated_products()) assign_all(share, share);
+    const Stopwatch stopwatch = make_stopwatch(market_.repertoire, graph_);
+    for (NodeId id = 0; overlaps && id < graph_.size(); ++id) {
+      progress_(share * (2 + static_cast<double>(id) / graph_.size()));
+      if (!assignments_[id].is_needed) continue;
+      for (Scheduled& kernel : assignments_[id].kernels) searcher_.quicken(kernel, stopwatch);
+    }
     return std::move(assignments_);
   }
 
  private:
-  void assign() {
+  void assign_all(double done, double share) {
+    windows_.assign(graph_.size(), {});
+    deferred_.clear();
     assignments_.assign(graph_.size(), {});
     market_.supplies.assign(graph_.size(), {});
     mark_needed();
     mark_dynamic();
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      progress_(done + share * id / graph_.size());
       if (assignments_[id].is_needed) assign(id);
     }
     mark_needed();
@@ -96,10 +119,12 @@ class Partitioner {
   }
 
   std::vector<NodeId> sources_of(NodeId id) const {
-    if (!assignments_[id].kernel) return graph_[id].inputs;
+    if (assignments_[id].kernels.empty()) return graph_[id].inputs;
     std::vector<NodeId> sources;
-    for (const Stored& stored : assignments_[id].kernel->reads()) {
-      if (stored.node >= 0) sources.push_back(stored.node);
+    for (const Scheduled& kernel : assignments_[id].kernels) {
+      for (const Stored& stored : kernel.reads()) {
+        if (stored.node >= 0) sources.push_back(stored.node);
+      }
     }
     return sources;
   }
@@ -115,7 +140,7 @@ class Partitioner {
       return "only elementwise operations and reductions are matched with instructions";
     const Repertoire& repertoire = market_.repertoire;
     if (!repertoire.gives(node.type.element))
-      return fmt::format("no instruction gives {}", name_of(node.type.element));
+      return lack(fmt::format("gives {}", name_of(node.type.element)));
     Element element{id, axis_variables(node.type.shape)};
     const Operation operation = map != nullptr ? map->operation : reduce->operation;
     const auto is_known = [&](const Form& form) {
@@ -125,7 +150,7 @@ class Partitioner {
     };
     if (!repertoire.has(operation) && !market_.terms.skip(element) &&
         std::ranges::none_of(market_.terms.open(element, kFirstReducedVariable), is_known))
-      return fmt::format("no instruction has the operation {}", name_of(operation));
+      return lack(fmt::format("has the operation {}", name_of(operation)));
     return "";
   }
 
@@ -138,10 +163,90 @@ class Partitioner {
       return "instructions compute it, but no order was found in which their tiles fit the buffers";
     if (obstacle == Found::Obstacle::no_gain)
       return "the instructions that compute it would leave the host more work";
-    std::string reason = "no sequence of instructions computes it from main memory and stores it";
+    return "no sequence of instructions was found that computes it from main memory and stores it" +
+           unused_instructions();
+  }
+
+  std::string unused_instructions() const {
+    std::string text;
     for (const auto& [name, cause] : market_.repertoire.unused())
-      reason += fmt::format("; '{}' is not used, as {}", name, cause);
-    return reason;
+      text += fmt::format("; '{}' is not used, as {}", name, cause);
+    return text;
+  }
+
+  /// An instruction that the compiler passes over might do it.
+  std::string lack(const std::string& what) const {
+    const std::string unused = unused_instructions();
+    return (unused.empty() ? "no instruction " : "none of the usable instructions ") + what +
+           unused;
+  }
+
+  /// A kernel may compute what the best kernels of its inputs do, and what has no kernel. So fusion
+  /// grows only while it fits on chip and gains.
+  Needs window_of(NodeId root) const {
+    Needs window = 1;
+    for (const NodeId input : graph_[root].inputs) window |= windows_[input] << (root - input);
+    int products = 0;
+    int reductions = 0;
+    int nodes = 0;
+    for (size_t bit = 0; bit < window.size(); bit = window._Find_next(bit)) {
+      const graph::Node& node = graph_[root - static_cast<NodeId>(bit)];
+      products += is_product(graph_, node) ? 1 : 0;
+      reductions += node.as<graph::Reduce>() != nullptr ? 1 : 0;
+      nodes += node.as<graph::View>() != nullptr ? 0 : 1;
+      if (products > kMostFusedProducts || reductions > kMostFusedReductions ||
+          nodes > kMostFusedNodes)
+        window.reset(bit);
+    }
+    return window;
+  }
+
+  /// The host joins its own results for free, as it writes them.
+  void assign_join(NodeId id, const Join& join) {
+    const auto is_from_host = [&](const Join::Part& part) {
+      const NodeId node =
+          market_.terms.resolve({part.source, axis_variables(graph_[part.source].type.shape)}).node;
+      return node >= 0 && market_.supplies[node].own.host > 0;
+    };
+    Supply& supply = market_.supplies[id];
+    if (std::ranges::any_of(join.parts, is_from_host) && !is_output_[id]) return;
+    supply.own = {0, 1};
+    Price on_host = market_.price_of(supply.needs, id);
+    on_host += supply.own;
+    std::vector<Scheduled> kernels;
+    for (const auto& [source, origin] : join.parts) {
+      Found found = searcher_.search({id, windows_[id], source, origin}, on_host);
+      if (!found.best || found.best->kernel.price.copies > 0) break;
+      // Its reader relies on the layout that it has now.
+      for (const Stored& read : found.best->reads()) deferred_.erase(read.node);
+      kernels.push_back(std::move(*found.best));
+    }
+    if (kernels.size() == join.parts.size()) {
+      assignments_[id].kernels = std::move(kernels);
+      assignments_[id].fill = join.fill;
+    }
+    settle(id);
+  }
+
+  void settle(NodeId id) {
+    const std::vector<Scheduled>& kernels = assignments_[id].kernels;
+    Supply& supply = market_.supplies[id];
+    if (!kernels.empty()) {
+      supply.own = {};
+      supply.needs.reset();
+      supply.layout = kernels[0].result().layout;
+      windows_[id].reset();
+    }
+    for (const Scheduled& kernel : kernels) {
+      supply.own += kernel.kernel.price;
+      supply.needs |= kernel.kernel.needs;
+      if (is_stored_anyway_[id] || kernel.job.source != id) continue;
+      for (const NodeId node : kernel.nodes(graph_)) {
+        if (id - node < kHorizon && !market_.terms.is_constant(node)) windows_[id].set(id - node);
+      }
+    }
+    supply.needs.set(0);
+    if (is_stored_anyway_[id]) supply.needs.reset();
   }
 
   void assign(NodeId id) {
@@ -155,6 +260,10 @@ class Partitioner {
       return;
     for (const NodeId input : node.inputs) supply.needs |= market_.needs_of(input, id);
     const bool is_view = node.as<graph::View>() != nullptr;
+    windows_[id] = window_of(id);
+    if (const std::optional<Join> join =
+            assignment.is_dynamic || is_term_[id] ? std::nullopt : as_join(market_.terms, id))
+      return assign_join(id, *join);
     if (is_term_[id] || (is_view && !is_output_[id])) return;
     // What changes nothing is no more work than a view, and the host's own results stay there.
     if (!assignment.is_dynamic && element_count(node.type.shape) != 0) {
@@ -164,28 +273,92 @@ class Partitioner {
         return;
     }
 
-    supply.own = {is_view ? 0 : (is_product(graph_, node) ? kHostPriceOfProduct : 1),
-                  is_view ? 1.0 : 0};
+    supply.own = price_on_host(node);
     if (!is_view) assignment.reason = objection(id);
     supply.might_be_fused = !is_view && assignment.reason.empty();
-    if (assignment.reason.empty() && !assignment.is_dynamic &&
-        element_count(node.type.shape) != 0) {
-      Price on_host = supply.own;
-      supply.can_be_stored = false;
-      Found found =
-          search(market_, guesser_, id, on_host += market_.price_of(supply.needs, id), budget_);
-      supply.can_be_stored = true;
-      assignment.kernel = std::move(found.best);
-      if (!assignment.kernel && !is_view) assignment.reason = explain(found.obstacle);
-      assignment.is_out_of_budget = found.obstacle == Found::Obstacle::out_of_budget;
+    const bool is_tried =
+        assignment.reason.empty() && !assignment.is_dynamic && element_count(node.type.shape) != 0;
+    if (is_tried && can_defer(id) && search(id, is_product(graph_, node) ? own_terms(id) : 1)) {
+      const Needs window = windows_[id];
+      settle(id);
+      windows_[id] = window;
+      deferred_.insert(id);
+    } else if (is_tried) {
+      search_fully(id);
+    } else {
+      settle(id);
     }
-    if (assignment.kernel) {
-      supply.own = assignment.kernel->kernel.price;
-      supply.needs = assignment.kernel->kernel.needs;
-      supply.layout = assignment.kernel->result().layout;
+  }
+
+  Price price_on_host(const graph::Node& node) const {
+    if (node.as<graph::View>() != nullptr) return {0, 1};
+    return {is_product(graph_, node) ? kHostPriceOfProduct : 1};
+  }
+
+  /// Whether all its uses meet in one operation, with no product, join or host on the way.
+  bool can_defer(NodeId id) const {
+    std::set<NodeId> open;
+    for (NodeId next = id; next - id < kMostFusedNodes && !is_stored_anyway_[next];) {
+      open.insert(users_[next].begin(), users_[next].end());
+      if (open.empty()) break;
+      next = open.extract(open.begin()).value();
+      if (is_term_[next] || assignments_[next].is_dynamic) break;
+      if (market_.terms.skip({next, axis_variables(graph_[next].type.shape)})) continue;
+      if (!objection(next).empty()) break;
+      if (open.empty()) return true;
     }
-    supply.needs.set(0);
-    if (is_stored_anyway_[id]) supply.needs.reset();
+    return false;
+  }
+
+  Needs own_terms(NodeId id) const { return (Needs(1) << (id - graph_[id].inputs[0])) | Needs(1); }
+
+  /// True if it finds a kernel that leaves nothing new to the host.
+  bool search(NodeId id, const Needs& window) {
+    Assignment& assignment = assignments_[id];
+    Supply& supply = market_.supplies[id];
+    const graph::Node& node = graph_[id];
+    supply.own = price_on_host(node);
+    supply.layout.reset();
+    supply.needs.reset();
+    for (const NodeId input : node.inputs) supply.needs |= market_.needs_of(input, id);
+    Price on_host = supply.own;
+    on_host += market_.price_of(supply.needs, id);
+    supply.can_be_stored = false;
+    const Job job{id, window, id};
+    Found found = precedents_.solve(job, [&] { return searcher_.search(job, on_host); });
+    supply.can_be_stored = true;
+    assignment.kernels.clear();
+    assignment.reason =
+        found.best || node.as<graph::View>() != nullptr ? "" : explain(found.obstacle);
+    assignment.is_out_of_budget = found.obstacle == Found::Obstacle::out_of_budget;
+    if (!found.best) return false;
+    assignment.kernels.push_back(std::move(*found.best));
+    return std::ranges::none_of(sources_of(id), [&](NodeId source) {
+      return market_.supplies[source].might_be_fused && !market_.supplies[source].layout;
+    });
+  }
+
+  /// A deferred node that is stored after all gets its best kernel, maybe with another layout.
+  void search_fully(NodeId id) {
+    for (bool is_stale = true; std::exchange(is_stale, false);) {
+      search(id, windows_[id] = window_of(id));
+      is_stale = complete_sources(id);
+    }
+    settle(id);
+  }
+
+  /// Whether any was deferred.
+  bool complete_sources(NodeId id) {
+    bool is_any = false;
+    for (const NodeId source : sources_of(id)) {
+      const bool is_deferred = deferred_.erase(source) != 0;
+      if (is_deferred) search_fully(source);
+      const bool is_passed_through =
+          assignments_[source].kernels.empty() && market_.supplies[source].own.host == 0 &&
+          !assignments_[source].is_dynamic && !market_.terms.is_constant(source);
+      is_any = (is_passed_through && complete_sources(source)) || is_deferred || is_any;
+    }
+    return is_any;
   }
 
   /// Each kernel was priced as if it were alone. Where two compute the same reduction, the last
@@ -193,9 +366,10 @@ class Partitioner {
   bool find_repeated_products() {
     std::vector<std::set<NodeId>> computed_by(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      const std::optional<Scheduled>& kernel = assignments_[id].kernel;
       if (!assignments_[id].is_needed) continue;
-      for (const NodeId node : kernel ? kernel->nodes(graph_) : std::set{id}) {
+      std::set<NodeId> nodes = {id};
+      for (const Scheduled& kernel : assignments_[id].kernels) nodes.merge(kernel.nodes(graph_));
+      for (const NodeId node : nodes) {
         if (!market_.terms.is_constant(node)) computed_by[node].insert(id);
       }
     }
@@ -215,20 +389,27 @@ class Partitioner {
 
   const graph::Graph& graph_;
   Market market_;
-  Guesser guesser_;
+  Searcher searcher_;
+  Precedents precedents_;
+  const Progress& progress_;
+  /// By node, what a kernel that reads it may compute instead.
+  std::vector<Needs> windows_;
   int64_t budget_;
   std::vector<Assignment> assignments_;
   std::vector<bool> is_stored_anyway_;
   /// The products of a contraction, and the views of their factors.
   std::vector<bool> is_term_;
   std::vector<bool> is_output_;
+  std::vector<std::set<NodeId>> users_;
+  /// Those whose kernels are unfused so far, as their users will most likely compute them.
+  std::set<NodeId> deferred_;
 };
 
 }  // namespace
 
-std::vector<Assignment> partition(const Terms& terms, const Repertoire& repertoire,
-                                  int64_t budget) {
-  return Partitioner(terms, repertoire, budget).run();
+std::vector<Assignment> partition(const Terms& terms, const Repertoire& repertoire, int64_t budget,
+                                  const Progress& progress) {
+  return Partitioner(terms, repertoire, budget, progress).run();
 }
 
 }  // namespace sessile::isa

@@ -6,16 +6,17 @@
 #include <optional>
 #include <vector>
 
-#include "backend/isa/compiler/schedule/schedule.h"
+#include "backend/isa/compiler/schedule/overlap.h"
 #include "backend/isa/program.h"
 
 namespace sessile::isa {
 
 /// A statement whose values can still be compared.
 struct Draft {
-  enum class Kind : uint8_t { call, loop, if_zero, if_not_zero };
+  enum class Kind : uint8_t { call, loop, if_zero, if_not_zero, probe };
 
   Kind kind = Kind::call;
+  /// Or the number of a probe.
   int instruction = 0;
   /// As `Values`. A register has one only if the call relies on it.
   std::vector<std::optional<Expr>> values;
@@ -36,5 +37,8 @@ Drafts draft_kernel(const Selected& kernel, const Schedule& schedule,
 Drafts set_registers(Drafts& drafts, const Description& description, const Repertoire& repertoire);
 
 Program make_program(Drafts drafts, const Repertoire& repertoire);
+
+/// Runs a kernel alone and without data. It lives no longer than the repertoire.
+Stopwatch make_stopwatch(const Repertoire& repertoire, const graph::Graph& graph);
 
 }  // namespace sessile::isa

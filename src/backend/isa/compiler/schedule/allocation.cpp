@@ -13,18 +13,6 @@ bool is_on_chip(const Task& task, size_t port) {
   return task.usage->instruction->port(port).buffer != kMainMemory;
 }
 
-/// Whether the port cannot simply start at any row.
-bool is_restricted(const Task& task, size_t port) {
-  const Usage& usage = *task.usage;
-  const int variable = usage.address_of[port];
-  Values values = task.variants[0].values;
-  return variable < 0 || std::ranges::count(usage.address_of, variable) > 1 ||
-         !usage.point(port, 0, values) || !usage.point(port, 1, values) ||
-         std::ranges::any_of(usage.instruction->constraints, [&](const Constraint& constraint) {
-           return constraint.holds.variables().test(variable);
-         });
-}
-
 /// Whether a call can have its ports at these rows. A negative row is not known yet.
 bool can_call(const Task& task, const Values& rows) {
   const Usage& usage = *task.usage;
@@ -59,12 +47,12 @@ Allocator::Allocator(const Selected& kernel, const Description& description)
     : kernel_(kernel),
       description_(description),
       uses_(kernel.tasks.size()),
-      pitches_(kernel.tasks.size()) {
+      shapes_(kernel.tasks.size()) {
   for (int number = 0; number < std::ssize(kernel.tasks); ++number) {
     const Task& task = kernel.tasks[number];
-    pitches_[task.home] = std::max(pitches_[task.home], task.place.rows);
+    shapes_[task.home].pitch = std::max(shapes_[task.home].pitch, task.place.rows);
     for (size_t port = 0; task.kind == Step::Kind::call && port < task.accesses.size(); ++port) {
-      if (is_on_chip(task, port) && is_restricted(task, port))
+      if (is_on_chip(task, port) && task.usage->is_restricted(port, task.variants[0].values))
         uses_[home_of(kernel, task, port)].push_back({number, port});
     }
   }
@@ -82,8 +70,41 @@ Allocator::Allocator(const Selected& kernel, const Description& description)
       return row;
     };
     const int64_t first = first_from(0);
-    const int64_t second = first_from(first + pitches_[home]);
-    if (second < limit) pitches_[home] = second - first;
+    const int64_t second = first_from(first + shapes_[home].pitch);
+    if (second < limit) shapes_[home].pitch = second - first;
+  }
+  find_widths();
+}
+
+// Narrow tiles lie side by side as far as every call that names them can follow.
+void Allocator::find_widths() {
+  for (const Task& task : kernel_.tasks) {
+    if (task.place.buffer == kMainMemory) continue;
+    const Buffer& buffer = description_.buffers[task.place.buffer];
+    const int64_t end = task.place.offset + task.place.width(buffer).value_or(buffer.row_bytes());
+    Storage& shape = shapes_[task.home];
+    shape.lanes = std::max(shape.lanes, end / buffer.unit_bytes());
+    shape.across = std::max<int64_t>(buffer.row_bytes() / buffer.unit_bytes() / shape.lanes, 1);
+  }
+  for (const Task& task : kernel_.tasks) {
+    for (size_t port = 0; task.kind == Step::Kind::call && port < task.accesses.size(); ++port) {
+      if (!is_on_chip(task, port)) continue;
+      Storage& shape = shapes_[home_of(kernel_, task, port)];
+      const Shift shift = port < task.shifts.size() ? task.shifts[port] : Shift();
+      const int64_t shifted =
+          shift.loop < 0 ? 0 : shift.lanes * (kernel_.loops[shift.loop].count() - 1);
+      const auto allows = [&](int64_t lane) {
+        return std::ranges::all_of(task.variants, [&](const Variant& variant) {
+          return task.usage->allows_lane(port, lane, variant.values) &&
+                 task.usage->allows_lane(
+                     port, lane + shifted + variant.sideways[port] * (variant.pieces - 1),
+                     variant.values);
+        });
+      };
+      int64_t across = 1;
+      while (across < shape.across && allows(across * shape.lanes)) ++across;
+      shape.across = across;
+    }
   }
 }
 
@@ -104,8 +125,10 @@ class Allocator::Attempt {
       Life& life = lives_[task];
       for (const int part : schedule.array_parts(kernel_, task))
         life.slots = std::min(life.slots * schedule.trips(kernel_, part), kLargestBufferBytes);
-      life.rows += std::min(life.slots - 1, kLargestBufferBytes / allocator.pitches_[task]) *
-                   allocator.pitches_[task];
+      if (schedule.copies[task] > 0)
+        life = {0, INT32_MAX, life.slots * schedule.copies[task], life.rows};
+      life.rows += std::min(last_band(task), kLargestBufferBytes / allocator.shapes_[task].pitch) *
+                   allocator.shapes_[task].pitch;
       order_.push_back(task);
     }
   }
@@ -116,7 +139,13 @@ class Allocator::Attempt {
     schedule_.storage.assign(tasks_.size(), {-1});
     std::ranges::stable_sort(
         order_, {}, [&](int task) { return std::pair(buffer_of(task), -lives_[task].rows); });
-    return place(0);
+    if (!place(0)) return false;
+    schedule_.rows_used.assign(allocator_.description_.buffers.size(), 0);
+    for (const int task : order_) {
+      int64_t& rows = schedule_.rows_used[buffer_of(task)];
+      rows = std::max(rows, schedule_.storage[task].first_row + lives_[task].rows);
+    }
+    return true;
   }
 
  private:
@@ -130,6 +159,9 @@ class Allocator::Attempt {
     int writer = -1;
   };
 
+  int64_t last_band(int task) const {
+    return (lives_[task].slots - 1) / allocator_.shapes_[task].across;
+  }
   int buffer_of(int task) const { return tasks_[task].place.buffer; }
   int64_t capacity(int task) const {
     return allocator_.description_.buffers[buffer_of(task)].dimensions[0];
@@ -150,10 +182,11 @@ class Allocator::Attempt {
     life.rows = std::max(life.rows, task.place.rows);
     const bool has_loops = nest.levels.size() > nest.shared;
     const bool is_at_once =
-        !has_loops &&
+        !has_loops && task.kind != Step::Kind::scratch &&
         std::ranges::all_of(task.variants, [](const Variant& each) { return each.pieces == 1; });
     const int begin = is_at_once ? calls_[number] : entries_[number];
-    if ((task.kind == Step::Kind::call || has_loops) && begin < life.begin) {
+    if ((task.kind == Step::Kind::call || task.kind == Step::Kind::scratch || has_loops) &&
+        begin < life.begin) {
       life.begin = begin;
       life.writer = is_at_once ? number : -1;
     }
@@ -177,7 +210,7 @@ class Allocator::Attempt {
     const Task& task = tasks_[writer];
     for (size_t port = 0; port < task.operands.size(); ++port) {
       if (is_on_chip(task, port) && home_of(kernel_, task, port) == operand &&
-          task.usage->instruction->overlaps[port].is_apart)
+          (task.usage->instruction->overlaps[port].is_apart || task.shifts[port].loop >= 0))
         return false;
     }
     return lives_[result].slots == 1 && lives_[operand].slots == 1;
@@ -203,9 +236,9 @@ class Allocator::Attempt {
         for (size_t port = 0; port < rows.size(); ++port) {
           if (!is_on_chip(task, port)) continue;
           const int owner = home_of(kernel_, task, port);
-          const auto [first_row, pitch] = schedule_.storage[owner];
-          if (first_row >= 0)
-            rows[port] = first_row + pitch * std::min(slot, lives_[owner].slots - 1);
+          const Storage& storage = schedule_.storage[owner];
+          if (storage.first_row >= 0)
+            rows[port] = storage.first_row + storage.pitch * std::min(slot, last_band(owner));
           most_slots = std::max(most_slots, lives_[owner].slots);
         }
         if (++checks_ > kMostChecks || !can_call(task, rows)) return false;
@@ -234,8 +267,7 @@ class Allocator::Attempt {
   bool place(size_t position) {
     if (position == order_.size()) return true;
     const int task = order_[position];
-    Storage& storage = schedule_.storage[task];
-    storage.pitch = allocator_.pitches_[task];
+    Storage& storage = schedule_.storage[task] = allocator_.shapes_[task];
     for (int64_t row = first_free(position, 0); row + lives_[task].rows <= capacity(task) &&
                                                 checks_ <= kMostChecks &&
                                                 placements_ <= kMostPlacements;) {

@@ -68,6 +68,10 @@ class Lister {
     Task task{step.kind, step.usage, step.place, step.accesses};
     for (const std::optional<Variant>& variant : variants_.at(&step))
       task.variants.push_back(*variant);
+    for (Shift shift : step.shifts) {
+      if (shift.loop >= 0) shift.loop = numbers_.at(shift.loop);
+      task.shifts.push_back(shift);
+    }
     for (const int loop : step.loops) task.loops.push_back(numbers_.at(loop));
     for (const int loop : step.depends) task.depends |= LoopSet{1} << numbers_.at(loop);
     // A tile of constants changes with a loop too, if only in its size.
@@ -88,7 +92,8 @@ class Lister {
     task.operands.assign(step.operands.size(), -1);
     for (const size_t position : order) {
       const Step* operand = step.operands[position];
-      const bool is_shared = !step.is_tied(position) && !reads_carry(*operand);
+      const bool is_shared =
+          !step.is_tied(position) && operand->kind != Step::Kind::scratch && !reads_carry(*operand);
       if (is_shared && !shared_.contains(operand)) shared_[operand] = list(*operand);
       task.operands[position] = is_shared ? shared_[operand] : list(*operand);
     }
@@ -119,7 +124,9 @@ class Lister {
   bool tie() {
     for (int number = static_cast<int>(tasks_.size()); number-- > 0;) {
       Task& task = tasks_[number];
-      task.is_pinned = task.is_pinned || reads_carry(*steps_[number]);
+      task.is_pinned = task.is_pinned ||
+                       (task.kind == Step::Kind::scratch && task.home == number) ||
+                       reads_carry(*steps_[number]);
       if (task.kind == Step::Kind::carry) {
         const int home = tasks_[accumulator_of(number)].home;
         if (task.home != number && task.home != home) return false;
@@ -235,12 +242,42 @@ int vary(Selector& selector, const Tiling& tiling, const Restraint& restraint, c
 
 }  // namespace
 
+Load Selected::load() const {
+  Load load;
+  for (const Task& task : tasks) load.engines[task.engine()] += task.cost;
+  return load;
+}
+
+std::vector<int64_t> Selected::fingerprint() const {
+  std::vector<int64_t> all;
+  const auto add = [&](const auto& list) {
+    all.push_back(std::ssize(list));
+    all.insert(all.end(), list.begin(), list.end());
+  };
+  for (const TileLoop& loop : loops) all.push_back(loop.count());
+  add(ragged);
+  for (const Task& task : tasks) {
+    add(Values{static_cast<int>(task.kind), std::bit_cast<int64_t>(task.usage), task.place.buffer,
+               task.place.rows, task.home, task.depends, std::bit_cast<int64_t>(task.cost)});
+    add(task.operands);
+    add(task.loops);
+    for (const Run& run : task.place.runs) add(Values{run.count, run.stride});
+    for (const Shift& shift : task.shifts) add(Values{shift.loop, shift.rows, shift.lanes});
+    for (Variant variant : task.usage != nullptr ? task.variants : std::vector<Variant>()) {
+      for (const int setting : task.usage->settings) variant.values[setting] = 0;
+      all.push_back(variant.pieces);
+      for (const Values* list : {&variant.values, &variant.advances, &variant.sideways}) add(*list);
+    }
+  }
+  return all;
+}
+
 std::optional<Selected> select_kernel(Selector& selector, const Tiling& tiling,
                                       const Restraint& restraint) {
   const std::vector<int> root_loops = selector.loops_of(tiling);
   for (const int loop : root_loops) selector.pad(loop, false);
   while (const Step* root = selector.store(tiling, restraint)) {
-    Selected result{.extent = {root->depth, 1}};
+    Selected result{.extent = {0, 1, false}};
     std::vector<int> ragged;
     for (const int loop : root->reach) {
       if (selector.loop(loop).is_ragged()) ragged.push_back(loop);
@@ -252,17 +289,21 @@ std::optional<Selected> select_kernel(Selector& selector, const Tiling& tiling,
       selector.pad(loop, true);
       continue;
     }
+    std::set<NodeId> computed;
     for (const auto& [step, all] : variants) {
+      if (step->computes >= 0 && !selector.terms().is_constant(step->computes))
+        computed.insert(step->computes);
+      for (const Shift& shift : step->shifts) result.extent.may_widen |= shift.loop >= 0;
       if (step->chunk_loop < 0) continue;
       result.extent.largest_chunk =
           std::max(result.extent.largest_chunk, selector.loop(step->chunk_loop).tile);
     }
+    result.computed.assign(computed.begin(), computed.end());
     if (!Lister(selector, *root, root_loops, ragged, variants, result).finish()) {
       result.tasks.clear();
       return result;
     }
-    result.price.cost = 0;
-    for (const Task& task : result.tasks) result.price.cost += task.cost;
+    result.price.cost = result.load().price();
     return result;
   }
   return std::nullopt;

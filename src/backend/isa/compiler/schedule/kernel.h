@@ -29,6 +29,7 @@ struct Task {
   std::vector<Variant> variants;
   /// -1 where there is none.
   std::vector<int> operands;
+  std::vector<Shift> shifts;
   std::vector<int> consumers;
   /// The task whose storage it writes, which is itself unless it is tied to its consumer.
   int home = 0;
@@ -40,6 +41,8 @@ struct Task {
   bool is_pinned = false;
   /// Of computing each of its tiles once.
   double cost = 0;
+
+  int engine() const { return usage != nullptr ? usage->instruction->engine : 0; }
 };
 
 struct Selected {
@@ -53,6 +56,13 @@ struct Selected {
   Needs needs;
   /// What it used of the freedom that it had.
   Restraint extent;
+  /// In order. Constants are left out.
+  std::vector<NodeId> computed;
+
+  /// If each tile is computed once.
+  Load load() const;
+  /// Kernels with the same one have the same schedules.
+  std::vector<int64_t> fingerprint() const;
 };
 
 /// Selects for whole tiles, and then for the short ones at each edge. A loop is padded where

@@ -20,13 +20,16 @@ using Group = std::vector<int>;
 
 class Scheduler {
  public:
-  Scheduler(const Selected& kernel, const Repertoire& repertoire)
+  Scheduler(const Selected& kernel, const Repertoire& repertoire,
+            const std::function<void(const Schedule&)>& on_fit)
       : kernel_(kernel),
+        on_fit_(on_fit),
         tasks_(kernel.tasks),
         allocator_(kernel, repertoire.description()),
         outside_(tasks_.size()) {
     for (const TileLoop& loop : kernel.loops) current_.blocks.push_back(loop.count());
     current_.nests.resize(tasks_.size());
+    current_.copies.resize(tasks_.size());
     find_clashes(repertoire);
   }
 
@@ -45,7 +48,8 @@ class Scheduler {
           current_.blocks[second[loop]] = second_blocks[loop];
         improve(first, second);
         if (!second.empty()) improve(second, first);
-        if (best_ && best_->cost <= kernel_.price.cost * kSlack + least_switching_) return best_;
+        if (!on_fit_ && best_ && best_->cost <= kernel_.price.cost * kSlack + least_switching_)
+          return best_;
       }
     }
     return std::move(best_);
@@ -106,7 +110,13 @@ class Scheduler {
     int64_t total = 1;
     for (const int loop : group) total *= kernel_.loops[loop].count();
     std::vector<Values> all;
-    for (int64_t target = total; target > 0; target = std::min(target - 1, target * 6 / 7 + 1)) {
+    // A long kernel takes longer to place, and has little room for blocks.
+    constexpr size_t kShortKernel = 16;
+    const auto next = [&](int64_t target) {
+      return std::min(target - 1,
+                      tasks_.size() <= kShortKernel ? target * 6 / 7 + 1 : (target + 1) / 2);
+    };
+    for (int64_t target = total; target > 0; target = next(target)) {
       Values blocks(group.size());
       int64_t room = target;
       for (size_t position = group.size(); position-- > 0;) {
@@ -128,13 +138,8 @@ class Scheduler {
   std::span<const Level> context_of(int number) const {
     const Task& task = tasks_[number];
     const Nest& first = current_.nests[task.consumers[0]];
-    std::span<const Level> context = first.levels;
-    if (task.home != number && !task.is_pinned) return context.first(first.shared);
-    for (const int consumer : task.consumers) {
-      const auto end = std::ranges::mismatch(context, current_.nests[consumer].levels).in1;
-      context = context.first(end - context.begin());
-    }
-    return context;
+    if (task.home != number && !task.is_pinned) return std::span(first.levels).first(first.shared);
+    return current_.around_consumers(task);
   }
 
   bool is_movable(int task) const { return tasks_[task].home == task && !tasks_[task].is_pinned; }
@@ -158,30 +163,22 @@ class Scheduler {
     }
   }
 
-  /// A block's loop and its tiles' loop together make one trip for each tile.
-  double trips(const Level& level) const {
-    const int64_t blocks = current_.trips(kernel_, 2 * level.loop());
-    return level.part % 2 == 0 ? static_cast<double>(blocks)
-                               : static_cast<double>(kernel_.loops[level.loop()].count()) /
-                                     static_cast<double>(blocks);
-  }
-
   double evaluate() {
     for (int task = static_cast<int>(tasks_.size()) - 1; task-- > 0;) nest(task);
-    double total = 0;
+    Load load;
     for (size_t number = 0; number < tasks_.size(); ++number) {
       const std::vector<Level>& levels = current_.nests[number].levels;
-      double cost = tasks_[number].cost;
-      for (const Level& level : levels) cost *= depends(tasks_[number], level) ? 1 : trips(level);
       double switching = 0;
       for (Clash clash : clashes_[number]) {
         const auto end = std::ranges::mismatch(levels, current_.nests[clash.other].levels).in1;
-        for (auto level = levels.begin(); level != end; ++level) clash.cost *= trips(*level);
+        for (auto level = levels.begin(); level != end; ++level)
+          clash.cost *= current_.mean_trips(kernel_, level->part);
         switching = std::max(switching, clash.cost);
       }
-      total += cost + switching;
+      load.engines[tasks_[number].engine()] +=
+          current_.cost_of(kernel_, static_cast<int>(number)) + switching;
     }
-    return current_.cost = total;
+    return current_.cost = load.price();
   }
 
   bool holds_accumulation(int home) const {
@@ -225,6 +222,7 @@ class Scheduler {
     evaluate();
     if (!allocator_.allocate(current_)) return false;
     if (!best_ || current_.cost * kSlack < best_->cost) best_ = current_;
+    if (on_fit_) on_fit_(current_);
     return true;
   }
 
@@ -248,6 +246,7 @@ class Scheduler {
   }
 
   const Selected& kernel_;
+  const std::function<void(const Schedule&)>& on_fit_;
   const std::vector<Task>& tasks_;
   Allocator allocator_;
   std::vector<std::vector<Clash>> clashes_;
@@ -269,6 +268,26 @@ int64_t Schedule::trips(const Selected& kernel, int part) const {
   return part % 2 == 0 ? (kernel.loops[part / 2].count() + block - 1) / block : block;
 }
 
+double Schedule::mean_trips(const Selected& kernel, int part) const {
+  const auto count = static_cast<double>(trips(kernel, part / 2 * 2));
+  return part % 2 == 0 ? count : static_cast<double>(kernel.loops[part / 2].count()) / count;
+}
+
+double Schedule::cost_of(const Selected& kernel, int task) const {
+  double total = kernel.tasks[task].cost;
+  for (const Level& level : nests[task].levels)
+    total *= depends(kernel.tasks[task], level) ? 1 : mean_trips(kernel, level.part);
+  return total;
+}
+
+std::span<const Level> Schedule::around_consumers(const Task& task) const {
+  std::span<const Level> context = nests[task.consumers[0]].levels;
+  for (const int consumer : task.consumers)
+    context =
+        context.first(std::ranges::mismatch(context, nests[consumer].levels).in1 - context.begin());
+  return context;
+}
+
 std::vector<int> Schedule::array_parts(const Selected& kernel, int task) const {
   std::vector<int> parts;
   for (const Level& level : std::span(nests[task].levels).subspan(nests[task].shared)) {
@@ -287,8 +306,9 @@ std::vector<int> Schedule::tasks_inside(int owner) const {
   return inside;
 }
 
-std::optional<Schedule> make_schedule(const Selected& kernel, const Repertoire& repertoire) {
-  return Scheduler(kernel, repertoire).run();
+std::optional<Schedule> make_schedule(const Selected& kernel, const Repertoire& repertoire,
+                                      const std::function<void(const Schedule&)>& on_fit) {
+  return Scheduler(kernel, repertoire, on_fit).run();
 }
 
 }  // namespace sessile::isa

@@ -1,56 +1,21 @@
 #include "backend/isa/compiler/schedule/search.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+
+#include "backend/isa/compiler/schedule/tilings.h"
 
 namespace sessile::isa {
 namespace {
 
-/// After one that fits.
-constexpr int kMostSchedules = 12;
+/// For each depth of fusion, once some kernel fits.
+constexpr int kMostSchedules = 8;
+constexpr size_t kMostRivals = 4;
+/// A rival tiling costs at most so many times as much as the best.
+constexpr double kRivalry = 1.3;
 constexpr int64_t kSmallestHalf = 16;
 /// A schedule this close to its bound is not worth a shallower fusion.
 constexpr double kNearEnough = 1.02;
-
-/// Each way to lay an instruction's result over the node's axes, cut to their sizes or padded.
-/// `extra` of its axes may go unused beyond those that must.
-std::vector<Tiling> tilings_for(const Repertoire& repertoire, const graph::TensorType& type,
-                                size_t extra) {
-  std::vector<int> axes;
-  for (auto axis = static_cast<int>(type.shape.size()); axis-- > 0;) {
-    if (type.shape[axis] != 1) axes.push_back(axis);
-  }
-  std::vector<Tiling> all;
-  std::set<Tiling> seen;
-  for (const std::vector<int64_t>& shape : repertoire.tile_shapes(type.element)) {
-    const std::function<void(const Tiling&, size_t, size_t)> extend =
-        [&](const Tiling& inner, size_t left, size_t spare) {
-          if (left == 0) {
-            if (seen.insert(inner).second) all.push_back(inner);
-            return;
-          }
-          const int64_t extent = shape[left - 1];
-          const auto with = [&](int axis, int64_t size) {
-            Tiling tiling = inner;
-            tiling.insert(tiling.begin(), {axis, size});
-            return tiling;
-          };
-          for (const int axis : axes) {
-            if (std::ranges::count(inner, axis, &Tiling::value_type::first) != 0) continue;
-            const int64_t size = type.shape[axis].offset();
-            extend(with(axis, std::min(extent, size)), left - 1, spare);
-            if (size < extent && repertoire.is_rigid(extent))
-              extend(with(axis, extent), left - 1, spare);
-          }
-          if (spare == 0) return;
-          extend(inner, left - 1, spare - 1);
-          if (repertoire.is_rigid(extent)) extend(with(-1, extent), left - 1, spare - 1);
-        };
-    extend({}, shape.size(), shape.size() - std::min(shape.size(), axes.size()) + extra);
-  }
-  return all;
-}
 
 /// Gives each register that two tasks contend for to the first of them.
 Restraint with_claims(Restraint restraint, const Selected& kernel) {
@@ -67,22 +32,43 @@ Restraint with_claims(Restraint restraint, const Selected& kernel) {
   return restraint;
 }
 
-class Search {
- public:
-  Search(const Market& market, Guesser& guesser, NodeId root, const Price& on_host, int64_t budget)
-      : market_(market), root_(root), selector_(market, guesser, root, budget), limit_(on_host) {}
+}  // namespace
 
+class Searcher::Search {
+ public:
+  Search(Searcher& searcher, const Job& job, const Price& on_host)
+      : market_(searcher.market_),
+        schedules_(searcher.cheapest_),
+        job_(job),
+        selector_(market_, searcher.guesser_, job, searcher.budget_),
+        limit_(on_host) {}
+
+  /// The unfused kernel comes first, so that no other can cost more, and so that there is one when
+  /// the budget ends. Then fusion goes from the whole window down, a reduction at a time.
   Found run() && {
-    propose_tilings(0);
-    if (sufficient_.empty()) propose_tilings(1);
-    for (int schedules = 0; !waiting_.empty() && schedules < kMostSchedules;) {
-      auto entry = waiting_.extract(waiting_.begin());
-      if (!is_better(entry.key())) {
-        note(Found::Obstacle::no_gain);
-        break;
-      }
-      try_candidate(std::move(entry.mapped()));
-      schedules += found_.best ? 1 : 0;
+    const graph::Graph& graph = market_.terms.graph();
+    const NodeId own = is_product(graph, graph[job_.root]) ? graph[job_.root].inputs[0] : job_.root;
+    std::vector<NodeId> firsts;
+    bool is_start = true;
+    for (NodeId id = std::max(job_.root - kHorizon + 1, 0); id < own; ++id) {
+      if (!job_.window[job_.root - id] || graph[id].as<graph::View>() != nullptr) continue;
+      if (is_start) firsts.push_back(id);
+      is_start = graph[id].as<graph::Reduce>() != nullptr;
+    }
+    propose_all({own});
+    std::vector<Tiling> promising;
+    const bool is_plain = !waiting_.empty() && waiting_.begin()->first.host == 0;
+    if (is_plain) promising = leading_tilings();
+    try_waiting();
+    for (const NodeId first : firsts) {
+      if (promising.empty()) propose_all({first});
+      for (const Tiling& tiling : promising) propose(tiling, {first});
+      if (waiting_.empty()) break;
+      promising = leading_tilings();
+      Price bound = waiting_.begin()->first;
+      try_waiting();
+      bound.cost *= kNearEnough;
+      if (!is_better(bound)) break;
     }
     return std::move(found_);
   }
@@ -94,35 +80,61 @@ class Search {
     Selected kernel;
   };
 
-  void propose_tilings(size_t extra) {
-    std::vector<Tiling> tilings =
-        tilings_for(market_.repertoire, market_.terms.graph()[root_].type, extra);
-    std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return padding_of(tiling); });
-    for (const Tiling& tiling : tilings) {
-      const auto only_pads = [&](const Tiling& other) {
-        return std::ranges::equal(tiling, other, [&](const auto& digit, const auto& smaller) {
-          return digit.first == smaller.first && digit.second >= smaller.second &&
-                 (digit == smaller || smaller.second >= size_along(digit.first));
-        });
-      };
-      if (std::ranges::none_of(sufficient_, only_pads)) propose(tiling, {});
+  const graph::TensorType& type() const { return market_.terms.graph()[job_.source].type; }
+
+  std::vector<Tiling> leading_tilings() const {
+    std::vector<Tiling> tilings;
+    for (const auto& [bound, candidate] : waiting_) {
+      if (tilings.size() < kMostRivals &&
+          candidate.kernel.price.cost <= kRivalry * waiting_.begin()->second.kernel.price.cost)
+        tilings.push_back(candidate.tiling);
+    }
+    return tilings;
+  }
+
+  void try_waiting() {
+    rivals_ = leading_tilings();
+    for (int schedules = 0; !waiting_.empty() && schedules < kMostSchedules;) {
+      auto entry = waiting_.extract(waiting_.begin());
+      if (!is_better(entry.key())) {
+        note(Found::Obstacle::no_gain);
+        break;
+      }
+      try_candidate(std::move(entry.mapped()));
+      schedules += found_.best ? 1 : 0;
+    }
+    waiting_.clear();
+  }
+
+  void propose_all(const Restraint& restraint) {
+    sufficient_.clear();
+    for (size_t extra = 0; extra < 2 && sufficient_.empty(); ++extra) {
+      std::vector<Tiling> tilings = tilings_for(market_.repertoire, type(), extra);
+      std::ranges::stable_sort(tilings, {},
+                               [&](const Tiling& tiling) { return padding_of(tiling); });
+      for (const Tiling& tiling : tilings) {
+        const auto only_pads = [&](const Tiling& other) {
+          return std::ranges::equal(tiling, other, [&](const auto& digit, const auto& smaller) {
+            return digit.first == smaller.first && digit.second >= smaller.second &&
+                   (digit == smaller || smaller.second >= size_along(digit.first));
+          });
+        };
+        if (std::ranges::none_of(sufficient_, only_pads)) propose(tiling, restraint);
+      }
     }
   }
 
-  bool is_worth_halving(int64_t size, bool is_too_large) const {
-    return size >= 2 * (is_too_large && !found_.best ? 1 : kSmallestHalf);
+  int64_t smallest_half(bool is_too_large) const {
+    return is_too_large && !found_.best ? 1 : kSmallestHalf;
   }
 
   /// The largest results may leave no room for operands.
-  void propose_fewer_rows(Tiling tiling, const Restraint& restraint, bool is_too_large) {
-    if (tiling.empty() || !is_worth_halving(tiling[0].second, is_too_large)) return;
-    tiling[0].second = std::bit_ceil(static_cast<uint64_t>(tiling[0].second)) / 2;
-    propose(tiling, restraint);
+  void propose_fewer_rows(const Tiling& tiling, const Restraint& restraint, bool is_too_large) {
+    if (const auto smaller = halved(tiling, 0, smallest_half(is_too_large)))
+      propose(*smaller, restraint);
   }
 
-  int64_t size_along(int axis) const {
-    return axis < 0 ? 1 : market_.terms.graph()[root_].type.shape[axis].offset();
-  }
+  int64_t size_along(int axis) const { return axis < 0 ? 1 : type().shape[axis].offset(); }
 
   int64_t padding_of(const Tiling& tiling) const {
     int64_t padding = 0;
@@ -131,11 +143,14 @@ class Search {
     return padding;
   }
 
-  bool leaves_nothing_to_gain(const Selected& kernel) const {
+  /// Whether it reads nothing that the host computes and that it might have computed itself.
+  bool leaves_nothing_to_gain(const Selected& kernel, const Restraint& restraint) const {
     for (const Task& task : kernel.tasks) {
       for (size_t port = 0; port + 1 < task.accesses.size(); ++port) {
         const NodeId node = task.accesses[port] ? task.accesses[port]->stored.node : -1;
-        if (node >= 0 && market_.supplies[node].might_be_fused) return false;
+        if (node >= 0 && market_.supplies[node].might_be_fused && !market_.supplies[node].layout &&
+            selector_.may_compute(node, restraint))
+          return false;
       }
     }
     return !kernel.tasks.empty();
@@ -143,7 +158,9 @@ class Search {
 
   void note(Found::Obstacle obstacle) { found_.obstacle = std::max(found_.obstacle, obstacle); }
 
-  Price total(Price own, const Needs& needs) const { return own += market_.price_of(needs, root_); }
+  Price total(Price own, const Needs& needs) const {
+    return own += market_.price_of(needs, job_.root);
+  }
 
   bool is_better(Price price) const {
     price.cost *= 1 + 1e-9;
@@ -156,8 +173,8 @@ class Search {
       return;
     try {
       std::optional<Selected> kernel = select_kernel(selector_, tiling, restraint);
-      if (!kernel) return propose_fewer_rows(tiling, restraint, false);
-      if (leaves_nothing_to_gain(*kernel)) sufficient_.push_back(tiling);
+      if (!kernel) return propose_fewer_rows(tiling, restraint, selector_.lacked_room());
+      if (leaves_nothing_to_gain(*kernel, restraint)) sufficient_.push_back(tiling);
       // Rounded, so that candidates of one price keep the order of their tilings.
       Price bound = total(kernel->price, kernel->needs);
       int exponent = 0;
@@ -169,33 +186,53 @@ class Search {
     }
   }
 
+  std::optional<Schedule> schedule_of(const Selected& kernel) {
+    if (kernel.tasks.empty()) return std::nullopt;
+    const std::vector<int64_t> key = kernel.fingerprint();
+    if (!schedules_.contains(key)) schedules_[key] = make_schedule(kernel, market_.repertoire);
+    return schedules_[key];
+  }
+
+  /// For a kernel that does not fit, or fits only with tiles loaded or computed again.
+  void propose_smaller(const Candidate& candidate, bool is_too_large) {
+    const auto& [tiling, restraint, kernel] = candidate;
+    const auto with = [&]<typename Field>(Field Restraint::* field, Field value) {
+      Restraint narrower = restraint;
+      narrower.*field = value;
+      narrower.claims.clear();
+      propose(tiling, narrower);
+    };
+    propose_fewer_rows(tiling, restraint, is_too_large);
+    if (kernel.extent.may_widen) with(&Restraint::may_widen, false);
+    if (market_.repertoire.most_lanes() > 0 && tiling.size() > 1) {
+      if (const auto narrower = halved(tiling, tiling.size() - 1, kSmallestHalf))
+        propose(*narrower, restraint);
+    }
+    if (!is_too_large) return;
+    if (kernel.computed.size() > 1)
+      with(&Restraint::first, kernel.computed[kernel.computed.size() / 2]);
+    if (kernel.extent.largest_chunk >= 2 * smallest_half(true))
+      with(&Restraint::largest_chunk, kernel.extent.largest_chunk / 2);
+  }
+
   void try_candidate(Candidate candidate) {
     auto& [tiling, restraint, kernel] = candidate;
-    const std::optional<Schedule> schedule =
-        kernel.tasks.empty() ? std::nullopt : make_schedule(kernel, market_.repertoire);
-    const int depth = kernel.extent.depth;
-    const int64_t chunk = kernel.extent.largest_chunk;
+    const std::optional<Schedule> schedule = schedule_of(kernel);
     if (schedule && schedule->cost > kernel.price.cost)
       propose(tiling, with_claims(restraint, kernel));
-    if (!schedule || schedule->cost > kNearEnough * kernel.price.cost) {
-      if (depth > 1)
-        propose(tiling, {std::min(depth - 1, depth * 3 / 4 + 1), restraint.largest_chunk});
-      propose_fewer_rows(tiling, restraint, !schedule);
-    }
-    if (!schedule) {
-      note(Found::Obstacle::no_room);
-      if (is_worth_halving(chunk, true)) propose(tiling, {restraint.depth, chunk / 2});
-      return;
-    }
+    if (!schedule || schedule->cost > kNearEnough * kernel.price.cost)
+      propose_smaller(candidate, !schedule);
+    if (!schedule) return note(Found::Obstacle::no_room);
     kernel.price.cost = schedule->cost;
     const Price price = total(kernel.price, kernel.needs);
     if (!is_better(price)) return note(Found::Obstacle::no_gain);
     limit_ = price;
-    found_.best = {std::move(kernel), *schedule};
+    found_.best = {std::move(kernel), *schedule, job_, tiling, restraint, rivals_};
   }
 
   const Market& market_;
-  NodeId root_;
+  Schedules& schedules_;
+  const Job& job_;
   Selector selector_;
   /// What a kernel must beat.
   Price limit_;
@@ -204,10 +241,9 @@ class Search {
   std::set<std::pair<Tiling, Restraint>> proposed_;
   /// Tilings that more padding cannot improve on.
   std::vector<Tiling> sufficient_;
+  std::vector<Tiling> rivals_;
   Found found_;
 };
-
-}  // namespace
 
 std::vector<Stored> Scheduled::reads() const {
   std::vector<Stored> all;
@@ -222,7 +258,7 @@ std::vector<Stored> Scheduled::reads() const {
 std::set<NodeId> Scheduled::nodes(const graph::Graph& graph) const {
   const std::vector<Stored> sources = reads();
   std::set<NodeId> found;
-  for (std::vector<NodeId> pending = {result().node}; !pending.empty();) {
+  for (std::vector<NodeId> pending = {job.source}; !pending.empty();) {
     const NodeId node = pending.back();
     pending.pop_back();
     if (std::ranges::count(sources, node, &Stored::node) == 0 && found.insert(node).second)
@@ -231,9 +267,8 @@ std::set<NodeId> Scheduled::nodes(const graph::Graph& graph) const {
   return found;
 }
 
-Found search(const Market& market, Guesser& guesser, NodeId root, const Price& on_host,
-             int64_t budget) {
-  return Search(market, guesser, root, on_host, budget).run();
+Found Searcher::search(const Job& job, const Price& on_host) {
+  return Search(*this, job, on_host).run();
 }
 
 }  // namespace sessile::isa

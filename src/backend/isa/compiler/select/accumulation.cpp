@@ -10,6 +10,9 @@ namespace {
 
 using Role = Element::Role;
 
+/// Added to an axis, it names the loop around that of its chunks.
+constexpr int kGroupsOfChunks = 2 * kLargestRank;
+
 /// A reduction of one term is skipped over, but an instruction may still need it as one.
 std::optional<Element> as_reduction(const Terms& terms, const Element& given) {
   for (std::optional<Element> next = terms.tidy(given); next && next->role == Role::whole;
@@ -21,28 +24,47 @@ std::optional<Element> as_reduction(const Terms& terms, const Element& given) {
 
 }  // namespace
 
+// Chunks come in groups that fill a row, so that one transfer can bring a whole group.
+int Selector::chunk_loop_for(NodeId node, int axis, int64_t size, int64_t tile) {
+  int64_t group = size;
+  for (const int64_t count : divisors_of(tile > 1 && size % tile == 0 ? size / tile : 1)) {
+    if (count > 1 && count * tile <= market_.repertoire.most_lanes()) group = count * tile;
+  }
+  const int loop = loop_for(node, axis, group, tile);
+  loops_[loop].is_chunk = true;
+  return loop;
+}
+
 void Selector::try_accumulating(const Goal& goal, Best& best) {
-  if (goal.restraint.depth == 0) return;
   const graph::Graph& graph = terms_.graph();
   const auto attempt = [&](const Element& sum, const Element* initial, int position) {
-    if (root_ - sum.node >= kHorizon) return;
+    if (!may_compute(sum.node, goal.restraint)) return;
     if (goal.guide != nullptr) {
       if (goal.guide->sum_position == position &&
           std::get<0>(loop_keys_[goal.guide->chunk_loop]) == sum.node)
-        try_chunks(goal, sum, initial, position, goal.guide->chunk_loop, best);
+        try_chunks(goal, sum, initial, position, goal.guide->chunk_loop, goal.guide->keeps_window,
+                   best);
       return;
     }
     const Shape& shape = graph[graph[sum.node].inputs[0]].type.shape;
     if (element_count(shape) == 0) return;
     bool is_found = false;
     const auto try_tile = [&](int axis, int64_t tile) {
-      const int loop = loop_for(sum.node, axis, shape[axis].offset(), tile);
-      const bool works = try_chunks(goal, sum, initial, position, loop, best);
+      const int loop = chunk_loop_for(sum.node, axis, shape[axis].offset(), tile);
+      const bool works = try_chunks(goal, sum, initial, position, loop, false, best);
       is_found = is_found || works;
       return works;
     };
     const auto last = static_cast<int>(shape.size()) - 1;
-    for (auto axis = static_cast<int>(sum.at.size()); axis <= last; ++axis) {
+    const auto first = static_cast<int>(sum.at.size());
+    for (const int64_t natural : market_.repertoire.window_chunks()) {
+      const int64_t size = shape[first].offset();
+      const int64_t tile = std::min({natural, size, goal.restraint.largest_chunk});
+      if (first < last && try_chunks(goal, sum, initial, position,
+                                     chunk_loop_for(sum.node, first, size, tile), true, best))
+        return;
+    }
+    for (int axis = first; axis <= last; ++axis) {
       const int64_t size = shape[axis].offset();
       std::map<int64_t, bool> tried;
       for (const int64_t natural : market_.repertoire.chunk_sizes()) {
@@ -61,7 +83,8 @@ void Selector::try_accumulating(const Goal& goal, Best& best) {
   const std::vector<Form> forms =
       terms_.open(terms_.resolve(goal.tile.element), kFirstReducedVariable);
   if (forms.empty() || forms[0].kind != Form::Kind::map || forms[0].operands.size() != 2 ||
-      goal.tile.element.role == Role::step)
+      goal.tile.element.role == Role::step ||
+      !may_compute(terms_.resolve(goal.tile.element).node, goal.restraint))
     return;
   for (const int position : {0, 1}) {
     const std::optional<Element> sum = as_reduction(terms_, forms[0].operands[position]);
@@ -71,7 +94,7 @@ void Selector::try_accumulating(const Goal& goal, Best& best) {
 }
 
 bool Selector::try_chunks(const Goal& goal, const Element& sum, const Element* initial,
-                          int position, int chunk_loop, Best& best) {
+                          int position, int chunk_loop, bool keeps_window, Best& best) {
   const graph::Node& node = terms_.graph()[sum.node];
   const Operation operation = node.as<graph::Reduce>()->operation;
   const TileLoop chunks = loops_[chunk_loop];
@@ -80,16 +103,31 @@ bool Selector::try_chunks(const Goal& goal, const Element& sum, const Element* i
   Step result{.kind = Step::Kind::accumulate,
               .place = goal.place,
               .chunk_loop = chunk_loop,
-              .sum_position = position};
+              .sum_position = position,
+              .keeps_window = keeps_window,
+              .computes = sum.node};
   Element chunk = sum;
   chunk.role = Role::chunk;
   chunk.chunk_size = extent_of(chunk_loop, goal.corner);
   const Shape& shape = terms_.graph()[node.inputs[0]].type.shape;
+  const int chunk_axis = std::get<1>(loop_keys_[chunk_loop]);
+  Shape inner_shape = {chunk.chunk_size};
+  if (keeps_window) inner_shape = ops::join(inner_shape, ops::part(shape, chunk_axis + 1));
+  chunk.chunk_size = element_count(inner_shape).offset();
+  const Coordinates within =
+      unflatten(Expr::variable(kChunkVariable, chunk.chunk_size), inner_shape);
   for (auto axis = static_cast<int>(sum.at.size()); axis < std::ssize(shape); ++axis) {
-    if (axis == std::get<1>(loop_keys_[chunk_loop])) {
-      chunk.at.push_back(chunks.variable * chunks.tile +
-                         Expr::variable(kChunkVariable, chunk.chunk_size));
+    if (axis == chunk_axis) {
+      const int groups =
+          loop_for(sum.node, axis + kGroupsOfChunks, shape[axis].offset() / chunks.size, 1);
+      if (loops_[groups].count() > 1) result.loops.push_back(groups);
+      chunk.at.push_back(loops_[groups].variable * chunks.size + chunks.variable * chunks.tile +
+                         within[0]);
       if (chunks.is_padded) chunk.real.push_back(chunks.size - 1 - chunk.at.back());
+      continue;
+    }
+    if (keeps_window) {
+      chunk.at.push_back(within[axis - chunk_axis]);
       continue;
     }
     const int loop = loop_for(sum.node, axis, shape[axis].offset(), 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 #include "ops/movement.h"
 #include "plan/analysis/quantized.h"
@@ -22,13 +23,7 @@ Element descend(const Terms& terms, Element element, bool may_pad) {
     const Piece& piece = view->map[0];
     const auto& fill = terms.uniform(node.inputs[view->map.back().source]);
     const bool is_padding = view->map.size() == 2 && may_pad && fill && fill->bits == 0;
-    bool is_closed = true;
-    for (const Expr& expression : ops::join(piece.guard, piece.coordinates)) {
-      visit_atoms(expression, [&](const Atom& atom) {
-        is_closed = is_closed && atom->kind != AtomKind::lookup && atom->kind != AtomKind::symbol;
-      });
-    }
-    if (!is_closed || (view->map.size() > 1 && !is_padding)) return element;
+    if (!is_closed(piece) || (view->map.size() > 1 && !is_padding)) return element;
     const Substitution values = substitution_of(element.at);
     element = {node.inputs[piece.source], substitute(piece.coordinates, values),
                ops::join(element.real, substitute(piece.guard, values))};
@@ -66,10 +61,12 @@ bool is_byte_valued(const graph::Graph& graph, const Element& element, ElementTy
          graph[graph[element.node].inputs[0]].type.element == type;
 }
 
-/// Elements of nodes, as loads. Only exact types are looked through.
+/// Elements of nodes, as loads. Only exact types are looked through, and with `decodes` all that
+/// turns a byte into a float.
 class NodeSources final : public plan::Sources {
  public:
-  explicit NodeSources(const Terms& terms) : terms_(terms) {}
+  explicit NodeSources(const Terms& terms, bool decodes = false)
+      : terms_(terms), decodes_(decodes) {}
 
   Scalar load(const Element& element, bool may_pad, const std::string& reader) const {
     loads_.push_back({element, may_pad, reader});
@@ -77,6 +74,10 @@ class NodeSources final : public plan::Sources {
   }
   const Element& element_of(const Scalar& load) const { return loads_[load->buffer].element; }
   const std::string& reader_of(const Scalar& load) const { return loads_[load->buffer].reader; }
+  /// The other operand of the operation that reads it.
+  const Element& partner_of(const Scalar& load) const {
+    return loads_[load->buffer + (loads_[load->buffer].is_first ? 1 : -1)].element;
+  }
   Element beneath_views(const Scalar& load) const {
     return descend(terms_, element_of(load), loads_[load->buffer].may_pad);
   }
@@ -87,7 +88,8 @@ class NodeSources final : public plan::Sources {
     const graph::Node& node = terms_.graph()[element.node];
     const auto* map = node.as<graph::Map>();
     if (map == nullptr ||
-        (value->type != ElementType::int32 && value->type != ElementType::float32) ||
+        (value->type != ElementType::int32 && value->type != ElementType::float32 &&
+         (!decodes_ || is_byte(value->type) || is_float(value->type))) ||
         (map->operation == Operation::cast &&
          is_float(terms_.graph()[node.inputs[0]].type.element)))
       return value;
@@ -97,6 +99,7 @@ class NodeSources final : public plan::Sources {
     for (const NodeId input : node.inputs) {
       element.node = input;
       operands.push_back(load(element, may_pad, node.origin));
+      loads_.back().is_first = operands.size() == 1;
     }
     return plan::make_operation(map->operation, value->type, std::move(operands));
   }
@@ -106,6 +109,7 @@ class NodeSources final : public plan::Sources {
     Element element;
     bool may_pad = false;
     std::string reader;
+    bool is_first = false;
   };
 
   Scalar stored_in(const Scalar& load) const override {
@@ -118,6 +122,7 @@ class NodeSources final : public plan::Sources {
   }
 
   const Terms& terms_;
+  bool decodes_;
   mutable std::deque<Load> loads_;
 };
 
@@ -146,6 +151,44 @@ std::optional<Factor> as_dequantized(const Terms& terms, const Element& operand,
     factor.scales.push_back(*scale);
   }
   return factor;
+}
+
+std::optional<Factor> as_unscaled(const Terms& terms, const Element& operand,
+                                  const Coordinates& reduced) {
+  const NodeSources sources(terms, true);
+  const auto found = plan::as_quantized(sources.load(operand, false, ""), sources);
+  const std::vector<Scalar> scales =
+      found && found->scale ? plan::loads_of({found->scale}) : std::vector<Scalar>();
+  if (scales.empty()) return std::nullopt;
+  // The innermost scale was reached last.
+  const Scalar innermost =
+      std::ranges::max(scales, {}, [](const Scalar& load) { return load->buffer; });
+  Factor factor = as_plain(terms, sources.partner_of(innermost));
+  for (const Scalar& load : scales) {
+    const std::optional<Element> scale = steady(terms, sources.element_of(load), reduced);
+    if (!scale) return std::nullopt;
+    factor.scales.push_back(*scale);
+  }
+  return factor;
+}
+
+int64_t block_of(const Terms& terms, std::span<const Element> operands, const Expr& reduced) {
+  int64_t block = 0;
+  for (const Element& operand : operands) {
+    const NodeSources sources(terms, true);
+    const auto found = plan::as_quantized(sources.load(operand, false, ""), sources);
+    if (!found || !found->scale) continue;
+    for (const Scalar& load : plan::loads_of({found->scale})) {
+      const Element scale = terms.resolve(sources.element_of(load));
+      for (const Expr& coordinate : scale.at) {
+        visit_atoms(coordinate, [&](const Atom& atom) {
+          if (atom->kind == AtomKind::quotient && depends_on(atom->left, reduced))
+            block = std::gcd(block, atom->right.offset());
+        });
+      }
+    }
+  }
+  return block > 0 && extent_of(reduced).offset() % block == 0 ? block : 0;
 }
 
 Factor as_plain(const Terms& terms, const Element& operand) {

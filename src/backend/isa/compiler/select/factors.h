@@ -20,6 +20,12 @@ struct Factor {
 /// Answers if the source is a byte, and the rest stays the same as the `reduced` variables run.
 std::optional<Factor> as_dequantized(const Terms& terms, const Element& operand,
                                      const Coordinates& reduced);
+/// Any encoded operand, before its scales, if those stay the same.
+std::optional<Factor> as_unscaled(const Terms& terms, const Element& operand,
+                                  const Coordinates& reduced);
+/// The length of the blocks along a reduction in which encoded operands keep their scales, or zero
+/// if they have none.
+int64_t block_of(const Terms& terms, std::span<const Element> operands, const Expr& reduced);
 /// Past the cast that widens it, if it has one.
 Factor as_plain(const Terms& terms, const Element& operand);
 

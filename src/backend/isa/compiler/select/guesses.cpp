@@ -1,10 +1,11 @@
 #include "backend/isa/compiler/select/guesses.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <utility>
 
-#include "backend/isa/compiler/select/tiles.h"
+#include "backend/isa/compiler/select/matching.h"
 #include "ops/builder.h"
 
 namespace sessile::isa {
@@ -12,7 +13,7 @@ namespace {
 
 constexpr int kHintDepth = 14;
 constexpr size_t kMostHints = 16;
-constexpr size_t kMostGuesses = 512;
+constexpr size_t kMostGuesses = 2048;
 
 /// A float may be given by its bits.
 void add_constant(const Literal& value, std::set<int64_t>& settings) {
@@ -29,7 +30,7 @@ void add_constant(const Literal& value, std::set<int64_t>& settings) {
 }  // namespace
 
 Guesser::Hints Guesser::hints_for(const Element& element) const {
-  Hints hints{{1}, {0, 1, std::bit_cast<int32_t>(1.0F)}};
+  Hints hints{{1}, {0, 1, std::bit_cast<int32_t>(1.0F)}, {1}, {0, 1, 2, 3, 4}};
   if (element.role == Element::Role::constant) {
     add_constant(element.literal, hints.settings);
     return hints;
@@ -53,6 +54,12 @@ Guesser::Hints Guesser::hints_for(const Element& element) const {
               : element_count(ops::part(terms, std::ssize(graph[id].type.shape))).offset();
       // A length may be in bytes or in groups, or count from zero.
       hints.sizes.insert({size / 4, size / 2, size - 1, size, size * 2, size * 4});
+      hints.terms.insert(size);
+      int64_t rest = size;
+      for (size_t axis = terms.size(); axis-- > graph[id].type.shape.size();) {
+        hints.axes.insert({rest, terms[axis].offset()});
+        rest /= std::max<int64_t>(terms[axis].offset(), 1);
+      }
     }
   }
   return hints;
@@ -67,6 +74,8 @@ void Guesser::branch(const Usage& usage, const std::vector<int>& variables,
     const bool is_register = variable < description.register_count();
     std::set<int64_t> own = candidates;
     if (is_register) own.insert(description.initial_state[variable]);
+    if (std::ranges::count(usage.settings, variable) != 0)
+      std::ranges::copy(flag_values(usage, variable, usage.sample), std::inserter(own, own.end()));
     for (Values& partial : std::exchange(all, {})) {
       for (const int64_t candidate : own) {
         partial[variable] = candidate;
@@ -80,18 +89,35 @@ void Guesser::branch(const Usage& usage, const std::vector<int>& variables,
 
 const std::vector<Values>& Guesser::guesses(const Usage& usage, const Element& element) {
   const auto [entry, is_new] =
-      guesses_.try_emplace({usage.number, element.node, element.role, element.chunk_size,
+      guesses_.try_emplace({&usage, element.node, element.role, element.chunk_size,
                             element.literal.type, element.literal.bits});
   std::vector<Values>& all = entry->second;
   if (!is_new) return all;
-  const Hints hints = hints_for(element);
+  Hints hints = hints_for(element);
   all = {usage.sample};
   branch(usage, usage.settings, hints.settings, ~Variables(), all);
   std::erase_if(all, [&](const Values& values) {
     const hlo::Semantics* semantics = repertoire_.semantics(usage, values);
     return semantics == nullptr || !might_match(repertoire_.pattern(*semantics), terms_, element);
   });
+  if (usage.input_sizes.empty()) return all;
+  // Several are a window's sizes, strides and padding.
+  const bool has_window = usage.input_sizes.size() > 1;
+  if (has_window) hints.sizes.merge(hints.axes);
   branch(usage, usage.input_sizes, hints.sizes, ~Variables(), all);
+  std::erase_if(all, [&](const Values& values) {
+    const hlo::Semantics* semantics = repertoire_.semantics(usage, values);
+    if (semantics == nullptr) return has_window;
+    const graph::Graph& graph = semantics->graph;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (graph[id].as<graph::Reduce>() != nullptr &&
+          !hints.terms.contains((element_count(graph[graph[id].inputs[0]].type.shape) /
+                                 element_count(graph[id].type.shape))
+                                    .offset()))
+        return true;
+    }
+    return !might_match(repertoire_.pattern(*semantics), terms_, element);
+  });
   return all;
 }
 

@@ -24,6 +24,9 @@ class Guesser {
   struct Hints {
     std::set<int64_t> sizes;
     std::set<int64_t> settings;
+    /// The numbers of terms of reductions, and of their axes.
+    std::set<int64_t> terms;
+    std::set<int64_t> axes;
   };
 
   Hints hints_for(const Element& element) const;
@@ -34,7 +37,7 @@ class Guesser {
 
   const Terms& terms_;
   const Repertoire& repertoire_;
-  std::map<std::tuple<int, NodeId, Element::Role, int64_t, ElementType, uint64_t>,
+  std::map<std::tuple<const Usage*, NodeId, Element::Role, int64_t, ElementType, uint64_t>,
            std::vector<Values>>
       guesses_;
 };

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/builder.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
 
 namespace sessile::isa {
 namespace {
@@ -61,9 +62,29 @@ Coordinates idle_digits(const Element& element, Coordinates variables) {
   return variables;
 }
 
+NodeId laid_out(graph::Graph& graph, NodeId node, const Layout& layout) {
+  const graph::TensorType type = graph[node].type;
+  const Shape shape = shape_of(layout);
+  const Coordinates digits = axis_variables(shape);
+  Piece inside{{}, 0, Coordinates(type.shape.size())};
+  for (size_t position = 0; position < layout.size(); ++position) {
+    const auto& [axis, divisor, extent] = layout[position];
+    if (axis != Split::kRepeats)
+      inside.coordinates[axis] = inside.coordinates[axis] + digits[position] * divisor;
+  }
+  for (size_t axis = 0; axis < type.shape.size(); ++axis) {
+    const Expr condition = type.shape[axis] - 1 - inside.coordinates[axis];
+    if (!is_nonnegative(condition)) inside.guard.push_back(condition);
+  }
+  if (inside.guard.empty()) return graph.view(shape, {inside}, {node});
+  return graph.view(shape, {inside, {{}, 1, {}}},
+                    {node, graph.constant(Tensor::scalar({type.element, 0}))});
+}
+
 }  // namespace
 
 std::vector<int64_t> Stored::shape() const {
+  if (is_packed) return {element_count(shape_of(layout)).offset() / 2};
   std::vector<int64_t> sizes;
   for (const Split& split : layout) sizes.push_back(split.extent);
   return sizes;
@@ -160,28 +181,22 @@ std::optional<Whereabouts> find_in(const Layout& layout, const graph::Node& node
   return found;
 }
 
-NodeId pack(graph::Graph& graph, NodeId node, const Layout& layout) {
-  const graph::TensorType type = graph[node].type;
-  const Shape shape = shape_of(layout);
-  const Coordinates digits = axis_variables(shape);
-  Piece inside{{}, 0, Coordinates(type.shape.size())};
-  for (size_t position = 0; position < layout.size(); ++position) {
-    const auto& [axis, divisor, extent] = layout[position];
-    if (axis != Split::kRepeats)
-      inside.coordinates[axis] = inside.coordinates[axis] + digits[position] * divisor;
-  }
-  for (size_t axis = 0; axis < type.shape.size(); ++axis) {
-    const Expr condition = type.shape[axis] - 1 - inside.coordinates[axis];
-    if (!is_nonnegative(condition)) inside.guard.push_back(condition);
-  }
-  if (inside.guard.empty()) return graph.view(shape, {inside}, {node});
-  return graph.view(shape, {inside, {{}, 1, {}}},
-                    {node, graph.constant(Tensor::scalar({type.element, 0}))});
+NodeId pack(ops::Builder& builder, NodeId node, const Stored& stored) {
+  const ops::Value whole(builder, laid_out(builder.graph(), node, stored.layout));
+  if (!stored.is_packed) return whole.node();
+  const ops::Value pairs = reshape(whole, {stored.shape()[0], 2});
+  return ((take(pairs, 1, 0) & scalar_like(pairs, 15)) | take(pairs, 1, 1) * 16.0).node();
 }
 
-NodeId unpack(graph::Graph& graph, NodeId packed, const Layout& layout, const Shape& shape) {
-  return graph.view(shape, {{{}, 0, split_coordinates(layout, axis_variables(shape), 0)}},
-                    {packed});
+NodeId unpack(ops::Builder& builder, NodeId packed, const Stored& stored, const Shape& shape) {
+  ops::Value whole(builder, packed);
+  if (stored.is_packed) {
+    whole = unsqueeze(whole, {1});
+    whole = reshape(ops::concatenate({whole & scalar_like(whole, 15), whole / 16.0}, 1),
+                    shape_of(stored.layout));
+  }
+  return plain_view(whole, shape, split_coordinates(stored.layout, axis_variables(shape), 0))
+      .node();
 }
 
 }  // namespace sessile::isa

@@ -7,8 +7,12 @@
 
 #include "backend/isa/compiler/select/tiles.h"
 #include "backend/isa/footprint.h"
+#include "ops/builder.h"
 
 namespace sessile::isa {
+
+/// Of the address of every tensor.
+inline constexpr int64_t kTensorAlignment = 4096;
 
 /// One axis of the stored tensor: a digit of one of the node's coordinates.
 struct Split {
@@ -33,6 +37,8 @@ struct Stored {
   Literal literal;
   /// Whether its reader relies on the zeros beyond the node's shape.
   bool needs_zeros = false;
+  /// Whether each byte holds the low halves of two elements, the first in its own low half.
+  bool is_packed = false;
 
   std::vector<int64_t> shape() const;
   bool operator==(const Stored&) const = default;
@@ -58,8 +64,8 @@ std::optional<Whereabouts> find_in(const Layout& layout, const graph::Node& node
                                    const Element& element, const Expr& piece,
                                    const Coordinates& variables);
 
-/// Views that put a node of a graph into the layout, and take it out again.
-NodeId pack(graph::Graph& graph, NodeId node, const Layout& layout);
-NodeId unpack(graph::Graph& graph, NodeId packed, const Layout& layout, const Shape& shape);
+/// Nodes that put a node of a graph into the layout, and take it out again.
+NodeId pack(ops::Builder& builder, NodeId node, const Stored& stored);
+NodeId unpack(ops::Builder& builder, NodeId packed, const Stored& stored, const Shape& shape);
 
 }  // namespace sessile::isa

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "ops/builder.h"
 
@@ -10,8 +11,19 @@ namespace {
 
 using Role = Element::Role;
 
-/// Stands for the address of any tensor, all of which are multiples of it.
-constexpr int64_t kSampleAddress = 4096;
+/// For codes of which a byte holds two.
+std::optional<Whereabouts> halved(Whereabouts found) {
+  const std::optional<Expr> offset = exact_quotient(found.offset, 2);
+  if (!offset || found.runs.empty() || found.runs.back().stride != 1) return std::nullopt;
+  int64_t odd = found.advance;
+  Whereabouts result{*offset, {}, found.advance / 2};
+  for (Run& run : found.runs) {
+    int64_t& measure = &run == &found.runs.back() ? run.count : run.stride;
+    odd |= std::exchange(measure, measure / 2);
+    append(result.runs, run);
+  }
+  return odd % 2 == 0 ? std::optional(result) : std::nullopt;
+}
 
 }  // namespace
 
@@ -32,7 +44,7 @@ bool MemoryPorts::is_aligned(size_t port, const Whereabouts& whereabouts, Values
   Variables unknown = usage_.addresses | (usage_.strides & ~known);
   unknown.reset(usage_.address_of[port]);
   return std::ranges::all_of(samples, [&](int64_t offset) {
-    return usage_.point(port, kSampleAddress + offset, values) && usage_.admits(values, unknown);
+    return usage_.point(port, kTensorAlignment + offset, values) && usage_.admits(values, unknown);
   });
 }
 
@@ -76,8 +88,15 @@ bool MemoryPorts::adopt(size_t port, const Whereabouts& whereabouts) {
 
 std::optional<Access> MemoryPorts::attempt(size_t port, const Tile& tile, const Element& element,
                                            Access access, const Access* guide) {
-  const std::optional<Whereabouts> whereabouts = find_in(
+  std::optional<Whereabouts> whereabouts = find_in(
       access.stored.layout, market_.terms.graph()[element.node], element, piece_, tile.variables());
+  if (whereabouts && usage_.is_packed[port]) {
+    const std::vector<int64_t> sizes = Stored{.layout = access.stored.layout}.shape();
+    whereabouts = std::ranges::all_of(sizes, [](int64_t size) { return size % 2 != 0; })
+                      ? std::nullopt
+                      : halved(*whereabouts);
+    access.stored.is_packed = true;
+  }
   if (!whereabouts || (guide != nullptr && whereabouts->offset != guide->offset)) return {};
   const bool is_output = port == usage_.instruction->inputs.size();
   if (is_output && (std::ranges::count(whereabouts->runs, 0, &Run::stride) != 0 ||
@@ -89,9 +108,10 @@ std::optional<Access> MemoryPorts::attempt(size_t port, const Tile& tile, const 
 
 std::optional<Access> MemoryPorts::read_constant(size_t port, const Tile& tile,
                                                  const Access* guide) {
-  const Literal literal = market_.terms.resolve(tile.element).literal;
+  Literal literal = market_.terms.resolve(tile.element).literal;
+  if (usage_.is_packed[port]) literal.bits = (literal.bits & 15) * 0x11;
   Whereabouts dense;
-  append(dense.runs, {tile.size() * size_of(literal.type), 1});
+  append(dense.runs, {tile.size() * size_of(literal.type) / (usage_.is_packed[port] ? 2 : 1), 1});
   if (!adopt(port, dense)) return std::nullopt;
   if (guide == nullptr) return Access{{-1, {{Split::kRepeats, 1, tile.size()}}, literal}};
   const bool is_same = guide->stored.node < 0 && guide->stored.literal == literal &&
@@ -137,6 +157,17 @@ std::optional<Access> MemoryPorts::read(size_t port, const Tile& tile, const Acc
     }
   }
   return std::nullopt;
+}
+
+std::optional<Access> MemoryPorts::write_within(size_t port, const Tile& tile, NodeId whole,
+                                                const Coordinates& origin, const Access* guide) {
+  // A padded tile would reach into its neighbours.
+  if (!tile.element.wanted.empty() || usage_.is_packed[port]) return std::nullopt;
+  Element element{whole, tile.element.at};
+  for (size_t axis = 0; axis < origin.size(); ++axis)
+    element.at[axis] = element.at[axis] + origin[axis];
+  return attempt(port, tile, element, {{whole, natural_layout(market_.terms.graph()[whole])}},
+                 guide);
 }
 
 std::optional<Access> MemoryPorts::write(size_t port, const Tile& tile, const Access* guide) {

@@ -17,6 +17,9 @@ class MemoryPorts {
   std::optional<Access> read(size_t port, const Tile& tile, const Access* guide);
   /// The tile's element names the node to write, and is not looked through.
   std::optional<Access> write(size_t port, const Tile& tile, const Access* guide);
+  /// Writes the tile into a larger node, in which its own starts at `origin`.
+  std::optional<Access> write_within(size_t port, const Tile& tile, NodeId whole,
+                                     const Coordinates& origin, const Access* guide);
 
  private:
   std::optional<Access> read_constant(size_t port, const Tile& tile, const Access* guide);

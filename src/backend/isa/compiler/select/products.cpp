@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/isa/compiler/select/factors.h"
+#include "backend/isa/compiler/select/rewriting.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/reduction.h"
@@ -18,30 +19,58 @@ constexpr int64_t kLargestProduct = int64_t{255} * 255;
 
 class Rewriter {
  public:
-  Rewriter(const graph::Graph& graph, const std::set<std::pair<ElementType, ElementType>>& types)
-      : source_(graph), terms_(graph), types_(types) {}
+  Rewriter(const Terms& terms, const Repertoire& repertoire, ops::Builder& builder,
+           const std::vector<NodeId>& copies)
+      : source_(terms.graph()),
+        terms_(terms),
+        repertoire_(repertoire),
+        builder_(builder),
+        copies_(copies) {}
 
-  graph::Graph run() && {
-    graph::Graph& result = builder_.graph();
-    for (NodeId id = 0; id < source_.size(); ++id) {
-      graph::Node node = source_[id];
-      builder_.set_origin(node.origin);
-      if (const auto* parameter = node.as<graph::Parameter>()) {
-        copies_.push_back(result.parameter(parameter->name, node.type));
-      } else if (const Value product = rewritten(id)) {
-        copies_.push_back(product.node());
-      } else {
-        for (NodeId& input : node.inputs) input = copies_[input];
-        copies_.push_back(result.add(std::move(node)));
-      }
-    }
-    for (const auto& [condition, message] : source_.requirements())
-      result.require(condition, message);
-    for (const auto& [name, node] : source_.outputs()) result.output(name, copies_[node]);
-    return std::move(result);
+  Value run(NodeId id) && {
+    const graph::Node& node = source_[id];
+    if (node.as<graph::Reduce>() == nullptr || terms_.is_constant(id)) return {};
+    const graph::Node& product = source_[node.inputs[0]];
+    if (!ops::fixed_sizes(product.type.shape) || element_count(product.type.shape) == 0) return {};
+    take_shape(product.type.shape, node.type.shape.size());
+    if (!is_product(source_, node)) return pooling(node);
+    std::array<Element, 2> operands = {Element{product.inputs[0], variables_},
+                                       Element{product.inputs[1], variables_}};
+    const int64_t block = repertoire_.holds_codes() && reduced_.size() == 1
+                              ? block_of(terms_, operands, reduced_[0])
+                              : 0;
+    if (block <= 1) return exposed(operands, node);
+    // Each block is a product of its own.
+    take_shape(ops::join(node.type.shape, {shape_.back() / block, block}),
+               node.type.shape.size() + 1);
+    for (Element& operand : operands)
+      operand.at.back() = variables_.end()[-2] * block + variables_.back();
+    return ops::reduce_last(Operation::add, exposed(operands, node), 1);
   }
 
  private:
+  void take_shape(const Shape& shape, size_t kept) {
+    shape_ = shape;
+    result_shape_ = ops::part(shape, 0, static_cast<int>(kept));
+    variables_ = axis_variables(shape_);
+    reduced_ = ops::part(variables_, static_cast<int>(kept));
+  }
+
+  Value pooling(const graph::Node& node) {
+    const graph::Node& windows = source_[node.inputs[0]];
+    const auto* view = windows.as<graph::View>();
+    if (view == nullptr || view->map.size() != 2 || !is_closed(view->map[0])) return {};
+    const auto& [guard, position, at] = view->map[0];
+    const std::optional<Literal>& fill = terms_.uniform(windows.inputs[view->map[1].source]);
+    const NodeId image = windows.inputs[position];
+    if (!fill || !ops::fixed_sizes(source_[image].type.shape)) return {};
+    Coordinates axes;
+    const Value padded = window(Value(builder_, copies_[image]), {image, at, guard},
+                                ops::scalar(builder_, *fill), axes);
+    const auto& reduce = *node.as<graph::Reduce>();
+    return ops::reduce_last(reduce.operation, ops::plain_view(padded, shape_, axes), reduce.count);
+  }
+
   /// A value with the product's result's shape.
   Value spread(const Element& element) {
     if (element.role == Element::Role::constant) return ops::scalar(builder_, element.literal);
@@ -89,7 +118,7 @@ class Rewriter {
       const std::array<Factor, 2>& factors) const {
     std::optional<std::pair<ElementType, ElementType>> best;
     int least = INT32_MAX;
-    for (const auto& [first, second] : types_) {
+    for (const auto& [first, second] : repertoire_.factor_types()) {
       if (!is_byte(first) || !is_byte(second)) continue;
       for (const auto& pair : {std::pair(first, second), std::pair(second, first)}) {
         // A constant that changes sign gains a zero point, and the other factor must be summed.
@@ -159,27 +188,21 @@ class Rewriter {
       correction = correction ? correction + term : term;
     }
     if (correction) result = result + correction;
+    return scaled(ops::cast(result, result_type), factors);
+  }
+
+  Value scaled(const Value& result, const std::array<Factor, 2>& factors) {
     Value scale;
     for (const Factor& factor : factors) {
       for (const Element& each : factor.scales) scale = scale ? scale * spread(each) : spread(each);
     }
-    result = ops::cast(result, result_type);
     return scale ? result * scale : result;
   }
 
-  Value rewritten(NodeId id) {
-    const graph::Node& node = source_[id];
-    if (!is_product(source_, node) || terms_.is_constant(id)) return {};
-    const graph::Node& product = source_[node.inputs[0]];
-    shape_ = product.type.shape;
-    if (!ops::fixed_sizes(shape_) || element_count(shape_) == 0) return {};
-    result_shape_ = node.type.shape;
-    variables_ = axis_variables(shape_);
-    reduced_ = ops::part(variables_, std::ssize(result_shape_));
+  Value exposed(const std::array<Element, 2>& operands, const graph::Node& node) {
     const ElementType type = node.type.element;
-
-    const auto left = as_dequantized(terms_, {product.inputs[0], variables_}, reduced_);
-    const auto right = as_dequantized(terms_, {product.inputs[1], variables_}, reduced_);
+    const auto left = as_dequantized(terms_, operands[0], reduced_);
+    const auto right = as_dequantized(terms_, operands[1], reduced_);
     // Integer sums wrap by definition, but a float sum must not.
     if (left && right &&
         (type == kSum ||
@@ -189,8 +212,12 @@ class Rewriter {
           return result;
       }
     }
-    const std::array factors = {as_plain(terms_, {product.inputs[0], variables_}),
-                                as_plain(terms_, {product.inputs[1], variables_})};
+    const auto factor_of = [&](const Element& operand) {
+      const std::optional<Factor> unscaled =
+          repertoire_.holds_codes() ? as_unscaled(terms_, operand, reduced_) : std::nullopt;
+      return unscaled.value_or(as_plain(terms_, operand));
+    };
+    const std::array factors = {factor_of(operands[0]), factor_of(operands[1])};
     builder_.set_origin(node.origin);
     std::array<Value, 2> spreads;
     for (const size_t side : {0, 1}) {
@@ -199,14 +226,14 @@ class Rewriter {
       const Value narrow = window(value, factors[side].source, ops::scalar_like(value, 0), axes);
       spreads[side] = ops::plain_view(ops::cast(narrow, type), shape_, axes);
     }
-    return sum_of_products(spreads[0], spreads[1]);
+    return scaled(sum_of_products(spreads[0], spreads[1]), factors);
   }
 
   const graph::Graph& source_;
-  Terms terms_;
-  const std::set<std::pair<ElementType, ElementType>>& types_;
-  ops::Builder builder_;
-  std::vector<NodeId> copies_;
+  const Terms& terms_;
+  const Repertoire& repertoire_;
+  ops::Builder& builder_;
+  const std::vector<NodeId>& copies_;
   // These describe the product that is being rewritten.
   Shape shape_;
   Shape result_shape_;
@@ -216,9 +243,12 @@ class Rewriter {
 
 }  // namespace
 
-graph::Graph expose_products(const graph::Graph& graph,
-                             const std::set<std::pair<ElementType, ElementType>>& factor_types) {
-  return Rewriter(graph, factor_types).run();
+graph::Graph expose_products(const graph::Graph& graph, const Repertoire& repertoire) {
+  const Terms terms(graph);
+  return rewrite_nodes(graph,
+                       [&](ops::Builder& builder, NodeId id, const std::vector<NodeId>& copies) {
+                         return Rewriter(terms, repertoire, builder, copies).run(id);
+                       });
 }
 
 }  // namespace sessile::isa

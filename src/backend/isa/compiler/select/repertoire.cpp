@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
+#include "backend/isa/compiler/select/matching.h"
 #include "backend/isa/compiler/select/orientation.h"
-#include "backend/isa/compiler/select/tiles.h"
 #include "base/error.h"
+#include "graph/copy.h"
 #include "ops/value.h"
 
 namespace sessile::isa {
@@ -14,38 +15,10 @@ constexpr int64_t kLargestSize = 4096;
 constexpr int kMostTriedSemantics = 200;
 constexpr int64_t kMostTriedSizes = 200'000;
 
-/// The instruction is well formed, but beyond the compiler.
-struct Unusable {
-  std::string reason;
-};
-
-Variables variables_of(const std::vector<Formula>& formulas) {
-  Variables all;
-  for (const Formula& formula : formulas) all |= formula.variables();
-  return all;
-}
-
-std::vector<int> listed(const Variables& variables) {
-  std::vector<int> list;
-  for (int number = 0; number < kMostVariables; ++number) {
-    if (variables[number]) list.push_back(number);
-  }
-  return list;
-}
-
 Variables set_of(const std::vector<int>& list) {
   Variables variables;
   for (const int number : list) variables.set(number);
   return variables;
-}
-
-/// A formula may divide by zero for values that were only being tried.
-std::optional<int64_t> attempt(const Formula& formula, const Values& values) {
-  try {
-    return formula(values.data());
-  } catch (const Error&) {
-    return std::nullopt;
-  }
 }
 
 /// Whether the lengths that are known by now are positive and fit their buffers.
@@ -107,6 +80,21 @@ std::vector<int64_t> size_candidates(const Description& description,
   return {sizes.lower_bound(kLargestSize), sizes.end()};
 }
 
+/// A few plain values, and each behaviour that a flag chooses.
+std::vector<Values> settings_to_try(const Usage& usage, Values values) {
+  if (usage.settings.empty()) return {values};
+  std::vector<Values> all;
+  for (const int64_t setting : {1, 0, 2}) {
+    for (const int variable : usage.settings) values[variable] = setting;
+    all.push_back(values);
+  }
+  for (const int variable : usage.settings) {
+    for (const int64_t flag : flag_values(usage, variable, all[0]))
+      all.emplace_back(Values(all[0]))[variable] = flag;
+  }
+  return all;
+}
+
 }  // namespace
 
 std::vector<int64_t> divisors_of(int64_t number) {
@@ -117,113 +105,97 @@ std::vector<int64_t> divisors_of(int64_t number) {
   return {divisors.begin(), divisors.end()};
 }
 
-std::optional<int64_t> solve(const Formula& formula, int variable, int64_t target, Values values) {
-  const auto at = [&](int64_t value) {
+std::vector<int64_t> flag_values(const Usage& usage, int variable, Values values) {
+  constexpr int64_t kMostFlags = 32;
+  Variables unknown = ~Variables();
+  unknown.reset(variable);
+  std::map<Values, int64_t> by_text;
+  for (int64_t value = 0; value <= kMostFlags; ++value) {
     values[variable] = value;
-    return attempt(formula, values);
-  };
-  const std::optional<int64_t> base = at(0);
-  const std::optional<int64_t> next = at(1);
-  if (!base || !next) return std::nullopt;
-  const int64_t value = *next == *base ? 0 : (target - *base) / (*next - *base);
-  return at(value) == target ? std::optional(value) : std::nullopt;
-}
-
-bool Usage::admits(const Values& values, const Variables& unknown) const {
-  return std::ranges::all_of(instruction->constraints, [&](const Constraint& constraint) {
-    return (constraint.holds.variables() & unknown).any() ||
-           attempt(constraint.holds, values).value_or(0) != 0;
-  });
-}
-
-bool Usage::point(size_t port, int64_t start, Values& values) const {
-  const Formula& formula = instruction->port(port).starts[0];
-  if (address_of[port] < 0) return attempt(formula, values) == start;
-  const std::optional<int64_t> value = solve(formula, address_of[port], start, values);
-  values[address_of[port]] = value.value_or(0);
-  return value && *value >= 0;
+    if (!usage.admits(values, unknown)) continue;
+    Values holes;
+    for (const Formula& hole : usage.instruction->semantics.holes)
+      holes.push_back(attempt(hole, values).value_or(0));
+    if (by_text.try_emplace(holes, value).second && value == kMostFlags) return {};
+  }
+  std::vector<int64_t> flags;
+  for (const auto& [holes, value] : by_text) flags.push_back(value);
+  return flags;
 }
 
 Repertoire::Repertoire(const Description& description) : description_(description) {
   put_addresses_first(description_);
+  Variables changing;
+  Variables settable;
   for (int number = 0; number < std::ssize(description.instructions); ++number) {
-    const Instruction& instruction = description.instructions[number];
-    for (const Update& update : instruction.updates) changing_.set(update.target);
+    Instruction& instruction = description_.instructions[number];
+    if (!instruction.ideal.pieces.empty()) instruction.semantics = instruction.ideal;
+    for (const Update& update : instruction.updates) {
+      changing.set(update.target);
+      if (instruction.port_count() == 0) settable.set(update.target);
+    }
     if (instruction.port_count() == 0 && !instruction.updates.empty()) setters_.push_back(number);
   }
-  for (int number = 0; number < std::ssize(description.instructions); ++number) {
-    if (description.instructions[number].port_count() == 0) continue;
+  for (int number = 0; number < std::ssize(description.instructions); ++number)
+    add_usages(number, changing, settable);
+}
+
+void Repertoire::add_usages(int number, const Variables& changing, const Variables& settable) {
+  const Instruction& whole = description_.instructions[number];
+  for (size_t output = 0; output < whole.outputs.size(); ++output) {
     try {
-      Usage usage = classify(number);
+      const Instruction& instruction =
+          whole.outputs.size() == 1 ? whole
+                                    : projections_.emplace_back(with_one_output(whole, output));
+      Usage usage = classify(description_, instruction, changing, settable);
+      usage.number = number;
+      usage.result = output;
+      usage.later_outputs = static_cast<int>(whole.outputs.size() - 1 - output);
       explore(usage);
+      for (size_t port = 0; port < instruction.port_count(); ++port) {
+        const Region& region = instruction.port(port);
+        has_strides_ = has_strides_ || (region.buffer == kMainMemory && !region.strides.empty());
+        if (usage.lane_of[port] >= 0)
+          most_lanes_ = std::max(most_lanes_, description_.buffers[region.buffer].dimensions[1]);
+      }
       usages_.push_back(std::move(usage));
     } catch (const Unusable& unusable) {
-      unused_[description.instructions[number].name] = unusable.reason;
+      unused_[whole.name] = unusable.reason;
     }
   }
 }
 
-Usage Repertoire::classify(int number) const {
-  const Instruction& instruction = description_.instructions[number];
-  if (instruction.outputs.size() != 1) throw Unusable{"it does not have exactly one output"};
-  Variables free = changing_;
-  for (size_t position = 0; position < instruction.attributes.size(); ++position)
-    free.set(description_.register_count() + position);
-  Usage usage{&instruction, number};
-  Variables sizes;
-  for (size_t port = 0; port < instruction.port_count(); ++port) {
-    const Region& region = instruction.port(port);
-    sizes |= variables_of(region.lengths) & free;
-    usage.strides |= variables_of(region.strides) & free;
-    usage.addresses |= variables_of(region.starts) & free;
-    usage.shapes.push_back(region);
-    usage.shapes.back().starts[0] = 0;
+bool Repertoire::holds_codes() const {
+  return std::ranges::any_of(description_.buffers,
+                             [](const Buffer& each) { return each.small != nullptr; });
+}
+
+const hlo::Semantics& Repertoire::checked_semantics(const Usage& usage,
+                                                    const Values& values) const {
+  const hlo::Semantics& whole = description_.semantics(usage.number, values.data());
+  if (whole.outputs.size() == 1) return whole;
+  const auto [entry, is_new] = projected_.try_emplace({&whole, usage.result});
+  hlo::Semantics& own = entry->second;
+  if (!is_new) return own;
+  const graph::Graph& graph = whole.graph;
+  std::vector<NodeId> arguments;
+  for (const NodeId id : graph.parameters())
+    arguments.push_back(
+        own.graph.parameter(graph[id].as<graph::Parameter>()->name, graph[id].type));
+  own.inputs = whole.inputs;
+  own.outputs = {whole.outputs[usage.result]};
+  own.has_halves = whole.has_halves;
+  const auto chosen =
+      own.has_halves.begin() + static_cast<int64_t>(whole.inputs.size() + usage.result);
+  std::rotate(chosen, chosen + 1, own.has_halves.end());
+  for (size_t other = 0; other < whole.outputs.size(); ++other) {
+    if (other == usage.result) continue;
+    own.graph.parameter(graph.outputs()[other].name, graph[graph.outputs()[other].node].type);
+    own.inputs.push_back(whole.outputs[other]);
   }
-  Variables settings = variables_of(instruction.holes) & free & ~sizes;
-  if ((settings & (usage.strides | usage.addresses)).any())
-    throw Unusable{"its semantics depend on an address or a stride"};
-  usage.strides &= ~sizes;
-  usage.addresses &= ~sizes & ~usage.strides;
-  Variables moving;
-  for (size_t port = 0; port < instruction.port_count(); ++port) {
-    const Region& region = instruction.port(port);
-    const std::vector<int> own = listed(region.starts[0].variables() & usage.addresses);
-    usage.address_of.push_back(own.empty() ? -1 : own.back());
-    if (region.buffer == kMainMemory && (own.empty() || moving[own.back()]))
-      throw Unusable{"its address in main memory cannot be chosen freely"};
-    if (!own.empty()) moving.set(own.back());
-  }
-  // Any other address stays as it starts.
-  const Variables relied_on = sizes | usage.strides | usage.addresses;
-  usage.addresses = moving;
-  for (const Constraint& constraint : instruction.constraints)
-    settings |= constraint.holds.variables() & free & ~relied_on;
-  const Variables output_sizes = variables_of(instruction.outputs[0].lengths) & free;
-  usage.output_sizes = listed(output_sizes);
-  usage.input_sizes = listed(sizes & ~output_sizes);
-  usage.settings = listed(settings);
-  usage.registers = listed((relied_on | settings) & changing_);
-  for (const int target : usage.registers) {
-    const auto sets = [&](int setter) {
-      return std::ranges::count(description_.instructions[setter].updates, target, &Update::target);
-    };
-    if (std::ranges::none_of(setters_, sets)) {
-      throw Unusable{fmt::format("no instruction without regions sets the register '{}'",
-                                 description_.registers[target])};
-    }
-  }
-  const Values zeros = description_.initial_values(instruction);
-  for (size_t input = 0; input < instruction.inputs.size(); ++input) {
-    const Region& output = instruction.outputs[0];
-    usage.is_tied.push_back(
-        instruction.overlaps[input].is_in_place ||
-        (instruction.inputs[input].buffer == output.buffer &&
-         usage.address_of[input] == usage.address_of.back() &&
-         attempt(instruction.inputs[input].starts[0], zeros) == attempt(output.starts[0], zeros)));
-    if (usage.is_tied.back() && output.buffer == kMainMemory)
-      throw Unusable{"it updates main memory in place"};
-  }
-  return usage;
+  own.graph.output("result",
+                   copy_into(own.graph, graph, arguments)[graph.outputs()[usage.result].node]);
+  return own;
 }
 
 // Looks for the largest sizes with which the instruction is valid.
@@ -238,17 +210,16 @@ void Repertoire::explore(Usage& usage) {
       return std::ranges::all_of(sizes, [&](int size) { return values[size] <= other[size]; });
     };
     if (std::ranges::any_of(largest, covers) || !pack_densely(usage, values)) return true;
-    for (const int64_t setting : {1, 0, 2}) {
-      for (const int variable : usage.settings) values[variable] = setting;
+    for (const Values& setting : settings_to_try(usage, values)) {
+      values = setting;
       try {
-        learn(usage, description_.semantics(usage.number, values.data()), values);
+        learn(usage, checked_semantics(usage, values), values);
         largest.push_back(values);
       } catch (const Error& error) {
         if (fault.empty())
           fault = fmt::format("as {}: {}", description_.call_text(usage.number, values.data()),
                               error.what());
       }
-      if (usage.settings.empty()) break;
     }
     return ++tried < kMostTriedSemantics;
   };
@@ -269,7 +240,7 @@ void Repertoire::find_rigid_sizes(const Usage& usage, const std::vector<int>& si
       if (!has_room(description_, usage, values,
                     usage.strides | usage.addresses | set_of(usage.settings)))
         return extents;
-      const graph::Graph& graph = description_.semantics(usage.number, values.data()).graph;
+      const graph::Graph& graph = checked_semantics(usage, values).graph;
       for (NodeId id = 0; id < graph.size(); ++id) {
         const Shape& shape = graph[id].type.shape;
         for (const Expr& size : shape) extents.insert(size.offset());
@@ -296,9 +267,16 @@ void Repertoire::find_rigid_sizes(const Usage& usage, const std::vector<int>& si
 }
 
 void Repertoire::learn(Usage& usage, const hlo::Semantics& semantics, const Values& values) {
+  usage.is_packed.clear();
+  for (const bool has_halves : semantics.has_halves) {
+    const int buffer = usage.instruction->port(usage.is_packed.size()).buffer;
+    usage.is_packed.push_back(has_halves && !description_.buffers[buffer].holds_halves());
+    if (usage.is_packed.back() && buffer != kMainMemory)
+      throw Unusable{"it takes 4-bit codes from a buffer of bytes"};
+  }
   if (semantics.is_verbatim()) {
     const Region& region = usage.shapes[usage.output_buffer() == kMainMemory ? 0 : 1];
-    const graph::TensorType& type = semantics.outputs[0];
+    const graph::TensorType& type = semantics.graph[semantics.graph.outputs()[0].node].type;
     const int64_t rows = region.buffer == kMainMemory ? 1 : region.lengths[0](values.data());
     copied_rows_and_bytes_.emplace(
         rows, element_count(type.shape).offset() * size_of(type.element) / rows);
@@ -309,35 +287,66 @@ void Repertoire::learn(Usage& usage, const hlo::Semantics& semantics, const Valu
   std::vector<int64_t> shape = ops::fixed_sizes(result.shape).value_or(Values());
   std::erase(shape, 1);
   shapes_.insert(shape);
-  if (only_moves(graph)) return;
+  if (only_moves(graph)) {
+    reorders_ = reorders_ || (!usage.instruction->inputs.empty() &&
+                              std::ranges::count(usage.shapes, kMainMemory, &Region::buffer) == 0);
+    return;
+  }
   usage.result_type = result.element;
   result_types_.insert(result.element);
-  const Terms& terms = pattern(semantics);
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  std::vector<int> depths(graph.size());
+  std::set<NodeId> contracted;
+  for (NodeId id = graph.size(); id-- > 0;) {
     const graph::Node& node = graph[id];
-    if (const auto* map = node.as<graph::Map>()) operations_.insert(map->operation);
-    const auto* reduce = node.as<graph::Reduce>();
-    if (reduce == nullptr) continue;
-    operations_.insert(reduce->operation);
-    const Shape& terms_shape = graph[node.inputs[0]].type.shape;
-    chunk_sizes_.insert(
-        element_count(ops::part(terms_shape, std::ssize(node.type.shape))).offset());
-    if (!is_product(graph, node)) continue;
-    const auto narrowest = [&](size_t side) {
-      Element factor =
-          terms.resolve({graph[node.inputs[0]].inputs[side], axis_variables(terms_shape)});
-      const std::vector<Form> forms = terms.open(factor, kFirstReducedVariable);
-      const bool is_cast = !forms.empty() && forms.back().kind == Form::Kind::clamp;
-      return terms.type_of(is_cast ? forms.back().operands[0] : factor);
-    };
-    factors_.emplace(narrowest(0), narrowest(1));
+    for (const NodeId input : node.inputs)
+      depths[input] =
+          std::max(depths[input], depths[id] + (node.as<graph::View>() != nullptr ? 0 : 1));
+    deepest_pattern_ = std::max(deepest_pattern_, depths[id]);
+    if (is_product(graph, node)) contracted.insert(node.inputs[0]);
+    if (node.as<graph::Reduce>() != nullptr) learn_reduction(usage, semantics, node);
+    if (const auto* map = node.as<graph::Map>()) {
+      operations_.insert(map->operation);
+      if (!contracted.contains(id)) maps_.emplace(map->operation, node.type.element);
+    }
   }
 }
 
+void Repertoire::learn_reduction(const Usage& usage, const hlo::Semantics& semantics,
+                                 const graph::Node& node) {
+  const graph::Graph& graph = semantics.graph;
+  operations_.insert(node.as<graph::Reduce>()->operation);
+  const Shape& terms_shape = graph[node.inputs[0]].type.shape;
+  const Shape reduced = ops::part(terms_shape, std::ssize(node.type.shape));
+  chunk_sizes_.insert(element_count(reduced).offset());
+  if (usage.input_sizes.size() > 1 || (reduced.size() > 1 && node.type.shape.size() > 2)) {
+    window_chunks_.insert(reduced[0].offset());
+    // A window's input is larger than its result, and has limits of its own.
+    std::vector<int64_t> shape =
+        ops::fixed_sizes(graph[graph.outputs()[0].node].type.shape).value_or(Values());
+    std::erase(shape, 1);
+    for (int64_t side = 32; side >= 4 && shape.size() > 1; side /= 2) {
+      for (int64_t& size : std::span(shape).first(shape.size() - 1)) size = std::min(size, side);
+      shapes_.insert(shape);
+    }
+  }
+  if (!is_product(graph, node)) return;
+  const Terms& terms = pattern(semantics);
+  const auto narrowest = [&](size_t side) {
+    Element factor =
+        terms.resolve({graph[node.inputs[0]].inputs[side], axis_variables(terms_shape)});
+    const std::vector<Form> forms = terms.open(factor, kFirstReducedVariable);
+    const bool is_cast = !forms.empty() && forms.back().kind == Form::Kind::clamp;
+    return terms.type_of(is_cast ? forms.back().operands[0] : factor);
+  };
+  factors_.emplace(narrowest(0), narrowest(1));
+}
+
 const hlo::Semantics* Repertoire::semantics(const Usage& usage, const Values& values) const {
-  if (!has_room(description_, usage, values, usage.strides | usage.addresses)) return nullptr;
+  const auto [entry, is_new] = semantics_[&usage].try_emplace(values, nullptr);
+  if (!is_new || !has_room(description_, usage, values, usage.strides | usage.addresses))
+    return entry->second;
   try {
-    return &description_.semantics(usage.number, values.data());
+    return entry->second = &checked_semantics(usage, values);
   } catch (const Error&) {
     return nullptr;
   }
@@ -348,7 +357,7 @@ const Terms& Repertoire::pattern(const hlo::Semantics& semantics) const {
 }
 
 const std::vector<Values>& Repertoire::sizes_for(const Usage& usage, int64_t bytes) const {
-  const auto [entry, is_new] = sizes_.try_emplace({usage.number, bytes});
+  const auto [entry, is_new] = sizes_.try_emplace({&usage, bytes});
   std::vector<Values>& found = entry->second;
   if (!is_new) return found;
   // A length may count from zero, or in fractions of a unit.
@@ -415,6 +424,10 @@ std::vector<std::vector<int64_t>> Repertoire::tile_shapes(ElementType type) cons
     std::vector<int64_t> shape = {rows, std::max<int64_t>(bytes / size_of(type), 1)};
     std::erase(shape, 1);
     shapes.insert(shape);
+    // Long rows make few transfers, and can be cut into tiles on chip.
+    for (int64_t lines = 2; reorders_on_chip() && shape.size() == 2 && lines <= shape[0] / 8;
+         lines *= 2)
+      shapes.insert({shape[0] / lines, shape[1] * lines});
   }
   return {shapes.begin(), shapes.end()};
 }

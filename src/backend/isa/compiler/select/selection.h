@@ -18,11 +18,11 @@ using Tiling = std::vector<std::pair<int, int64_t>>;
 
 /// Narrows the search, where its best answer does not fit in the buffers.
 struct Restraint {
-  static constexpr int kAnyDepth = 1 << 20;
-
-  /// See `Step::depth`. What lies deeper passes through main memory.
-  int depth = kAnyDepth;
+  /// Earlier nodes pass through main memory.
+  NodeId first = 0;
   int64_t largest_chunk = INT64_MAX;
+  /// Whether an operand may be a part of a larger tile.
+  bool may_widen = true;
   /// Values of registers. Of equal instructions, one that leaves these alone is preferred.
   std::map<int, int64_t> claims;
 
@@ -34,11 +34,27 @@ using Corner = std::set<int>;
 
 struct OutOfBudget {};
 
+inline constexpr int kMostMoves = 3;
+
+/// What one kernel is to store.
+struct Job {
+  NodeId root = 0;
+  /// The nodes that it may compute, beside constants.
+  Needs window;
+  /// The root itself, or one of the tensors that it joins, which then starts at `origin` in it.
+  NodeId source = 0;
+  Coordinates origin;
+};
+
 class Selector {
  public:
   /// Raises `OutOfBudget` after so many goals.
-  Selector(const Market& market, Guesser& guesser, NodeId root, int64_t budget)
-      : market_(market), terms_(market.terms), guesser_(guesser), root_(root), budget_(budget) {}
+  Selector(const Market& market, Guesser& guesser, Job job, int64_t budget)
+      : market_(market),
+        terms_(market.terms),
+        guesser_(guesser),
+        job_(std::move(job)),
+        budget_(budget) {}
 
   /// The loops over the root's tiles.
   std::vector<int> loops_of(const Tiling& tiling);
@@ -49,8 +65,12 @@ class Selector {
   /// If each tile is computed once. `needs` gets what must be stored first.
   Price price_of(const Step& step, Needs* needs = nullptr) const;
 
+  const Terms& terms() const { return terms_; }
+  bool may_compute(NodeId node, const Restraint& restraint) const;
   const TileLoop& loop(int number) const { return loops_[number]; }
   void pad(int loop, bool is_padded);
+  /// Whether it has passed over a call whose tiles could not be in their buffer together.
+  bool lacked_room() const { return lacked_room_; }
 
  private:
   struct Goal {
@@ -72,38 +92,55 @@ class Selector {
   struct Best {
     const Step* step = nullptr;
     Price price;
+    /// The instructions that would only move the tile.
+    std::vector<const Usage*> movers;
   };
   /// How far an instruction got with a goal, in order of promise.
   enum class Outcome : uint8_t { wrong_size, needs_copy, settled };
 
   const Step* select(Goal goal);
+  Best solve(Goal goal, Goal key);
   void offer(Step step, Best& best);
   void offer(const Step* step, Best& best) const;
-  void try_instruction(const Goal& goal, const Usage& usage, Best& best);
+  void try_instruction(const Goal& goal, const Element& resolved, const Usage& usage, Best& best);
   Outcome try_sizes(const Goal& goal, const Usage& usage, const Tile& tile, Variant variant,
                     const std::vector<Values>& guesses, Best& best);
   Outcome try_operands(const Goal& goal, const Usage& usage, const Tile& tile,
                        const std::vector<Tile>& operands, Variant variant, Best& best);
-  std::optional<Place> place_of(const Usage& usage, size_t port, const Variant& variant,
-                                bool is_cut) const;
+  Outcome try_cut(const Goal& goal, const Usage& usage, bool is_across,
+                  const std::vector<Values>& guesses, Best& best);
+  Outcome reach_memory(const Goal& goal, const Tile& tile, const std::vector<Tile>& operands,
+                       Variant& variant, Step& step) const;
+  /// The tile and the place of an operand on chip, for all the pieces of a call.
+  bool lay_out(const Usage& usage, size_t port, const Tile& operand, Variant& variant,
+               Goal& inner) const;
+  /// As `select`, but the answer may be a larger tile, of which `shift` then finds the part.
+  const Step* select_part(const Goal& goal, const Usage& usage, size_t port, const Variant& variant,
+                          const Shift* guide, Shift& shift);
+  std::optional<Place> place_of(const Usage& usage, size_t port, const Variant& variant) const;
+  const Buffer& buffer_of(const Place& place) const {
+    return market_.repertoire.description().buffers[place.buffer];
+  }
   const std::vector<std::vector<Tile>>& ways_of(const hlo::Semantics& semantics, const Tile& tile);
 
   void try_accumulating(const Goal& goal, Best& best);
   bool try_chunks(const Goal& goal, const Element& sum, const Element* initial, int position,
-                  int chunk_loop, Best& best);
+                  int chunk_loop, bool keeps_window, Best& best);
+  int chunk_loop_for(NodeId node, int axis, int64_t size, int64_t tile);
   int loop_for(NodeId node, int axis, int64_t size, int64_t tile);
   int64_t extent_of(int loop, const Corner& corner) const;
 
   const Market& market_;
   const Terms& terms_;
   Guesser& guesser_;
-  NodeId root_;
+  Job job_;
   int64_t budget_;
+  bool lacked_room_ = false;
   std::vector<TileLoop> loops_;
   /// The node, axis and tile of each.
   std::vector<std::tuple<NodeId, int, int64_t>> loop_keys_;
   std::vector<Goal> accumulators_;
-  std::unordered_map<Goal, const Step*, GoalHash> solved_;
+  std::unordered_map<Goal, Best, GoalHash> solved_;
   std::deque<Step> steps_;
   std::unordered_multimap<uint64_t, const Step*> interned_;
   struct Matched {

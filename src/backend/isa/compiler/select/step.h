@@ -17,6 +17,8 @@ struct TileLoop {
   int64_t tile = 1;
   /// Whether the last tile is whole and reaches past the end, rather than cut short.
   bool is_padded = false;
+  /// Whether it counts the chunks of a reduction.
+  bool is_chunk = false;
 
   int64_t count() const { return (size + tile - 1) / tile; }
   bool is_ragged() const { return !is_padded && size % tile != 0; }
@@ -29,7 +31,20 @@ struct Place {
   Runs runs;
   int64_t rows = 0;
 
+  /// How many bytes of each row it takes, if it takes the same ones of each and not all.
+  std::optional<int64_t> width(const Buffer& memory) const;
+  /// For so many such tiles, side by side or one below the other.
+  std::optional<Place> repeated(int64_t count, bool is_across, const Buffer& memory) const;
   bool operator==(const Place&) const = default;
+};
+
+/// An operand may be one part of a larger tile, and then moves on within it on each trip of a loop.
+struct Shift {
+  int loop = -1;
+  int64_t rows = 0;
+  int64_t lanes = 0;
+
+  bool operator==(const Shift&) const = default;
 };
 
 /// A port in main memory.
@@ -47,10 +62,13 @@ struct Access {
 struct Variant {
   /// All but the addresses.
   Values values;
-  /// A tile that is too large for one call is cut along its outermost digit.
+  /// A tile that is too large for one call is cut along its outermost digit, or else across.
   int64_t pieces = 1;
   /// For each port, from one piece to the next: in bytes of main memory, or in rows.
   std::vector<int64_t> advances;
+  /// The same along a row, in units.
+  std::vector<int64_t> sideways;
+  bool is_across = false;
   double cost = 0;
 
   bool operator==(const Variant&) const = default;
@@ -65,6 +83,8 @@ struct Step {
     accumulate,
     /// The value of the accumulator so far.
     carry,
+    /// Room for an operand whose values do not matter.
+    scratch,
   };
   static constexpr size_t kInitial = 0;
   static constexpr size_t kFirst = 1;
@@ -79,6 +99,7 @@ struct Step {
   Variant variant;
   /// Null for an input in main memory.
   std::vector<const Step*> operands;
+  std::vector<Shift> shifts;
   /// By port.
   std::vector<std::optional<Access>> accesses;
   /// An accumulation's own, from the outermost on.
@@ -86,12 +107,16 @@ struct Step {
   /// The loop over its chunks, even if that has one trip, and which operand is the sum.
   int chunk_loop = -1;
   int sum_position = -1;
+  bool keeps_window = false;
+  /// Also tells the scratches of one call apart.
   int accumulator = -1;
   /// The enclosing loops that its value changes with, and those together with all that are inside.
   std::set<int> depends;
   std::set<int> reach;
   /// The longest chain of instructions that compute, down to main memory.
   int depth = 0;
+  /// The node that it computes, if it does more than move one.
+  NodeId computes = -1;
 };
 
 }  // namespace sessile::isa

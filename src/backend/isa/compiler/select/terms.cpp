@@ -23,14 +23,7 @@ bool any_depends_on(const std::vector<Expr>& expressions, const Expr& variable) 
 
 bool is_plain(const graph::Node& node) {
   const auto* view = node.as<graph::View>();
-  if (view == nullptr || view->map.size() != 1) return false;
-  bool is_closed = true;
-  for (const Expr& coordinate : view->map[0].coordinates) {
-    visit_atoms(coordinate, [&](const Atom& atom) {
-      is_closed = is_closed && atom->kind != AtomKind::lookup && atom->kind != AtomKind::symbol;
-    });
-  }
-  return is_closed;
+  return view != nullptr && view->map.size() == 1 && is_closed(view->map[0]);
 }
 
 std::pair<double, double> range_of(ElementType type) {
@@ -68,6 +61,16 @@ Substitution substitution_of(const Coordinates& values) {
   Substitution result;
   for (const Expr& value : values) result.emplace(static_cast<int>(result.size()), value);
   return result;
+}
+
+bool is_closed(const Piece& piece) {
+  bool is_so = true;
+  for (const Expr& expression : ops::join(piece.guard, piece.coordinates)) {
+    visit_atoms(expression, [&](const Atom& atom) {
+      is_so = is_so && atom->kind != AtomKind::lookup && atom->kind != AtomKind::symbol;
+    });
+  }
+  return is_so;
 }
 
 bool is_product(const graph::Graph& graph, const graph::Node& reduce) {
@@ -345,6 +348,22 @@ std::optional<Form> Terms::narrowed(const Form& cast, ElementType type) const {
   return form;
 }
 
+std::optional<Form> Terms::padding(const Element& element) const {
+  const graph::Node& node = graph_[element.node];
+  const auto* view = node.as<graph::View>();
+  if (view == nullptr || view->map.size() != 2 || !element.real.empty() || !is_closed(view->map[0]))
+    return std::nullopt;
+  const auto& [guard, source, coordinates] = view->map[0];
+  const std::optional<Literal>& fill = uniform(node.inputs[view->map[1].source]);
+  if (!fill) return std::nullopt;
+  const Substitution values = substitution_of(element.at);
+  return Form{
+      .kind = Form::Kind::padding,
+      .operands = {tidy({node.inputs[source], substitute(coordinates, values), {}, element.wanted}),
+                   Element::of(*fill)},
+      .guard = simplify(substitute(guard, values)).value_or(Guard{-1})};
+}
+
 std::vector<Form> Terms::open(const Element& element, int variable) const {
   if (element.role == Role::constant || element.role == Role::carry) return {};
   const graph::Node& node = graph_[element.node];
@@ -372,6 +391,7 @@ std::vector<Form> Terms::open(const Element& element, int variable) const {
     }
     return {{Form::Kind::reduce, reduce->operation, {tidy(term)}, extent}};
   }
+  if (std::optional<Form> form = padding(element)) return {std::move(*form)};
   const std::optional<Form> plain = plain_map(element);
   if (!plain) return {};
   const ElementType type = node.type.element;

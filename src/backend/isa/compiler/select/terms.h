@@ -58,6 +58,8 @@ struct Form {
     reduce,
     /// The operand, held between two bounds and then cast.
     clamp,
+    /// The first operand where the guard holds, and elsewhere the second, which is a constant.
+    padding,
   };
 
   Kind kind = Kind::map;
@@ -66,6 +68,7 @@ struct Form {
   int64_t extent = 0;
   double lowest = 0;
   double highest = 0;
+  Guard guard;
 };
 
 class Terms {
@@ -98,6 +101,7 @@ class Terms {
   struct Clamped;
 
   Facts facts_of(const graph::Node& node) const;
+  std::optional<Form> padding(const Element& element) const;
   std::optional<Form> plain_map(const Element& element) const;
   std::optional<Element> unchanged_operand(const Element& element, const Form& form) const;
   std::optional<Form> narrowed(const Form& cast, ElementType type) const;
@@ -109,6 +113,8 @@ class Terms {
 
 /// For each variable of the list, the expression at its position.
 Substitution substitution_of(const Coordinates& values);
+/// Whether it depends on no table and no symbol.
+bool is_closed(const Piece& piece);
 /// Whether the node multiplies the factors of a contraction, and so is never worth storing.
 bool is_product(const graph::Graph& graph, const graph::Node& reduce);
 

@@ -9,11 +9,15 @@
 
 namespace sessile::isa {
 
+inline constexpr size_t kMostDigits = 16;
+
 struct Tile {
   /// The position in the sequence is a number with these digits, from the outermost on.
   std::vector<int64_t> digits;
   /// In terms of `variables` and of loops.
   Element element;
+  /// Whether any values would do.
+  bool is_idle = false;
 
   Coordinates variables() const { return axis_variables({digits.begin(), digits.end()}); }
   int64_t size() const;
@@ -40,15 +44,5 @@ struct Linear {
 
 /// Splits the variables into as few digits as make the position linear, if any do.
 std::optional<Linear> linearize(const Expr& position, const Coordinates& variables);
-
-/// Whether a pattern computes nothing, so that its types do not matter.
-bool only_moves(const graph::Graph& graph);
-
-/// Whether the operations agree, whatever the sizes and coordinates. If not, nothing matches.
-bool might_match(const Terms& pattern, const Terms& terms, const Element& goal);
-
-/// Each way in which the output of `pattern`, the semantics of an instruction, can be `goal`. A way
-/// is a tile for each of the pattern's parameters.
-std::vector<std::vector<Tile>> match(const Terms& pattern, const Terms& terms, const Tile& goal);
 
 }  // namespace sessile::isa
