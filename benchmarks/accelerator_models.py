@@ -21,6 +21,24 @@ def product(rows: int, depth: int, columns: int, types: str = "s8 s8 s32") -> st
     }}"""
 
 
+def multiply(rows: int, columns: int) -> str:
+    tile = f"f32[{rows},{columns}]"
+    return f"""ENTRY main {{
+        a = {tile} parameter(0)
+        b = {tile} parameter(1)
+        ROOT c = {tile} multiply(a, b)
+    }}"""
+
+
+def convolution(side: int, channels: int, filters: int) -> str:
+    return f"""ENTRY main {{
+        x = f32[1,{side + 2},{side + 2},{channels}] parameter(0)
+        w = f32[3,3,{channels},{filters}] parameter(1)
+        ROOT y = f32[1,{side},{side},{filters}] convolution(x, w), window={{size=3x3}},
+            dim_labels=b01f_01io->b01f
+    }}"""
+
+
 def perceptron(rows: int, widths: Sequence[int]) -> str:
     """Int8 layers, each with a bias, a scale and a ReLU. It takes x, then each weight and bias."""
     lines = [f"x0 = s8[{rows},{widths[0]}] parameter(0)"]

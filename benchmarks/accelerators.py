@@ -1,4 +1,4 @@
-"""Measures generated simulators and back ends: costs against hand-written kernels, and times."""
+"""Measures generated simulators and back ends: cycles against hand-written kernels, and times."""
 
 import argparse
 import itertools
@@ -6,96 +6,101 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import accelerator_models as models
+import designs
 import hand_written as hand
 import sessile
 from sessile.isa import Accelerator, generate_backend, generate_oracle
-from sessile.isa.accelerators import amx, attention_unit, gemmini
+from sessile.isa.accelerators import amx, attention_unit, gemmini, tpu, vnni
 
-Sizes = tuple[int, int, int]
-PRODUCTS = [
-    (16, 16, 16),
-    (100, 70, 50),
-    (1, 768, 1000),
-    (197, 384, 333),
-    (512, 512, 512),
-    (3136, 64, 64),
-    (49, 4608, 130),
-]
+GEMMINI_PRODUCTS = [(16, 16, 16), (100, 70, 50), (1, 768, 1000), (197, 384, 333), (512, 512, 512)]
+GEMMINI_PRODUCTS += [(3136, 64, 64), (49, 4608, 130)]
 PERCEPTRONS = [
     (1024, (16, 16, 16)),
     (1024, (32, 64, 32)),
     (512, (64, 256, 64)),
     (500, (50, 30, 30, 30, 10)),
 ]
-ATTENTIONS = [(64, 64), (128, 64), (197, 64), (512, 64)]
+FLOATS, BYTES = "f32 f32 f32", "s8 s8 s32"
 
 
-def generated_cost(text: str, unit: Accelerator) -> int:
-    report = sessile.compile(text, target=unit).report()
+class Case(NamedTuple):
+    unit: Accelerator
+    name: str
+    text: str
+    by_hand: list[Iterator[hand.Write]]
+    """The choices for each of the kernels, which run one after another."""
+
+
+def products(
+    unit: Accelerator,
+    write: Callable[[hand.Sizes], Iterator[hand.Write]],
+    types: str,
+    *cases: hand.Sizes,
+) -> Iterator[Case]:
+    for sizes in cases:
+        name = " x ".join(map(str, sizes))
+        yield Case(unit, name, models.product(*sizes, types), [write(sizes)])
+
+
+def single_kernels() -> Iterator[Case]:
+    yield from products(gemmini(), hand.gemmini_product, BYTES, *GEMMINI_PRODUCTS)
+    sizes = (16, 768, 1008), (512, 512, 512), (3136, 64, 64)
+    yield from products(amx(), hand.amx_product, BYTES, *sizes)
+    yield from products(tpu(), hand.tpu_product, BYTES, (128, 768, 768), (3000, 1024, 512))
+    yield from products(vnni(), hand.vnni_product, "u8 s8 s32", (64, 128, 128))
+    unit = attention_unit()
+    for length in (64, 197, 512):
+        text = models.attention(length, 64)
+        yield Case(unit, f"{length} rows of 64", text, [hand.attention(length, 64)])
+    sizes = (64, 128, 128), (200, 300, 100), (512, 512, 512)
+    yield from products(designs.matrix_vector(), hand.matrix_vector_product, FLOATS, *sizes)
+    sizes = (256, 512, 512), (1000, 768, 1000)
+    yield from products(designs.partitioned(), hand.partitioned_product, FLOATS, *sizes)
+    yield from products(designs.outer_product(), hand.outer_product, FLOATS, (128, 96, 128))
+    sizes = (64, 32, 32), (512, 128, 128)
+    yield from products(designs.reordering(), hand.reordering_product, BYTES, *sizes)
+    unit = designs.convolver()
+    for sizes in ((8, 16, 16), (56, 64, 64)):
+        name = "{0} x {0} from {1} channels to {2}".format(*sizes)
+        yield Case(unit, name, models.convolution(*sizes), [hand.convolution(*sizes)])
+    by_hand = [hand.short_vector_multiply(64, 100)]
+    yield Case(designs.short_vectors(rows=8), "64 x 100", models.multiply(64, 100), by_hand)
+
+
+def chains() -> Iterator[Case]:
+    unit = gemmini()
+    for rows, widths in PERCEPTRONS:
+        layers = [
+            hand.gemmini_product((rows, *pair), models.SCALE) for pair in itertools.pairwise(widths)
+        ]
+        name = f"{rows} rows through {', '.join(map(str, widths))}"
+        yield Case(unit, name, models.perceptron(rows, widths), layers)
+
+
+def generated_cycles(case: Case) -> int:
+    report = sessile.compile(case.text, target=case.unit).report()
     if report["host_ops"]:
         raise RuntimeError(f"left to the host: {report['host_ops']}")
-    cost: int = report["accelerator"]["cost"]
-    return cost
+    return int(report["accelerator"]["cycles"])
 
 
-def product_costs(cases: Sequence[Sizes]) -> Iterator[tuple[str, int, int]]:
-    systolic, tiles = gemmini(), amx()
-    for sizes in cases:
-        text, name = models.product(*sizes), " x ".join(map(str, sizes))
-        by_hand = hand.cheapest(
-            systolic, hand.gemmini_product, sizes, hand.gemmini_blocks(sizes[0])
-        )
-        yield f"Gemmini, {name}", generated_cost(text, systolic), by_hand
-        rows, depth, columns = (
-            size + -size % tile for size, tile in zip(sizes, (16, 64, 16), strict=True)
-        )
-        by_hand = hand.cheapest(tiles, hand.amx_product, (rows, depth, columns), hand.AMX_BLOCKS)
-        yield f"AMX, {name}", generated_cost(text, tiles), by_hand
-
-
-def chain_costs(
-    perceptrons: Sequence[tuple[int, Sequence[int]]], attentions: Sequence[tuple[int, int]]
-) -> Iterator[tuple[str, int, int]]:
-    unit = gemmini()
-    for rows, widths in perceptrons:
-        by_hand = sum(
-            hand.cheapest(
-                unit,
-                hand.gemmini_product,
-                (rows, depth, width),
-                hand.gemmini_blocks(rows),
-                0,
-                models.SCALE,
-            )
-            for depth, width in itertools.pairwise(widths)
-        )
-        name = f"Gemmini, {rows} rows through {', '.join(map(str, widths))}"
-        yield name, generated_cost(models.perceptron(rows, widths), unit), by_hand
-    unit = attention_unit()
-    for length, width in attentions:
-        by_hand = (
-            hand.cost_of(unit, hand.attention_product, (length, width, length), (0, 0, 0), True)
-            + hand.cost_of(unit, hand.attention_softmax, length, 0)
-            + hand.cost_of(unit, hand.attention_product, (length, length, width), (0, 0, 0))
-        )
-        name = f"Attention, {length} rows of {width}"
-        yield name, generated_cost(models.attention(length, width), unit), by_hand
-
-
-def print_costs(title: str, rows: Iterator[tuple[str, int, int]]) -> None:
-    print(f"\n| {title} | Generated | By hand | Saving |\n| --- | ---: | ---: | ---: |")
-    savings = []
-    for name, generated, by_hand in rows:
-        savings.append(by_hand / generated)
-        print(f"| {name} | {generated:,} | {by_hand:,} | {savings[-1]:.2f} |", flush=True)
-    print(f"\nThe geometric mean is {statistics.geometric_mean(savings):.2f}.")
+def print_cycles(title: str, cases: Iterator[Case]) -> None:
+    print(f"\n| {title} | Generated | By hand | Ratio |\n| --- | ---: | ---: | ---: |")
+    ratios = []
+    for case in cases:
+        generated = generated_cycles(case)
+        by_hand = sum(hand.quickest(case.unit, choices)[0] for choices in case.by_hand)
+        ratios.append(generated / by_hand)
+        name = f"{case.unit.name}, {case.name}"
+        print(f"| {name} | {generated:,} | {by_hand:,} | {ratios[-1]:.2f} |", flush=True)
+    print(f"\nThe mean is {statistics.mean(ratios):.2f}, and the largest {max(ratios):.2f}.")
 
 
 def cold(action: Callable[[], Any]) -> tuple[float, Any]:
@@ -138,16 +143,14 @@ def time_compiled(
 
 def time_hand_written(left: Any, right: Any) -> None:
     size = len(left)
-    addresses = (0, size**2, 2 * size**2)
-    tensors = [
-        {"addr": address, "shape": (size, size), "dtype": dtype}
-        for address, dtype in zip(addresses, (np.int8, np.int8, np.int32), strict=True)
-    ]
+    types = {hand.LEFT: np.int8, hand.RIGHT: np.int8, hand.RESULT: np.int32}
+    tensors = [{"addr": at, "shape": (size, size), "dtype": dtype} for at, dtype in types.items()]
 
     def prepare() -> Callable[[], Any]:
         oracle = generate_oracle(gemmini())
-        kernel = oracle.kernel(hbm=6 * size**2, input=tensors[:2], output=tensors[2:])(
-            lambda: hand.gemmini_product(oracle.api, (size, size, size), addresses, (16, 4))
+        *_, write = hand.gemmini_product((size, size, size))
+        kernel = oracle.kernel(hbm=hand.MEMORY_BYTES, input=tensors[:2], output=tensors[2:])(
+            lambda: write(oracle.api)
         )
         kernel("fsim-compile")()
         return lambda: kernel("fsim")(left, right)[0][0]
@@ -180,8 +183,8 @@ def print_all_times() -> None:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print_costs("Product", product_costs(PRODUCTS))
-    print_costs("Chain", chain_costs(PERCEPTRONS, ATTENTIONS))
+    print_cycles("Kernel", single_kernels())
+    print_cycles("Chain", chains())
     print_all_times()
 
 

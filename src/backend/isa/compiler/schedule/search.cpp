@@ -268,7 +268,26 @@ std::set<NodeId> Scheduled::nodes(const graph::Graph& graph) const {
 }
 
 Found Searcher::search(const Job& job, const Price& on_host) {
-  return Search(*this, job, on_host).run();
+  return might_compute(job) ? Search(*this, job, on_host).run() : Found();
+}
+
+// A look at the operations alone saves trying every tiling in vain.
+bool Searcher::might_compute(const Job& job) {
+  const Terms& terms = market_.terms;
+  const graph::Graph& graph = terms.graph();
+  const auto resolved = [&](NodeId node) {
+    return terms.resolve({node, axis_variables(graph[node].type.shape)});
+  };
+  const auto is_reduction = [&](NodeId node) {
+    return resolved(node).node >= 0 && graph[resolved(node).node].as<graph::Reduce>() != nullptr;
+  };
+  const Element root = resolved(job.source);
+  if (root.node != job.root || graph[job.root].as<graph::Map>() == nullptr ||
+      std::ranges::any_of(graph[job.root].inputs, is_reduction))
+    return true;
+  return std::ranges::any_of(market_.repertoire.usages(), [&](const Usage& usage) {
+    return usage.result_type == terms.type_of(root) && !guesser_.guesses(usage, root).empty();
+  });
 }
 
 }  // namespace sessile::isa

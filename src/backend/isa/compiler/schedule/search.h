@@ -47,6 +47,8 @@ class Searcher {
   class Search;
   using Schedules = std::map<std::vector<int64_t>, std::optional<Schedule>>;
 
+  bool might_compute(const Job& job);
+
   const Market& market_;
   Guesser guesser_;
   int64_t budget_;

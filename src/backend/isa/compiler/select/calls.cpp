@@ -137,8 +137,10 @@ Selector::Outcome Selector::try_cut(const Goal& goal, const Usage& usage, bool i
   const int digit = is_across ? static_cast<int>(goal.tile.digits.size()) - 1 : 0;
   const int64_t codes = usage.is_packed.back() ? 2 : 1;
   const Values zeros(usage.instruction->port_count());
-  for (const int64_t pieces : divisors_of(goal.tile.digits.empty() ? 1 : goal.tile.digits[digit])) {
-    if ((is_across && pieces == 1) || bytes / pieces % codes != 0) continue;
+  const int64_t most = goal.tile.digits.empty() ? 1 : goal.tile.digits[digit];
+  int64_t fewest = is_across ? 2 : 1;
+  for (const int64_t pieces : divisors_of(most)) {
+    if (pieces < fewest || bytes / pieces % codes != 0) continue;
     std::vector<Values> sizes = market_.repertoire.sizes_for(usage, bytes / pieces / codes);
     if (sizes.empty()) continue;
     const Tile tile = cut(goal.tile, digit, Expr::variable(kPieceVariable, pieces));
@@ -149,8 +151,13 @@ Selector::Outcome Selector::try_cut(const Goal& goal, const Usage& usage, bool i
       const Variant variant{values, pieces, zeros, zeros, is_across};
       outcome = std::max(outcome, try_sizes(goal, usage, tile, variant, guesses, best));
     }
-    // Smaller pieces can only help to reach memory.
-    if (outcome == Outcome::settled) return outcome;
+    // Smaller pieces can only help to reach memory, or to take a stack of matrices one by one.
+    if (outcome == Outcome::no_match && !is_across && goal.tile.digits.size() > 2 &&
+        pieces < most) {
+      fewest = most;
+    } else if (outcome == Outcome::no_match || outcome == Outcome::settled) {
+      return Outcome::settled;
+    }
   }
   return Outcome::wrong_size;
 }
@@ -285,7 +292,7 @@ Selector::Outcome Selector::try_sizes(const Goal& goal, const Usage& usage, cons
   }
   const bool matches_nothing =
       is_valid && outcome == Outcome::wrong_size && goal.place.buffer != kMainMemory;
-  return matches_nothing ? Outcome::settled : outcome;
+  return matches_nothing ? Outcome::no_match : outcome;
 }
 
 Selector::Outcome Selector::reach_memory(const Goal& goal, const Tile& tile,

@@ -286,7 +286,8 @@ void Repertoire::learn(Usage& usage, const hlo::Semantics& semantics, const Valu
   const graph::TensorType& result = graph[graph.outputs()[0].node].type;
   std::vector<int64_t> shape = ops::fixed_sizes(result.shape).value_or(Values());
   std::erase(shape, 1);
-  shapes_.insert(shape);
+  // The axes of a permutation of lines are not those of any tile.
+  if (!only_moves(graph) || shape.size() <= 2) shapes_.insert(shape);
   if (only_moves(graph)) {
     reorders_ = reorders_ || (!usage.instruction->inputs.empty() &&
                               std::ranges::count(usage.shapes, kMainMemory, &Region::buffer) == 0);

@@ -96,7 +96,7 @@ class Selector {
     std::vector<const Usage*> movers;
   };
   /// How far an instruction got with a goal, in order of promise.
-  enum class Outcome : uint8_t { wrong_size, needs_copy, settled };
+  enum class Outcome : uint8_t { wrong_size, no_match, needs_copy, settled };
 
   const Step* select(Goal goal);
   Best solve(Goal goal, Goal key);
