@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace sessile::isa {
 namespace {
@@ -23,10 +24,29 @@ Variables variables_read(const Instruction& instruction) {
   return all;
 }
 
+bool is_in_order(const Footprint& footprint) {
+  return std::ranges::is_sorted(footprint.runs, std::greater(), &Run::stride);
+}
+
+/// The same bytes in as few stretches as can be, where a region walks down the columns.
+Footprint in_order(Footprint footprint) {
+  Runs runs = std::exchange(footprint.runs, {});
+  std::ranges::stable_sort(runs, std::greater(),
+                           [](const Run& run) { return std::abs(run.stride); });
+  for (Run run : runs) {
+    if (run.stride < 0)
+      footprint.offset += (run.count - 1) * std::exchange(run.stride, -run.stride);
+    if (run.stride != 0) append(footprint.runs, run);
+  }
+  if (footprint.runs.empty() || footprint.runs.back().stride != 1) footprint.runs.push_back({1, 1});
+  return footprint;
+}
+
 }  // namespace
 
 void AccessTimes::note(const Footprint& footprint, int64_t end, int64_t horizon) {
   if (footprint.bytes == 0 || end <= horizon) return;
+  if (!is_in_order(footprint)) return note(in_order(footprint), end, horizon);
   latest_ = std::max(latest_, end);
   const Runs& runs = footprint.runs;
   if (runs.size() <= 2) {
@@ -76,6 +96,7 @@ void AccessTimes::raise(int64_t begin, int64_t end, int64_t time) {
 }
 
 int64_t AccessTimes::wait(const Footprint& footprint, int64_t start, int64_t horizon) {
+  if (!is_in_order(footprint)) return wait(in_order(footprint), start, horizon);
   settle(horizon);
   footprint.visit([&](int64_t begin, int64_t bytes) {
     const int64_t end = begin + bytes;

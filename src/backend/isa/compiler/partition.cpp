@@ -72,7 +72,9 @@ class Partitioner {
     for (NodeId id = 0; overlaps && id < graph_.size(); ++id) {
       progress_(share * (2 + static_cast<double>(id) / graph_.size()));
       if (!assignments_[id].is_needed) continue;
+      const bool can_be_stored = std::exchange(market_.supplies[id].can_be_stored, false);
       for (Scheduled& kernel : assignments_[id].kernels) searcher_.quicken(kernel, stopwatch);
+      market_.supplies[id].can_be_stored = can_be_stored;
     }
     return std::move(assignments_);
   }

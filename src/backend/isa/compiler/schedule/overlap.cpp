@@ -10,10 +10,12 @@ namespace {
 
 /// Of all the schedules of one kernel that are simulated. A longer kernel goes by its estimate.
 constexpr double kMostTimedCalls = 600'000;
-constexpr size_t kMostCandidates = 24;
+/// What it takes to prepare a schedule for the simulator, in calls.
+constexpr double kCallsToPrepare = 3000;
+constexpr size_t kMostCandidates = 96;
 constexpr int64_t kMostCopies = 32;
 /// Estimates err by about this much.
-constexpr double kDoubt = 1.15;
+constexpr double kDoubt = 1.25;
 constexpr double kNearEnough = 1.02;
 
 class Overlapper {
@@ -153,7 +155,11 @@ class Overlapper {
       if (estimate(outlook, hoped) >= limit) return;
       try_copies(schedule, home, 1);
     }
-    candidates_.emplace(estimate(outlook, hoped), std::move(schedule));
+    const double cycles = estimate(outlook, hoped);
+    for (auto [other, end] = candidates_.equal_range(cycles); other != end; ++other) {
+      if (other->second.nests == schedule.nests && other->second.blocks == schedule.blocks) return;
+    }
+    candidates_.emplace(cycles, std::move(schedule));
     if (candidates_.size() > kMostCandidates) candidates_.erase(std::prev(candidates_.end()));
   }
 
@@ -179,7 +185,7 @@ class Overlapper {
                      static_cast<double>(kernel_.tasks[task].variants[0].pieces) /
                      (kernel_.tasks[task].conditions.empty() ? 1 : 2);
     }
-    if (calls_left_ < 0) return false;
+    if ((calls_left_ -= kCallsToPrepare) < 0) return false;
     schedule.cost = stopwatch_(kernel_, schedule);
     if (!best_ || schedule.cost < best_->cost) best_ = std::move(schedule);
     return true;

@@ -12,8 +12,6 @@ namespace {
 constexpr int kMostTimedKernels = 12;
 constexpr int64_t kSmallestHalf = 4;
 constexpr double kNearEnough = 1.03;
-/// Smaller tiles are tried as long as each step loses no more.
-constexpr double kPatience = 1.05;
 
 std::set<NodeId> sources_of(const Scheduled& scheduled) {
   std::set<NodeId> nodes;
@@ -29,18 +27,25 @@ void Searcher::quicken(Scheduled& scheduled, const Stopwatch& stopwatch) {
   Job job = given.job;
   job.window.reset();
   for (const NodeId node : given.kernel.computed) job.window.set(job.root - node);
-  Selector selector(market_, guesser_, job, budget_);
-  std::set<std::pair<Tiling, Restraint>> proposed;
+  Selector balancing(market_, guesser_, job, budget_);
+  job.balances = false;
+  Selector thrifty(market_, guesser_, job, budget_);
+  std::set<std::tuple<Tiling, Restraint, bool>> proposed;
+  std::set<std::vector<int64_t>> seen = {given.kernel.fingerprint()};
   // By the load of the busiest engine.
   std::multimap<double, Scheduled> waiting;
-  const auto propose = [&](const std::optional<Tiling>& tiling, Restraint restraint) {
+  const auto propose = [&](const std::optional<Tiling>& tiling, Restraint restraint,
+                           bool balances) {
     restraint.first = 0;
-    if (!tiling || !proposed.emplace(*tiling, restraint).second) return;
-    std::optional<Selected> kernel = select_kernel(selector, *tiling, restraint);
+    if (!tiling || !proposed.emplace(*tiling, restraint, balances).second) return;
+    std::optional<Selected> kernel =
+        select_kernel(balances ? balancing : thrifty, *tiling, restraint);
     if (!kernel || kernel->tasks.empty() || kernel->price.copies > given.kernel.price.copies)
       return;
-    const Scheduled other{std::move(*kernel), {}, given.job, *tiling, restraint};
-    if (other.result() == given.result() && sources_of(other) == sources_of(given))
+    Scheduled other{std::move(*kernel), {}, given.job, *tiling, restraint};
+    other.job.balances = balances;
+    if (other.result() == given.result() && sources_of(other) == sources_of(given) &&
+        seen.insert(other.kernel.fingerprint()).second)
       waiting.emplace(other.kernel.load().busiest(), other);
   };
   waiting.emplace(0, given);
@@ -54,17 +59,19 @@ void Searcher::quicken(Scheduled& scheduled, const Stopwatch& stopwatch) {
       if (!quickest_.contains(key))
         quickest_[key] = overlap_engines(next.kernel, market_.repertoire, stopwatch);
       const std::optional<Schedule>& schedule = quickest_[key];
-      if (!schedule || schedule->cost > kPatience * least) continue;
+      if (!schedule) continue;
       next.schedule = *schedule;
       if (schedule->cost < least) scheduled = next;
       least = std::min(least, schedule->cost);
       if (least <= kNearEnough * next.kernel.load().busiest()) continue;
-      for (const Tiling& rival : next.rivals) propose(rival, next.restraint);
+      const bool balances = next.job.balances;
+      if (count == 0) propose(next.tiling, next.restraint, false);
+      for (const Tiling& rival : next.rivals) propose(rival, next.restraint, balances);
       for (size_t digit = 0; digit < next.tiling.size(); ++digit)
-        propose(halved(next.tiling, digit, kSmallestHalf), next.restraint);
+        propose(halved(next.tiling, digit, kSmallestHalf), next.restraint, balances);
       Restraint restraint = next.restraint;
       restraint.may_widen = false;
-      if (next.kernel.extent.may_widen) propose(next.tiling, restraint);
+      if (next.kernel.extent.may_widen) propose(next.tiling, restraint, balances);
     }
   } catch (const OutOfBudget&) {  // NOLINT(bugprone-empty-catch): the best so far stands.
   }

@@ -82,10 +82,27 @@ class Scheduler {
     }
   }
 
+  bool changes_register(int loop) const {
+    const auto bit = std::ranges::find(kernel_.ragged, loop) - kernel_.ragged.begin();
+    return bit < std::ssize(kernel_.ragged) &&
+           std::ranges::any_of(
+               tasks_,
+               [&](const Task& task) {
+                 return task.usage != nullptr &&
+                        std::ranges::any_of(task.usage->registers, [&](int target) {
+                          return task.variants[0].values[target] !=
+                                 task.variants[size_t{1} << bit].values[target];
+                        });
+               });
+  }
+
   /// The group that all reads depend on comes first, and the largest last.
   std::vector<Group> root_groups() const {
     std::map<std::vector<bool>, Group> by_readers;
-    for (const int loop : tasks_.back().loops) {
+    // A register is set less often, and so holds up the engines less, in an outer loop.
+    std::vector<int> loops = tasks_.back().loops;
+    std::ranges::stable_partition(loops, [&](int loop) { return changes_register(loop); });
+    for (const int loop : loops) {
       std::vector<bool> readers;
       for (const Task& task : tasks_) {
         if (task.kind == Step::Kind::call) readers.push_back((task.depends >> loop & 1) == 0);
@@ -199,6 +216,7 @@ class Scheduler {
       // goes, the more its operands can save in later moves.
       for (size_t position = 0; position < own.shared; ++position) {
         const Level& level = own.levels[gathers ? position : own.shared - 1 - position];
+        if (gathers && keeps_to_blocks_ && level.part % 2 == 0) continue;
         if (gathers || !depends(tasks_[task], level) || !clashes_[task].empty())
           moves.emplace_back(task, level.part);
       }
@@ -235,13 +253,17 @@ class Scheduler {
         for (const int loop : *group) add_level(nest, root, 2 * loop + part);
       }
     }
-    std::ranges::fill(outside_, -1);
-    is_eager_ = true;
-    if (!keep_if_it_fits()) {
-      is_eager_ = false;
-      if (!keep_if_it_fits()) return;
-    }
-    while (raise_one()) {
+    for (const bool keeps_to_blocks : {false, true}) {
+      keeps_to_blocks_ = keeps_to_blocks;
+      std::ranges::fill(outside_, -1);
+      is_eager_ = true;
+      if (!keep_if_it_fits()) {
+        is_eager_ = false;
+        if (!keep_if_it_fits()) return;
+      }
+      while (raise_one()) {
+      }
+      if (!on_fit_) return;
     }
   }
 
@@ -257,6 +279,8 @@ class Scheduler {
   std::vector<int> outside_;
   /// Whether tasks leave, unasked, the innermost loops that they do not depend on.
   bool is_eager_ = true;
+  /// Whether sums stay within a block, so that it is stored while the next one is computed.
+  bool keeps_to_blocks_ = false;
   Schedule current_;
   std::optional<Schedule> best_;
 };

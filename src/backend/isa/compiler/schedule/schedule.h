@@ -26,6 +26,8 @@ struct Nest {
   std::vector<Level> levels;
   /// How many of them belong to other tasks.
   size_t shared = 0;
+
+  bool operator==(const Nest&) const = default;
 };
 
 /// The rows that hold the tiles of a task that is its own home.

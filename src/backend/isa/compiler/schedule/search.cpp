@@ -13,6 +13,7 @@ constexpr int kMostSchedules = 8;
 constexpr size_t kMostRivals = 4;
 /// A rival tiling costs at most so many times as much as the best.
 constexpr double kRivalry = 1.3;
+constexpr int64_t kMostShrinkage = 12;
 constexpr int64_t kSmallestHalf = 16;
 /// A schedule this close to its bound is not worth a shallower fusion.
 constexpr double kNearEnough = 1.02;
@@ -119,9 +120,23 @@ class Searcher::Search {
                    (digit == smaller || smaller.second >= size_along(digit.first));
           });
         };
-        if (std::ranges::none_of(sufficient_, only_pads)) propose(tiling, restraint);
+        if (std::ranges::none_of(sufficient_, only_pads) && !is_dwarfed(tiling))
+          propose(tiling, restraint);
       }
     }
+  }
+
+  /// Whether the best candidate so far needs nothing from the host, and has far larger tiles.
+  bool is_dwarfed(const Tiling& tiling) const {
+    if (waiting_.empty()) return false;
+    const Candidate& best = waiting_.begin()->second;
+    const auto volume = [&](const Tiling& each) {
+      int64_t product = 1;
+      for (const auto& [axis, extent] : each) product *= std::min(extent, size_along(axis));
+      return product;
+    };
+    return best.kernel.price.copies == 0 && std::ranges::count(sufficient_, best.tiling) != 0 &&
+           volume(tiling) * kMostShrinkage < volume(best.tiling);
   }
 
   int64_t smallest_half(bool is_too_large) const {
@@ -173,6 +188,7 @@ class Searcher::Search {
       return;
     try {
       std::optional<Selected> kernel = select_kernel(selector_, tiling, restraint);
+      if (!kernel && is_dwarfed(tiling)) return;
       if (!kernel) return propose_fewer_rows(tiling, restraint, selector_.lacked_room());
       if (leaves_nothing_to_gain(*kernel, restraint)) sufficient_.push_back(tiling);
       // Rounded, so that candidates of one price keep the order of their tilings.

@@ -76,7 +76,8 @@ void keep_digits(const Usage& usage, const Tile& tile, int64_t element_bytes, in
     }
     return false;
   };
-  if (usage.output_sizes.size() > 2 && !std::ranges::all_of(sizes, splits))
+  const bool has_window = usage.input_sizes.size() > 1;
+  if (usage.output_sizes.size() > 2 && (has_window || !std::ranges::all_of(sizes, splits)))
     std::erase_if(sizes, splits);
 }
 

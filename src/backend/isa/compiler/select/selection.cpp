@@ -120,7 +120,7 @@ Price Selector::price_of(const Step& root, Needs* needs) const {
         }
       };
   visit(root, {}, 1);
-  price.cost = load.price();
+  price.cost = job_.balances ? load.price() : load.total();
   if (needs == nullptr) return price += market_.price_of(stored, job_.root);
   *needs = stored;
   return price;

@@ -44,6 +44,8 @@ struct Job {
   /// The root itself, or one of the tensors that it joins, which then starts at `origin` in it.
   NodeId source = 0;
   Coordinates origin;
+  /// Whether work is worth moving to an idle engine, though the engines then wait more.
+  bool balances = true;
 };
 
 class Selector {
