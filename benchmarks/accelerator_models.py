@@ -120,6 +120,33 @@ def resnet18(path: Path, size: int = 224, **options: Any) -> dict[str, Any]:
     return quantize(module, (1, 3, size, size), path, **options)
 
 
+def resnet50(path: Path) -> dict[str, Any]:
+    """With random weights."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    module = timm.create_model("resnet50", zero_init_last=False)
+    return quantize(module, (1, 3, 224, 224), path)
+
+
+def bert(path: Path) -> dict[str, Any]:
+    """BERT-base with random weights, on the embeddings of 128 tokens."""
+    import torch
+    from transformers import BertConfig, BertModel
+
+    class Encoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.bert = BertModel(BertConfig(vocab_size=2), add_pooling_layer=False)
+
+        def forward(self, x: torch.Tensor) -> Any:
+            return self.bert(inputs_embeds=x).last_hidden_state
+
+    torch.manual_seed(0)
+    return quantize(Encoder(), (1, 128, 768), path)
+
+
 def transformer_layer(
     path: Path, length: int = 128, width: int = 768, **options: Any
 ) -> dict[str, Any]:

@@ -175,10 +175,8 @@ def print_all_times() -> None:
     time_compiled("Attention, 64 rows of 64", models.attention(64, 64), heads, attention_unit)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        time_compiled("Gemmini, ResNet-18", path, models.resnet18(path), gemmini, 1)
-        time_compiled(
-            "Gemmini, a BERT-sized layer", path, models.transformer_layer(path), gemmini, 1
-        )
+        time_compiled("Gemmini, ResNet-50", path, models.resnet50(path), gemmini, 1)
+        time_compiled("Gemmini, BERT-base", path, models.bert(path), gemmini, 1)
 
 
 def main() -> None:

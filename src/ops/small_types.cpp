@@ -37,23 +37,27 @@ Value decode_power(const Value& code) {
                 std::numeric_limits<double>::quiet_NaN());
 }
 
-/// In arithmetic, so that a product can decode its weights in registers.
+/// In arithmetic, so that a product can decode its weights in registers. Each step gives zero for
+/// the code of zero, so an accelerator may pad codes in the place of values.
 Value decode_float(const Value& code, const SmallType& type) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   const int sign = 1 << (type.bits - 1);
   const Value rest = low_bits(code, type.bits - 1);
+  const Value is_normal = less((1 << type.fraction_bits) - 1, rest);
   const Value normal =
       bit_cast(shifted(Operation::shift_left, rest, kFractionBits - type.fraction_bits) +
-                   ((kBias - type.bias) << kFractionBits),
+                   select(is_normal, scalar_like(rest, (kBias - type.bias) << kFractionBits), 0.0),
                ElementType::float32);
-  Value size = select(
-      less(rest, 1 << type.fraction_bits),
-      cast(rest, ElementType::float32) * std::ldexp(1, 1 - type.bias - type.fraction_bits), normal);
-  if (largest_code(type) < sign - 1) size = select(less(rest, largest_code(type) + 1), size, kNan);
+  Value size =
+      select(is_normal, normal,
+             cast(rest, ElementType::float32) * std::ldexp(1, 1 - type.bias - type.fraction_bits));
+  const auto unless = [&](const Value& condition, double value) {
+    size = select(condition, scalar_like(size, value), size);
+  };
+  if (largest_code(type) < sign - 1) unless(less(largest_code(type), rest), kNan);
   if (type.kind == Kind::standard)
-    size = select(~equal(rest, scalar_like(rest, largest_code(type) + 1)), size, INFINITY);
-  if (type.kind == Kind::without_negative_zero)
-    size = select(~equal(code, scalar_like(code, sign)), size, kNan);
+    unless(equal(rest, scalar_like(rest, largest_code(type) + 1)), INFINITY);
+  if (type.kind == Kind::without_negative_zero) unless(equal(code, scalar_like(code, sign)), kNan);
   const Value top = shifted(Operation::shift_left, code & scalar_like(code, sign), 32 - type.bits);
   return bit_cast(bit_cast(size, ElementType::int32) | top, ElementType::float32);
 }

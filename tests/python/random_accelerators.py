@@ -33,7 +33,31 @@ SEMANTICS = {
         f"z = s32[] constant(0)\ns = s32[{SIZE}] reduce(p0, z), dimensions={{1}}, to_apply=sum\n"
         "b = T broadcast(s), dimensions={0}\nr = T subtract(p0, b)",
     ),
+    "window": (
+        1,
+        "z = s32[] constant(0)\n"
+        "r = T reduce-window(p0, z), window={size=3x2 pad=1_1x0_1}, to_apply=sum",
+    ),
+    "strided": (
+        1,
+        "z = s32[] constant(0)\n"
+        "r = T reduce-window(p0, z), window={size=3x1 stride=2x1 pad=3_2x0_0}, to_apply=sum",
+    ),
+    "flagged": (
+        2,
+        "c = pred[] constant(`@c.k % 2`)\n"
+        f"f = pred[{SIZE},{SIZE}] broadcast(c), dimensions={{}}\n"
+        "a = T or(p0, p1)\nb = T minimum(p0, p1)\nr = T select(f, a, b)",
+    ),
+    "shuffle": (
+        1,
+        f"a = s32[2,2,{SIZE}] reshape(p0)\nb = s32[2,2,{SIZE}] transpose(a), dimensions={{1,0,2}}\n"
+        "r = T reshape(b)",
+    ),
+    # The other result is an output too.
+    "pair": (2, "other = T multiply(p0, p1)\nr = T and(other, p0)"),
 }
+SETTINGS = ("shift", "flagged")
 SUM = "sum { a = s32[] parameter(0)\nb = s32[] parameter(1)\nROOT c = s32[] add(a, b) }\n"
 
 
@@ -51,13 +75,16 @@ class RandomUnit:
         self.unit = Accelerator(f"Unit{seed}")
         self.slots = {f"b{k}": choice.randint(4, 6) for k in range(choice.randint(1, 3))}
         self.spacing = {name: choice.choice([SIZE, SIZE, 2 * SIZE]) for name in self.slots}
-        # A tile's columns are a unit, or a dimension after or before the addressed one.
-        self.forms = {name: choice.choice(["unit", "rows", "columns"]) for name in self.slots}
+        # A tile's columns are a unit, or a dimension after or before the addressed one, or a part
+        # of a longer row.
+        forms = ["unit", "rows", "columns", "lanes"]
+        self.forms = {name: choice.choice(forms) for name in self.slots}
+        self.engines = [None, "first", "second"][: choice.randint(1, 3)]
         for name, count in self.slots.items():
             rows = count * self.spacing[name]
-            sizes = {"unit": [rows], "rows": [rows, SIZE], "columns": [SIZE, rows]}[
-                self.forms[name]
-            ]
+            sizes = {"unit": [rows], "columns": [SIZE, rows], "lanes": [rows, 3 * SIZE]}.get(
+                self.forms[name], [rows, SIZE]
+            )
             self.unit.add_data_model(name, sizes, [SIZE] * (len(sizes) == 1), "s32")
         self.unit.add_initial_state("k", 1)
         self.unit.add_instruction("configure", ["k"], [], cost=1, update=["@s.k = @c.k"])
@@ -74,36 +101,46 @@ class RandomUnit:
     def region(self, buffer, start):
         if buffer == "d0":
             return [buffer, [start], [TILE_BYTES]]
-        starts = {"unit": [start], "rows": [start, 0], "columns": [0, start]}[self.forms[buffer]]
+        forms = {"unit": [start], "columns": [0, start], "lanes": [start, f"{start}_lane"]}
+        starts = forms.get(self.forms[buffer], [start, 0])
         return [buffer, starts, [SIZE] * len(starts)]
 
     def add(self, name, operation, sources, target):
         choice = self.random
         addresses = [f"a{k}" for k in range(len(sources))]
-        is_in_place = operation is not None and sources[-1] == target and choice.random() < 0.4
+        is_in_place = operation not in (None, "pair") and sources[-1] == target
+        is_in_place = is_in_place and choice.random() < 0.4
         ports = [
             *zip(sources, addresses, strict=True),
             (target, addresses[-1] if is_in_place else "out"),
         ]
+        outputs = ports[-1:]
+        if operation == "pair":
+            outputs.insert(choice.randint(0, 1), (target, "other"))
+        every = ports[:-1] + outputs
+        lanes = [f"{a}_lane" for b, a in every if self.forms.get(b) == "lanes"]
         uses_register = choice.random() < 0.5
-        attributes = ["k"] if operation == "shift" and not uses_register else []
+        attributes = ["k"] if operation in SETTINGS and not uses_register else []
         instruction = self.unit.add_instruction(
             name,
             attributes,
-            list(dict.fromkeys(address for _, address in ports)),
+            list(dict.fromkeys([*(address for _, address in every), *lanes])),
             cost=choice.randint(0, 9),
-            constraints=[f"@a.{a} % {self.spacing[b]} == 0" for b, a in ports if b != "d0"],
+            constraints=[f"@a.{a} % {self.spacing[b]} == 0" for b, a in every if b != "d0"],
+            engine=choice.choice(self.engines),
         )
-        regions = [self.region(buffer, f"@a.{address}") for buffer, address in ports]
-        instruction.set_inputs(regions[:-1])
-        instruction.set_outputs(regions[-1:])
+        instruction.set_inputs([self.region(buffer, f"@a.{at}") for buffer, at in ports[:-1]])
+        instruction.set_outputs([self.region(buffer, f"@a.{at}") for buffer, at in outputs])
         if not is_in_place and choice.random() < 0.5:
             instruction.set_apart([True] * len(sources))
         text = body(operation) if operation else f"{{ p0 = {TILE} parameter(0) }}"
+        if operation == "pair":
+            results = ", ".join("r" if at == "out" else at for _, at in outputs)
+            text = text.removesuffix("}\n") + f"ROOT both = ({TILE}, {TILE}) tuple({results})\n}}"
         instruction.add_semantics(
             SUM + "ENTRY main " + text.replace("@c.", "@s." if uses_register else "@c.")
         )
-        self.instructions[name] = operation, ports, attributes
+        self.instructions[name] = operation, ports, attributes, lanes
 
     def program(self, inputs, length):
         """Valid calls, the HLO of what they store, and the addresses of those results."""
@@ -113,7 +150,7 @@ class RandomUnit:
         functions, calls, results = [SUM], [], {}
         while len(calls) < length or not results:
             name = choice.choice(sorted(self.instructions))
-            operation, ports, attributes = self.instructions[name]
+            operation, ports, attributes, lanes = self.instructions[name]
             filled = [[a for b, a in held if b == buffer] for buffer, _ in ports[:-1]]
             if not all(filled):
                 continue
@@ -126,16 +163,23 @@ class RandomUnit:
                 arguments[address] = (inputs + len(results)) * TILE_BYTES
             elif address not in arguments:
                 rows = [k * self.spacing[target] for k in range(self.slots[target])]
-                arguments[address] = choice.choice([r for r in rows if (target, r) not in operands])
+                free = [row for row in rows if (target, row) not in operands]
+                arguments[address] = choice.choice(free)
+            arguments |= dict.fromkeys(lanes, SIZE)
             value = held[operands[0]]
             if operation:
                 amount, value = choice.randint(0, 5), f"v{len(calls)}"
-                functions.append(f"f{value} " + body(operation).replace("`@c.k`", str(amount)))
+                text = body(operation).replace("`@c.k % 2`", str(amount % 2))
+                functions.append(f"f{value} " + text.replace("`@c.k`", str(amount)))
                 names = ", ".join(held[operand] for operand in operands)
                 lines.append(f"{value} = {TILE} call({names}), to_apply=f{value}")
+                if operation == "pair":
+                    arguments["other"] = choice.choice([r for r in free if r != arguments[address]])
+                    lines.append(f"{value}_other = {TILE} multiply({names})")
+                    held[target, arguments["other"]] = f"{value}_other"
                 if attributes:
                     arguments["k"] = amount
-                elif operation == "shift":
+                elif operation in SETTINGS:
                     calls.append(("configure", {"k": amount}))
             if target == "d0":
                 if value.startswith("x") and len(calls) < 10 * length:

@@ -189,3 +189,15 @@ def test_an_accelerator_as_the_target():
     fast, x = function(f, target=gemmini()), np.ones((32, 16), np.int8)
     assert_close(fast(x), f(x), 0)
     assert programs_of(fast)[0].model.report()["accelerator"]["cost"] > 0
+
+
+def test_an_accelerator_is_a_target():
+    from sessile.isa import programs
+    from sessile.isa.accelerators import attention_unit
+
+    unit, x = attention_unit(), tf.ones((8, 8), tf.bfloat16)
+    square = sessile.tensorflow.function(lambda x: x @ x, target=unit)
+    assert (square(x).numpy() == 8).all()
+    assert "matmul" in programs(unit)[0].assembly
+    with pytest.warns(UserWarning, match="the host runs it all"):
+        sessile.tensorflow.function(tf.sin, target=unit)(tf.ones(3))

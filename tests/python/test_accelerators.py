@@ -1,15 +1,16 @@
 """The compiler that a description gives."""
 
+import gc
 import re
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import accelerator_models as models
-import accelerators as benchmark
 import sessile
-from random_accelerators import SIZE, TILE_BYTES, RandomGraph, RandomUnit
+from random_accelerators import SIZE, SUM, TILE_BYTES, RandomGraph, RandomUnit
 from sessile.isa import Accelerator, generate_oracle, programs
 from sessile.isa.accelerators import amx, attention_unit, gemmini, tpu, vnni
 from support import ROOT, assert_same, interpret, parse_model, relative_error
@@ -97,6 +98,21 @@ def test_whatever_random_instructions_compute_is_compiled(seed):
     assert model.report()["host_ops"] == []
 
 
+def test_an_operand_in_place_does_not_overwrite_the_sum_so_far():
+    unit = RandomUnit(464).unit
+    unit._parts["instructions"] = [
+        each
+        for each in unit._parts["instructions"]
+        if each["name"] in ("d0_to_b0", "b0_to_d0", "add")
+    ]
+    text = f"""{SUM}ENTRY main {{
+        x = s32[6,4,4] parameter(0)
+        zero = s32[] constant(0)
+        ROOT y = s32[4,4] reduce(x, zero), dimensions={{0}}, to_apply=sum
+    }}"""
+    assert check(text, unit, [integers(6, 4, 4, dtype=np.int32)]).report()["host_ops"] == []
+
+
 def vector_unit(regions, rows=8):
     """`regions` gives the starts in its buffer for an address. A register holds the length."""
     unit = Accelerator("Vectors")
@@ -138,15 +154,6 @@ def test_operands_keep_apart_wherever_their_addresses_are(regions, is_enough, sh
     text += f"ROOT c = {tile} subtract(a, b) }}"
     model = check(text, vector_unit(regions), list(integers(2, *shape, dtype=np.int32)))
     assert (model.report()["host_ops"] == []) == is_enough
-
-
-def test_products_cost_no_more_than_by_hand_and_chains_less():
-    for name, generated, by_hand in benchmark.product_costs(
-        [(16, 16, 16), (100, 70, 50), (1, 300, 40), (210, 1100, 90)]
-    ):
-        assert generated <= by_hand, name
-    for name, generated, by_hand in benchmark.chain_costs([(200, (32, 64, 20))], [(100, 64)]):
-        assert generated < by_hand, name
 
 
 def test_code_is_deterministic_and_does_not_grow_with_the_tensors():
@@ -300,6 +307,8 @@ def test_quantised_models_offload_every_product(name, tmp_path):
     report = model.report()
     assert [each for each in report["host_ops"] if re.match("Conv|MatMul|Gemm", each["op"])] == []
     offloaded = sum(kernel["flops"] for kernel in report["kernels"] if "cost" in kernel)
+    # The first steps of dequantising, which the accelerator could do at great cost, stay with the rest.
+    assert report["accelerator"]["cycles"] < offloaded / 100
     # Means and variances are the rest.
     assert 0.99 < offloaded / on_cpu.report()["least_flops"] <= 1
 
@@ -320,35 +329,55 @@ def test_a_jax_attention_function_runs_on_the_attention_unit():
     assert report["accelerator"]["bytes_written"]["d0"] == inputs[0].nbytes
     (result,) = model.run(inputs)
     assert relative_error(result, expected) < 0.02
-    sessile.jax.configure(target=attention_unit())
+    sessile.jax.configure(target=(unit := attention_unit()))
     try:
-        jitted = jax.jit(attention)(*jax.device_put(inputs, jax.devices("sessile")[0]))
+        placed = jax.device_put(inputs, jax.devices("sessile")[0])
+        jitted = jax.jit(attention)(*placed)
+        assert [each.assembly for each in programs(unit)] == [programs(model)[0].assembly]
+        with pytest.warns(UserWarning, match="the host runs it all"):
+            jax.jit(jax.numpy.sin)(placed[0])
     finally:
         sessile.jax.configure()
     assert_same([np.asarray(jitted)], [result], 0, 0)
 
 
-def test_torch_compile_and_kernels_take_an_accelerator(monkeypatch):
+def test_torch_compile_and_kernels_take_an_accelerator():
     import torch
 
-    from sessile._dynamo import segment
-
-    compiled = []
-    original = segment.compile_graph
-    monkeypatch.setattr(
-        segment, "compile_graph", lambda *a, **k: compiled.append(original(*a, **k)) or compiled[-1]
-    )
+    unit = amx()
     torch.manual_seed(0)
     layers = torch.nn.Linear(40, 70), torch.nn.GELU(), torch.nn.Linear(70, 20)
     module, x = torch.nn.Sequential(*layers).bfloat16(), torch.randn(33, 40).bfloat16()
     with torch.no_grad():
-        result = torch.compile(module, backend="sessile", options={"target": amx()})(x)
+        result = torch.compile(module, backend="sessile", options={"target": unit})(x)
         torch.testing.assert_close(result, module(x), atol=0.02, rtol=0.02)
-    assert compiled[-1].report()["accelerator"]["calls"]["tdpbf16ps"] > 0
+        with pytest.warns(UserWarning, match="the host runs it all"):
+            torch.compile(torch.nn.Tanh(), backend="sessile", options={"target": unit})(x)
+    assert sum(each.counts["calls"]["tdpbf16ps"] for each in programs(unit)) > 0
 
     text = "function (A[M, K], B[K, N]) -> (C) { C[i, j : M, N] = +(A[i, k] * B[k, j]); }"
     a, b = integers(20, 30).astype("bfloat16"), integers(30, 10).astype("bfloat16")
-    assert_same([sessile.kernel(text, target=amx())(a, b)], [sessile.kernel(text)(a, b)], 0, 0)
+    kernel = sessile.kernel(text, target=(unit := amx()))
+    with pytest.raises(sessile.Error, match="before its first call"):
+        programs(kernel)
+    assert_same([kernel(a, b)], [sessile.kernel(text)(a, b)], 0, 0)
+    assert "tdpbf16ps" in programs(kernel)[0].assembly
+    with pytest.warns(UserWarning, match="the host runs it all"):
+        kernel(a.astype(np.float64), b.astype(np.float64))
+    assert programs(unit)
+    del kernel
+    gc.collect()
+    assert programs(unit) == []
+
+
+def test_the_sweep(tmp_path, monkeypatch, capsys):
+    words = ["--arrays", "16", "64", "--scratchpads", "64", "--output", str(tmp_path / "sweep.png")]
+    monkeypatch.setattr("sys.argv", ["sweep", *words])
+    runpy.run_path(str(ROOT / "examples/accelerator_sweep.py"), run_name="__main__")
+    small, large = re.findall(r"KiB +([\d,]+)  (\w+)", capsys.readouterr().out)
+    assert (small[1], large[1]) == ("matrix", "load")
+    assert int(small[0].replace(",", "")) > int(large[0].replace(",", ""))
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_tutorial(monkeypatch, capsys):

@@ -176,6 +176,16 @@ def test_an_accelerators_description_is_kept():
     assert model.report()["accelerator"]["calls"]["compute"] == 1
 
 
+def test_a_description_from_before_engines_opens():
+    unit = gemmini(4)
+    del unit._parts["approximations"]
+    for instruction in unit._parts["instructions"]:
+        del instruction["engine"], instruction["ideal"]
+    model = pickle.loads(pickle.dumps(sessile.compile(accelerator_models.product(2, 3, 2), unit)))
+    counts = model.report()["accelerator"]
+    assert counts["engines"] == {"default": counts["cycles"]}
+
+
 def test_the_command_saves_whole_or_not_at_all(network, tmp_path):
     def sessile_command(*arguments, prefix=()):
         command = [*prefix, sys.executable, "-m", "sessile", *arguments]

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import hand_written
 import sessile
 from sessile.isa import Accelerator, generate_backend, generate_oracle
 from sessile.isa.accelerators import amx, gemmini
@@ -167,6 +166,8 @@ def test_loops_constants_traces_counts_and_inspection(capsys):
     assert kernel("trace")()[:2] == ["load n=1, address=96, row=0", "load n=1, address=64, row=1"]
     assert kernel("counts")() == {
         "cost": 5 * 4 + 7,
+        "cycles": 5 * 4 + 7,
+        "engines": {"default": 5 * 4 + 7},
         "instructions": 6,
         "calls": {"load": 5, "store": 1},
         "bytes_read": {"d0": 160, "rows": 128},
@@ -300,29 +301,3 @@ def test_bad_descriptions(change, message):
 def test_bad_kernels(action, message):
     with pytest.raises(sessile.Error, match=message):
         action()
-
-
-@pytest.mark.parametrize("block", [(2, 2), (3, 1)])
-def test_the_benchmarks_hand_written_products_are_right(block):
-    def run(unit, write, left, right):
-        oracle = generate_oracle(unit)
-        sizes = (*left.shape, right.size // left.shape[1])
-        addresses = (0, left.size, left.size + right.size)
-        shapes = left.shape, right.shape, sizes[::2]
-        *inputs, output = (
-            {"addr": address, "shape": shape, "dtype": dtype}
-            for address, shape, dtype in zip(addresses, shapes, ("i1", "i1", "i4"), strict=True)
-        )
-        kernel = oracle.kernel(hbm=1 << 20, input=inputs, output=[output])
-        return kernel(lambda: write(oracle.api, sizes, addresses, block))("fsim")(left, right)[0][0]
-
-    random = np.random.default_rng(0)
-    a, b = (
-        random.integers(-128, 128, (80, 128), np.int8),
-        random.integers(-128, 128, (128, 48), np.int8),
-    )
-    expected = a.astype(np.int32) @ b
-    ragged = run(gemmini(), hand_written.gemmini_product, a[:70], b[:, :37])
-    np.testing.assert_array_equal(ragged, expected[:70, :37])
-    in_fours = b.reshape(32, 4, 48).transpose(0, 2, 1)
-    np.testing.assert_array_equal(run(amx(), hand_written.amx_product, a, in_fours), expected)

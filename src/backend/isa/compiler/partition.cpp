@@ -5,6 +5,7 @@
 
 #include "backend/isa/compiler/emit/emission.h"
 #include "backend/isa/compiler/precedents.h"
+#include "backend/isa/compiler/reasons.h"
 #include "backend/isa/compiler/select/joins.h"
 #include "base/error.h"
 #include "ops/value.h"
@@ -68,6 +69,7 @@ class Partitioner {
     const double share = overlaps ? 1.0 / 3 : 0.5;
     assign_all(0, share);
     if (find_repeated_products()) assign_all(share, share);
+    return_beginnings();
     const Stopwatch stopwatch = make_stopwatch(market_.repertoire, graph_);
     for (NodeId id = 0; overlaps && id < graph_.size(); ++id) {
       progress_(share * (2 + static_cast<double>(id) / graph_.size()));
@@ -120,6 +122,32 @@ class Partitioner {
     }
   }
 
+  /// The host takes the first elementwise steps of an operator for free as it computes the rest.
+  void return_beginnings() {
+    std::vector<std::set<NodeId>> readers(graph_.size());
+    const auto has_reduction = [&](const Scheduled& kernel) {
+      return std::ranges::any_of(kernel.nodes(graph_), [&](NodeId node) {
+        return graph_[node].as<graph::Reduce>() != nullptr;
+      });
+    };
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      if (readers[id].empty() && !is_output_[id] && !has_effect(graph_[id])) continue;
+      Assignment& assignment = assignments_[id];
+      const auto goes_on = [&](NodeId reader) {
+        return assignments_[reader].kernels.empty() && !assignments_[reader].reason.empty() &&
+               !graph_[id].origin.empty() && graph_[reader].origin == graph_[id].origin;
+      };
+      if (assignment.kernels.size() == 1 && !is_output_[id] &&
+          !has_reduction(assignment.kernels[0]) && graph_[id].as<graph::Map>() != nullptr &&
+          std::ranges::all_of(readers[id], goes_on)) {
+        assignment.kernels.clear();
+        assignment.reason = assignments_[*readers[id].begin()].reason;
+      }
+      for (const NodeId source : sources_of(id)) readers[source].insert(id);
+    }
+    mark_needed();
+  }
+
   std::vector<NodeId> sources_of(NodeId id) const {
     if (assignments_[id].kernels.empty()) return graph_[id].inputs;
     std::vector<NodeId> sources;
@@ -131,56 +159,29 @@ class Partitioner {
     return sources;
   }
 
-  /// What rules the node out before any search, or nothing.
   std::string objection(NodeId id) const {
-    const graph::Node& node = graph_[id];
-    const auto* map = node.as<graph::Map>();
-    const auto* reduce = node.as<graph::Reduce>();
-    if (assignments_[id].is_dynamic) return "it follows a size that depends on data";
-    if (element_count(node.type.shape) == 0) return "it is empty";
-    if (map == nullptr && reduce == nullptr)
-      return "only elementwise operations and reductions are matched with instructions";
-    const Repertoire& repertoire = market_.repertoire;
-    if (!repertoire.gives(node.type.element))
-      return lack(fmt::format("gives {}", name_of(node.type.element)));
-    Element element{id, axis_variables(node.type.shape)};
-    const Operation operation = map != nullptr ? map->operation : reduce->operation;
-    const auto is_known = [&](const Form& form) {
-      return repertoire.has(form.operation) ||
-             (form.kind == Form::Kind::clamp &&
-              (repertoire.has(Operation::maximum) || repertoire.has(Operation::minimum)));
-    };
-    if (!repertoire.has(operation) && !market_.terms.skip(element) &&
-        std::ranges::none_of(market_.terms.open(element, kFirstReducedVariable), is_known))
-      return lack(fmt::format("has the operation {}", name_of(operation)));
-    return "";
+    return assignments_[id].is_dynamic ? "it follows a size that depends on data"
+                                       : objection_to(market_, id);
   }
 
-  std::string explain(Found::Obstacle obstacle) const {
-    if (obstacle == Found::Obstacle::out_of_budget) {
-      return fmt::format(
-          "the search ran out of its budget of {} goals, so a larger one may find code", budget_);
+  bool reduces(NodeId root) const {
+    const Needs& window = windows_[root];
+    for (size_t bit = 0; bit < window.size(); bit = window._Find_next(bit)) {
+      if (graph_[root - static_cast<NodeId>(bit)].as<graph::Reduce>() != nullptr) return true;
     }
-    if (obstacle == Found::Obstacle::no_room)
-      return "instructions compute it, but no order was found in which their tiles fit the buffers";
-    if (obstacle == Found::Obstacle::no_gain)
-      return "the instructions that compute it would leave the host more work";
-    return "no sequence of instructions was found that computes it from main memory and stores it" +
-           unused_instructions();
+    return false;
   }
 
-  std::string unused_instructions() const {
-    std::string text;
-    for (const auto& [name, cause] : market_.repertoire.unused())
-      text += fmt::format("; '{}' is not used, as {}", name, cause);
-    return text;
-  }
-
-  /// An instruction that the compiler passes over might do it.
-  std::string lack(const std::string& what) const {
-    const std::string unused = unused_instructions();
-    return (unused.empty() ? "no instruction " : "none of the usable instructions ") + what +
-           unused;
+  /// Foresees `return_beginnings` where it can, which saves the search.
+  std::string objection_to_the_rest(NodeId id) const {
+    const std::string& origin = graph_[id].origin;
+    while (users_[id].size() == 1 && !is_output_[id] && !origin.empty()) {
+      id = *users_[id].begin();
+      if (graph_[id].origin != origin || graph_[id].as<graph::Map>() == nullptr || is_term_[id])
+        break;
+      if (std::string reason = objection(id); !reason.empty()) return reason;
+    }
+    return "";
   }
 
   /// A kernel may compute what the best kernels of its inputs do, and what has no kernel. So fusion
@@ -278,6 +279,7 @@ class Partitioner {
     supply.own = price_on_host(node);
     if (!is_view) assignment.reason = objection(id);
     supply.might_be_fused = !is_view && assignment.reason.empty();
+    if (supply.might_be_fused && !reduces(id)) assignment.reason = objection_to_the_rest(id);
     const bool is_tried =
         assignment.reason.empty() && !assignment.is_dynamic && element_count(node.type.shape) != 0;
     if (is_tried && can_defer(id) && search(id, is_product(graph_, node) ? own_terms(id) : 1)) {
@@ -330,8 +332,9 @@ class Partitioner {
     Found found = precedents_.solve(job, [&] { return searcher_.search(job, on_host); });
     supply.can_be_stored = true;
     assignment.kernels.clear();
-    assignment.reason =
-        found.best || node.as<graph::View>() != nullptr ? "" : explain(found.obstacle);
+    assignment.reason = found.best || node.as<graph::View>() != nullptr
+                            ? ""
+                            : reason_for(found.obstacle, market_.repertoire, budget_);
     assignment.is_out_of_budget = found.obstacle == Found::Obstacle::out_of_budget;
     if (!found.best) return false;
     assignment.kernels.push_back(std::move(*found.best));
@@ -382,7 +385,8 @@ class Partitioner {
         if (computed_by[id].empty() || computed_by[input].size() <= computed_by[id].size())
           continue;
         while (graph_[input].as<graph::View>() != nullptr) input = graph_[input].inputs[0];
-        is_stored_anyway_[input] = true;
+        if (assignments_[input].is_needed || !assignments_[input].kernels.empty())
+          is_stored_anyway_[input] = true;
       }
       if (computed_by[id].size() > 1 && assignments_[id].is_needed) is_stored_anyway_[id] = true;
     }

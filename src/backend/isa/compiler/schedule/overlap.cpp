@@ -8,8 +8,11 @@
 namespace sessile::isa {
 namespace {
 
-/// Of all the schedules of one kernel that are simulated. A longer kernel goes by its estimate.
-constexpr double kMostTimedCalls = 600'000;
+/// The schedules of one kernel that are simulated may have so many calls, or else be a few, up to
+/// the second limit. A longer kernel goes by its estimate.
+constexpr double kUsualTimedCalls = 240'000;
+constexpr double kMostTimedCalls = 1'200'000;
+constexpr double kFewestTimings = 6;
 /// What it takes to prepare a schedule for the simulator, in calls.
 constexpr double kCallsToPrepare = 3000;
 constexpr size_t kMostCandidates = 96;
@@ -20,11 +23,13 @@ constexpr double kNearEnough = 1.02;
 
 class Overlapper {
  public:
-  Overlapper(const Selected& kernel, const Repertoire& repertoire, const Stopwatch& stopwatch)
+  Overlapper(const Selected& kernel, const Repertoire& repertoire, const Stopwatch& stopwatch,
+             double limit)
       : kernel_(kernel),
         repertoire_(repertoire),
         allocator_(kernel, repertoire.description()),
-        stopwatch_(stopwatch) {
+        stopwatch_(stopwatch),
+        limit_(limit) {
     std::map<int, std::set<int>> users;
     for (int number = 0; number < std::ssize(kernel.tasks); ++number) {
       const Task& task = kernel.tasks[number];
@@ -43,17 +48,20 @@ class Overlapper {
     make_schedule(kernel_, repertoire_, [&](const Schedule& schedule) { consider(schedule); });
     if (candidates_.empty()) return std::nullopt;
     const double least = candidates_.begin()->first;
-    calls_left_ = kMostTimedCalls * 2 / 3;
+    const double budget = std::clamp(kFewestTimings * calls_of(candidates_.begin()->second),
+                                     kUsualTimedCalls, kMostTimedCalls);
+    calls_left_ = budget * 2 / 3;
     for (auto& [estimate, schedule] : candidates_) {
       if (best_ &&
           (estimate > kDoubt * std::max(least, best_->cost / kDoubt) || is_near_its_bound()))
         break;
+      if (best_ && load_of(schedule).busiest() * kNearEnough >= best_->cost) continue;
       deepen(schedule);
       schedule.cost = estimate;
       if (!time(schedule)) return best_ ? best_ : schedule;
     }
-    calls_left_ += kMostTimedCalls / 3;
-    if (!is_near_its_bound()) try_other_orders();
+    calls_left_ += budget / 3;
+    if (best_->cost > kNearEnough * load_of(*best_).busiest()) try_other_orders();
     return best_;
   }
 
@@ -136,7 +144,7 @@ class Overlapper {
     double limit = candidates_.empty() ? INFINITY : kDoubt * candidates_.begin()->first;
     if (candidates_.size() == kMostCandidates) limit = std::min(limit, candidates_.rbegin()->first);
     Outlook outlook{load_of(plain)};
-    if (outlook.load.busiest() >= limit) return;
+    if (outlook.load.busiest() >= std::min(limit, limit_ / kNearEnough)) return;
     for (const Handover& handover : handovers_) outlook.stalls.push_back(stall_of(plain, handover));
     std::vector<int64_t> hoped(kernel_.tasks.size(), 2);
     if (estimate(outlook, hoped) >= limit) return;
@@ -177,15 +185,20 @@ class Overlapper {
     }
   }
 
-  /// False if no time is left for it.
-  bool time(Schedule schedule) {
+  double calls_of(const Schedule& schedule) const {
+    double calls = kCallsToPrepare;
     for (size_t task = 0; task < kernel_.tasks.size(); ++task) {
       if (kernel_.tasks[task].kind != Step::Kind::call) continue;
-      calls_left_ -= trips_of(schedule, schedule.nests[task].levels) *
-                     static_cast<double>(kernel_.tasks[task].variants[0].pieces) /
-                     (kernel_.tasks[task].conditions.empty() ? 1 : 2);
+      calls += trips_of(schedule, schedule.nests[task].levels) *
+               static_cast<double>(kernel_.tasks[task].variants[0].pieces) /
+               (kernel_.tasks[task].conditions.empty() ? 1 : 2);
     }
-    if ((calls_left_ -= kCallsToPrepare) < 0) return false;
+    return calls;
+  }
+
+  /// False if no time is left for it.
+  bool time(Schedule schedule) {
+    if ((calls_left_ -= calls_of(schedule)) < 0) return false;
     schedule.cost = stopwatch_(kernel_, schedule);
     if (!best_ || schedule.cost < best_->cost) best_ = std::move(schedule);
     return true;
@@ -244,6 +257,7 @@ class Overlapper {
   const Repertoire& repertoire_;
   Allocator allocator_;
   const Stopwatch& stopwatch_;
+  double limit_;
   std::vector<Handover> handovers_;
   /// By their estimates.
   std::multimap<double, Schedule> candidates_;
@@ -254,8 +268,8 @@ class Overlapper {
 }  // namespace
 
 std::optional<Schedule> overlap_engines(const Selected& kernel, const Repertoire& repertoire,
-                                        const Stopwatch& stopwatch) {
-  return Overlapper(kernel, repertoire, stopwatch).run();
+                                        const Stopwatch& stopwatch, double limit) {
+  return Overlapper(kernel, repertoire, stopwatch, limit).run();
 }
 
 }  // namespace sessile::isa

@@ -11,8 +11,8 @@ namespace sessile::isa {
 /// Gives the cycles that a schedule takes in the simulator.
 using Stopwatch = std::function<double(const Selected&, const Schedule&)>;
 
-/// The quickest schedule found. Its cost is in cycles.
+/// The quickest schedule found. Its cost is in cycles. Those that cannot beat `limit` are left out.
 std::optional<Schedule> overlap_engines(const Selected& kernel, const Repertoire& repertoire,
-                                        const Stopwatch& stopwatch);
+                                        const Stopwatch& stopwatch, double limit);
 
 }  // namespace sessile::isa

@@ -55,9 +55,10 @@ void Searcher::quicken(Scheduled& scheduled, const Stopwatch& stopwatch) {
                         waiting.begin()->first * kNearEnough < least;
          ++count) {
       Scheduled next = std::move(waiting.extract(waiting.begin()).mapped());
-      const std::vector<int64_t> key = next.kernel.fingerprint();
+      std::vector<int64_t> key = next.kernel.fingerprint();
+      key.push_back(std::bit_cast<int64_t>(least));
       if (!quickest_.contains(key))
-        quickest_[key] = overlap_engines(next.kernel, market_.repertoire, stopwatch);
+        quickest_[key] = overlap_engines(next.kernel, market_.repertoire, stopwatch, least);
       const std::optional<Schedule>& schedule = quickest_[key];
       if (!schedule) continue;
       next.schedule = *schedule;

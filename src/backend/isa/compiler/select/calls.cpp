@@ -93,6 +93,31 @@ void keep_rows(const Usage& usage, const Tile& tile, std::vector<Values>& sizes)
   if (!std::ranges::all_of(sizes, is_other)) std::erase_if(sizes, is_other);
 }
 
+bool reads_carry(const Step* step, std::set<const Step*>& seen) {
+  if (step == nullptr || step->kind == Step::Kind::accumulate || !seen.insert(step).second)
+    return false;
+  return step->kind == Step::Kind::carry ||
+         std::ranges::any_of(step->operands,
+                             [&](const Step* each) { return reads_carry(each, seen); });
+}
+
+/// Whether a tied operand is written over the accumulator that another operand is made from.
+bool loses_carry(const Step& step) {
+  bool is_overwritten = false;
+  bool is_read = false;
+  std::set<const Step*> seen;
+  for (size_t port = 0; port < step.operands.size(); ++port) {
+    const Step* operand = step.operands[port];
+    if (operand == nullptr) continue;
+    if (step.is_tied(port)) {
+      is_overwritten = is_overwritten || operand->kind != Step::Kind::carry;
+    } else {
+      is_read = is_read || reads_carry(operand, seen);
+    }
+  }
+  return is_overwritten && is_read;
+}
+
 /// Operands that are tied to the output share its rows, so making one may overwrite another.
 bool has_clashing_operands(const Step& step) {
   std::vector<Footprint> taken;
@@ -379,7 +404,8 @@ Selector::Outcome Selector::try_operands(const Goal& goal, const Usage& usage, c
       return Outcome::settled;
     step.depth = std::max(step.depth, step.operands[port]->depth);
   }
-  if (has_clashing_operands(step)) return Outcome::settled;
+  if (has_clashing_operands(step) || (goal.replaces_carry && loses_carry(step)))
+    return Outcome::settled;
   step.depth += is_move ? 0 : 1;
   variant.cost = static_cast<double>(variant.pieces) *
                  (static_cast<double>(instruction.cost(variant.values.data())) + kEffortOfCall +

@@ -85,6 +85,14 @@ class NodeSources final : public plan::Sources {
   Scalar definition_of(const Scalar& value) const override {
     if (value->kind != plan::ScalarKind::load) return value;
     Element element = beneath_views(value);
+    if (const auto& number = terms_.uniform(element.node); number && decodes_)
+      return plan::make_literal(*number);
+    // A code is read several times as it is decoded, and must be seen to be one.
+    if (decodes_ && value->type == ElementType::uint8) {
+      const auto first = std::ranges::find(loads_, element_of(value), &Load::element);
+      const auto number = static_cast<int>(first - loads_.begin());
+      return number == value->buffer ? value : plan::make_load(value->type, number, {});
+    }
     const graph::Node& node = terms_.graph()[element.node];
     const auto* map = node.as<graph::Map>();
     if (map == nullptr ||

@@ -106,7 +106,11 @@ class Matcher {
       const Shape& shape = pattern_.graph()[own.node].type.shape;
       std::optional<Tile> tile =
           invert(flatten(own.at, shape), element_count(shape).offset(), goal);
-      return bind(own.node, tile ? std::move(tile) : invert_windows(own.at, shape, goal), next);
+      // Some view on the way down may be affine where the tensor beneath is not.
+      for (std::optional<Element> each = terms_.tidy(goal); each && !tile;
+           each = terms_.skip(*each))
+        tile = invert_windows(own.at, shape, *each);
+      return bind(own.node, std::move(tile), next);
     }
     const Element other = terms_.resolve(goal);
     if (own.role == Role::constant) {
@@ -216,7 +220,7 @@ class Matcher {
           movers[axis] = digit;
       }
     }
-    Tile tile{{}, terms_.resolve(goal.with(values))};
+    Tile tile{{}, terms_.tidy(goal.with(values))};
     if (tile.element.role != Role::whole && tile.element.role != Role::constant)
       return std::nullopt;
     for (const Expr& size : shape) tile.digits.push_back(size.offset());

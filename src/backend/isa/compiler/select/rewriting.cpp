@@ -142,7 +142,8 @@ graph::Graph apply_identities(const graph::Graph& graph, const Repertoire& reper
                                   const std::vector<NodeId>& copies) {
     const graph::Node& node = graph[id];
     const auto* map = node.as<graph::Map>();
-    if (map == nullptr || terms.is_constant(id) || !repertoire.gives(node.type.element))
+    if (map == nullptr || terms.is_constant(id) || !repertoire.gives(node.type.element) ||
+        terms.skip({id, axis_variables(node.type.shape)}))
       return Value();
     std::vector<Value> operands;
     for (const NodeId input : node.inputs) operands.emplace_back(builder, copies[input]);

@@ -269,7 +269,7 @@ std::optional<Element> Terms::unchanged_operand(const Element& element, const Fo
     case Operation::subtract:
     case Operation::shift_left:
     case Operation::shift_right:
-      return is_float(type) ? std::nullopt : beside(0, false);
+      return operands[1].literal.bits == 0 ? beside(0, false) : std::nullopt;
     case Operation::select:
       if (operands[0].role != Role::constant) return std::nullopt;
       return operands[operands[0].literal.bits != 0 ? 1 : 2];
