@@ -86,6 +86,29 @@ def attention(length: int, width: int) -> str:
     }}"""
 
 
+def transformer(layers: int, width: int = 128) -> tuple[str, list[Any]]:
+    """StableHLO for float32 layers on 64 tokens, with heads of 32, and inputs for it."""
+    import jax
+
+    def normalised(x: Any) -> Any:
+        centred = x - x.mean(-1, keepdims=True)
+        return centred * jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+
+    def network(x: Any, *weights: Any) -> Any:
+        for layer in range(layers):
+            qkv, out, up, down = weights[4 * layer : 4 * layer + 4]
+            q, k, v = (normalised(x) @ qkv).reshape(64, 3, -1, 32).transpose(1, 2, 0, 3)
+            heads = jax.nn.softmax(q @ k.swapaxes(1, 2) * 32**-0.5) @ v
+            x = x + heads.swapaxes(0, 1).reshape(64, width) @ out
+            x = x + jax.nn.gelu(normalised(x) @ up) @ down
+        return x
+
+    shapes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)] * layers
+    random = np.random.default_rng(0)
+    inputs = [random.normal(0, 0.05, shape).astype(np.float32) for shape in [(64, width), *shapes]]
+    return jax.jit(network).lower(*inputs).as_text(), inputs
+
+
 def quantize(module: Any, shape: Sequence[int], path: Path, **options: Any) -> dict[str, Any]:
     """Export a PyTorch module, quantise it with ONNX Runtime's tool, and give inputs for it."""
     import torch

@@ -55,16 +55,10 @@ def normalised(x):
 
 
 def test_transformer_layers_stay_on_the_accelerator():
-    def layers(x, qkv, out, up, down):
-        for _ in range(2):
-            q, k, v = (normalised(x) @ qkv).reshape(32, 3, 2, 32).transpose(1, 2, 0, 3)
-            heads = jax.nn.softmax(q @ k.swapaxes(1, 2) * 32**-0.5) @ v
-            x = x + heads.swapaxes(0, 1).reshape(32, 64) @ out
-            x = x + jax.nn.gelu(normalised(x) @ up) @ down
-        return x
-
-    weights = [floats(*shape, scale=0.1) for shape in ((64, 192), (64, 64), (64, 128), (128, 64))]
-    offload(layers, rich(), floats(32, 64), *weights)
+    text, inputs = accelerator_models.transformer(2, width=64)
+    model = sessile.compile(text, target=rich())
+    assert_same(model.run(inputs), interpret(text, inputs), 1e-4, 1e-4)
+    assert model.report()["host_ops"] == []
 
 
 def test_fusion_never_costs_more_than_separate_layers():

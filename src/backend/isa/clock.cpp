@@ -1,8 +1,9 @@
 #include "backend/isa/clock.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
+
+#include "base/hash.h"
 
 namespace sessile::isa {
 namespace {
@@ -50,13 +51,22 @@ void AccessTimes::note(const Footprint& footprint, int64_t end, int64_t horizon)
   latest_ = std::max(latest_, end);
   const Runs& runs = footprint.runs;
   if (runs.size() <= 2) {
-    pending_.push_back(
-        {footprint.offset, runs.size() == 2 ? runs[0] : Run(), runs.back().count, end});
+    add({footprint.offset, runs.size() == 2 ? runs[0] : Run(), runs.back().count, end});
   } else {
-    footprint.visit(
-        [&](int64_t start, int64_t bytes) { pending_.push_back({start, {}, bytes, end}); });
+    footprint.visit([&](int64_t start, int64_t bytes) { add({start, {}, bytes, end}); });
   }
   if (pending_.size() > kMostPending) settle(horizon);
+}
+
+void AccessTimes::add(const Access& access) {
+  uint32_t& position = recent_[mix(access.offset, access.bytes) % recent_.size()];
+  if (position < pending_.size() && pending_[position].offset == access.offset &&
+      pending_[position].rows == access.rows && pending_[position].bytes == access.bytes) {
+    pending_[position].end = access.end;
+    return;
+  }
+  position = static_cast<uint32_t>(pending_.size());
+  pending_.push_back(access);
 }
 
 void AccessTimes::settle(int64_t horizon) {
@@ -114,31 +124,30 @@ int64_t AccessTimes::wait(const Footprint& footprint, int64_t start, int64_t hor
 
 Clock::Clock(const Description& description)
     : free_(description.engines.size()),
-      logs_(description.buffers.size()),
       register_reads_(description.register_count()),
       register_writes_(description.register_count()) {
-  std::vector<std::array<std::set<int>, 2>> users(logs_.size());
+  const auto key_of = [](const Instruction& instruction, size_t port) {
+    return std::tuple(instruction.port(port).buffer, port >= instruction.inputs.size(),
+                      instruction.engine);
+  };
   for (const Instruction& instruction : description.instructions) {
-    for (const Region& region : instruction.inputs)
-      users[region.buffer][0].insert(instruction.engine);
-    for (const Region& region : instruction.outputs)
-      users[region.buffer][1].insert(instruction.engine);
+    for (size_t port = 0; port < instruction.port_count(); ++port)
+      logs_.try_emplace(key_of(instruction, port));
   }
   for (const Instruction& instruction : description.instructions) {
     Links& links = links_.emplace_back(Links{instruction.engine});
     for (size_t port = 0; port < instruction.port_count(); ++port) {
-      const int buffer = instruction.port(port).buffer;
-      const size_t own = port < instruction.inputs.size() ? 0 : 1;
-      bool is_awaited = false;
-      for (size_t other = 1 - own; other < 2; ++other) {
-        const std::set<int>& engines = users[buffer][other];
-        if (engines.size() == engines.count(instruction.engine)) continue;
-        is_awaited = true;
-        Log& log = logs_[buffer][other];
+      const auto [buffer, writes, engine] = key_of(instruction, port);
+      const size_t before = links.waits.size();
+      for (auto& [key, log] : logs_) {
+        const auto [other_buffer, other_writes, other_engine] = key;
+        if (other_buffer != buffer || other_engine == engine || (!writes && !other_writes))
+          continue;
         links.waits.push_back({port, &log});
-        if (std::ranges::count(log.waiters, links.engine) == 0) log.waiters.push_back(links.engine);
+        if (std::ranges::count(log.waiters, engine) == 0) log.waiters.push_back(engine);
       }
-      if (is_awaited) links.notes.push_back({port, &logs_[buffer][own]});
+      if (links.waits.size() > before)
+        links.notes.push_back({port, &logs_.at(key_of(instruction, port))});
     }
     const Variables read = variables_read(instruction);
     for (int number = 0; number < description.register_count(); ++number) {

@@ -4,15 +4,17 @@
 // earlier one that writes a byte or a register that it uses, or reads one that it writes.
 
 #include <array>
+#include <map>
 #include <memory>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "backend/isa/footprint.h"
 
 namespace sessile::isa {
 
-/// For each byte of a buffer, when the latest access of one kind ends.
+/// For each byte of a buffer, when the latest access of one kind by one engine ends.
 class AccessTimes {
  public:
   void note(const Footprint& footprint, int64_t end, int64_t horizon);
@@ -38,12 +40,15 @@ class AccessTimes {
     std::vector<Stretch> stretches = {{}};
   };
 
+  void add(const Access& access);
   void settle(int64_t horizon);
   void raise(int64_t begin, int64_t end, int64_t time);
 
   int64_t latest_ = 0;
   /// Most accesses are over before anything asks for them, and so never reach the pages.
   std::vector<Access> pending_;
+  /// Positions in that, by a hash of the offset, since a tile is often used again.
+  std::array<uint32_t, 1024> recent_{};
   std::vector<std::unique_ptr<Page>> pages_;
 };
 
@@ -56,7 +61,7 @@ class Clock {
   int64_t cycles() const;
 
  private:
-  /// The reads or the writes of a buffer, and the engines that wait for them.
+  /// One engine's reads or writes of a buffer, and the engines that wait for them.
   struct Log {
     AccessTimes times;
     std::vector<int> waiters;
@@ -77,8 +82,8 @@ class Clock {
   int64_t horizon_of(const Log& log) const;
 
   std::vector<int64_t> free_;
-  /// By buffer, and then by whether they write.
-  std::vector<std::array<Log, 2>> logs_;
+  /// By buffer, whether they write, and engine.
+  std::map<std::tuple<int, bool, int>, Log> logs_;
   std::vector<Links> links_;
   std::vector<int64_t> register_reads_;
   std::vector<int64_t> register_writes_;

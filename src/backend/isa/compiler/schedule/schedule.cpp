@@ -128,10 +128,10 @@ class Scheduler {
     for (const int loop : group) total *= kernel_.loops[loop].count();
     std::vector<Values> all;
     // A long kernel takes longer to place, and has little room for blocks.
-    constexpr size_t kShortKernel = 16;
+    const size_t short_kernel = on_fit_ ? 16 : 48;
     const auto next = [&](int64_t target) {
       return std::min(target - 1,
-                      tasks_.size() <= kShortKernel ? target * 6 / 7 + 1 : (target + 1) / 2);
+                      tasks_.size() <= short_kernel ? target * 6 / 7 + 1 : (target + 1) / 2);
     };
     for (int64_t target = total; target > 0; target = next(target)) {
       Values blocks(group.size());
