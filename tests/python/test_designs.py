@@ -159,9 +159,15 @@ def test_tiles_are_made_by_reordering_on_chip():
     assert counts(model)["calls"]["store_sums"] == 1
 
 
-def test_one_transfer_brings_tiles_that_lie_side_by_side():
+def test_the_parts_of_a_short_tile_lie_closer():
+    product = functools.partial(jnp.matmul, preferred_element_type=np.int32)
+    offload(product, designs.reordering(), integers(69, 64), integers(64, 32))
+
+
+@pytest.mark.parametrize("depth", [128, 107])
+def test_one_transfer_brings_tiles_that_lie_side_by_side(depth):
     model = offload(
-        jnp.matmul, without_engines(designs.matrix_vector()), floats(64, 128), floats(128, 128)
+        jnp.matmul, without_engines(designs.matrix_vector()), floats(64, depth), floats(depth, 128)
     )
     assert counts(model)["calls"]["load"] == 6
 

@@ -142,7 +142,9 @@ class Drafter {
     const auto& [first_row, pitch, across, lanes] = schedule_.storage[home];
     const Shift shift = port < task.shifts.size() ? task.shifts[port] : Shift();
     const Expr trip = shift.loop < 0 ? 0 : counter(shift.loop);
-    return {first_row + slot / across * pitch + trip * shift.rows,
+    const Expr descent =
+        across_corners(task, [&](const Variant& each) { return each.descents[port]; });
+    return {first_row + slot / across * pitch + trip * descent,
             slot % across * lanes + trip * shift.lanes};
   }
 

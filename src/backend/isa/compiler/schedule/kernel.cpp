@@ -262,11 +262,13 @@ std::vector<int64_t> Selected::fingerprint() const {
     add(task.operands);
     add(task.loops);
     for (const Run& run : task.place.runs) add(Values{run.count, run.stride});
-    for (const Shift& shift : task.shifts) add(Values{shift.loop, shift.rows, shift.lanes});
+    for (const Shift& shift : task.shifts) add(Values{shift.loop, shift.lanes});
     for (Variant variant : task.usage != nullptr ? task.variants : std::vector<Variant>()) {
       for (const int setting : task.usage->settings) variant.values[setting] = 0;
       all.push_back(variant.pieces);
-      for (const Values* list : {&variant.values, &variant.advances, &variant.sideways}) add(*list);
+      for (const Values* list :
+           {&variant.values, &variant.advances, &variant.sideways, &variant.descents})
+        add(*list);
     }
   }
   return all;

@@ -244,6 +244,17 @@ class Scheduler {
     return true;
   }
 
+  /// Gives a block's sums their room first, before an operand that would save more takes it all.
+  void gather_sums(const Nest& root) {
+    const auto first = std::ranges::find_if(root.levels, [&](const Level& level) {
+      return level.part % 2 == 1 && std::ranges::count(others_, level.loop()) == 0;
+    });
+    for (int task = 0; first != root.levels.end() && task + 1 < std::ssize(tasks_); ++task) {
+      if (is_movable(task) && holds_accumulation(task)) outside_[task] = first->part;
+    }
+    if (!keep_if_it_fits()) std::ranges::fill(outside_, -1);
+  }
+
   void improve(const Group& outer, const Group& inner) {
     const int root = static_cast<int>(tasks_.size()) - 1;
     Nest& nest = current_.nests[root] = {};
@@ -257,6 +268,7 @@ class Scheduler {
       keeps_to_blocks_ = keeps_to_blocks;
       std::ranges::fill(outside_, -1);
       is_eager_ = true;
+      if (keeps_to_blocks) gather_sums(nest);
       if (!keep_if_it_fits()) {
         is_eager_ = false;
         if (!keep_if_it_fits()) return;

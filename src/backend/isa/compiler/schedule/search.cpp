@@ -33,6 +33,17 @@ Restraint with_claims(Restraint restraint, const Selected& kernel) {
   return restraint;
 }
 
+/// A wide tile is cut into equal pieces, and some widths have only small divisors.
+bool has_slivers(const Selected& kernel) {
+  return kernel.price.copies > 0 || std::ranges::any_of(kernel.tasks, [](const Task& task) {
+           return std::ranges::any_of(task.variants, [](const Variant& variant) {
+             return variant.is_across && std::ranges::any_of(variant.sideways, [](int64_t lanes) {
+                      return lanes > 0 && lanes < kSmallestHalf;
+                    });
+           });
+         });
+}
+
 }  // namespace
 
 class Searcher::Search {
@@ -149,6 +160,12 @@ class Searcher::Search {
       propose(*smaller, restraint);
   }
 
+  void propose_narrower(const Tiling& tiling, const Restraint& restraint) {
+    if (market_.repertoire.most_lanes() == 0 || tiling.size() < 2) return;
+    if (const auto narrower = halved(tiling, tiling.size() - 1, kSmallestHalf))
+      propose(*narrower, restraint);
+  }
+
   int64_t size_along(int axis) const { return axis < 0 ? 1 : type().shape[axis].offset(); }
 
   int64_t padding_of(const Tiling& tiling) const {
@@ -189,6 +206,9 @@ class Searcher::Search {
     try {
       std::optional<Selected> kernel = select_kernel(selector_, tiling, restraint);
       if (!kernel && is_dwarfed(tiling)) return;
+      if (!tiling.empty() && size_along(tiling.back().first) % kSmallestHalf != 0 &&
+          (!kernel || has_slivers(*kernel)))
+        propose_narrower(tiling, restraint);
       if (!kernel) return propose_fewer_rows(tiling, restraint, selector_.lacked_room());
       if (leaves_nothing_to_gain(*kernel, restraint)) sufficient_.push_back(tiling);
       // Rounded, so that candidates of one price keep the order of their tilings.
@@ -220,10 +240,7 @@ class Searcher::Search {
     };
     propose_fewer_rows(tiling, restraint, is_too_large);
     if (kernel.extent.may_widen) with(&Restraint::may_widen, false);
-    if (market_.repertoire.most_lanes() > 0 && tiling.size() > 1) {
-      if (const auto narrower = halved(tiling, tiling.size() - 1, kSmallestHalf))
-        propose(*narrower, restraint);
-    }
+    propose_narrower(tiling, restraint);
     if (!is_too_large) return;
     if (kernel.computed.size() > 1)
       with(&Restraint::first, kernel.computed[kernel.computed.size() / 2]);

@@ -36,9 +36,18 @@ Tile joined(Tile tile, const Expr& variable, bool is_across) {
   return {tile.digits, tile.element.with(values), tile.is_idle};
 }
 
+/// With rows that run through all the chunks of a loop.
+Tile lengthened(Tile tile, const TileLoop& loop) {
+  const int last = static_cast<int>(tile.digits.size()) - 1;
+  tile.digits.back() = loop.size;
+  tile.element =
+      tile.element.with({{number_of(loop.variable), 0}, {last, Expr::variable(last, loop.size)}});
+  return tile;
+}
+
 /// Whether the tiles for all values of a variable could lie side by side, as one with longer rows.
 bool continues_rows(const Terms& terms, const Tile& tile, const Place& place, const Buffer& buffer,
-                    const Expr& variable) {
+                    const Expr& variable, int64_t pitch) {
   if (tile.digits.empty() ||
       place.width(buffer) != tile.digits.back() * size_of(terms.type_of(tile.element)))
     return false;
@@ -46,7 +55,7 @@ bool continues_rows(const Terms& terms, const Tile& tile, const Place& place, co
   const Expr last = tile.variables().back();
   return last != 0 && std::ranges::all_of(element.at, [&](const Expr& coordinate) {
            const std::optional<Expr> step = stride_of(coordinate, last);
-           return step && stride_of(coordinate, variable) == *step * tile.digits.back();
+           return step && stride_of(coordinate, variable) == *step * pitch;
          });
 }
 
@@ -174,7 +183,7 @@ Selector::Outcome Selector::try_cut(const Goal& goal, const Usage& usage, bool i
     if (goal.place.buffer == kMainMemory) keep_rows(usage, tile, sizes);
     Outcome outcome = Outcome::wrong_size;
     for (const Values& values : sizes) {
-      const Variant variant{values, pieces, zeros, zeros, is_across};
+      const Variant variant{values, pieces, zeros, zeros, zeros, is_across};
       outcome = std::max(outcome, try_sizes(goal, usage, tile, variant, guesses, best));
     }
     // Smaller pieces can only help to reach memory, or to take a stack of matrices one by one.
@@ -229,7 +238,7 @@ bool Selector::lay_out(const Usage& usage, size_t port, const Tile& operand, Var
       (operand.is_idle ||
        (is_result &&
         operand.digits.back() * size_of(terms_.type_of(operand.element)) == place->width(buffer)) ||
-       continues_rows(terms_, operand, *place, buffer, piece));
+       continues_rows(terms_, operand, *place, buffer, piece, operand.digits.back()));
   if (!is_across && ((is_result && variant.is_across) || usage.address_of[port] < 0)) return false;
   (is_across ? variant.sideways : variant.advances)[port] = is_across ? lanes : place->rows;
   place = place->repeated(variant.pieces, is_across, buffer);
@@ -252,25 +261,32 @@ const Step* Selector::select_part(const Goal& goal, const Usage& usage, size_t p
   for (int number = 0, end = static_cast<int>(loops_.size());
        element.role == Role::whole && number < end; ++number) {
     const TileLoop loop = loops_[number];
-    if (!loop.is_chunk || loop.count() == 1 || loop.size % loop.tile != 0 ||
+    // A last chunk of one term would be a tile of fewer digits.
+    if (!loop.is_chunk || loop.count() == 1 || loop.is_padded || loop.size % loop.tile == 1 ||
         !element.depends_on(loop.variable) || (guide != nullptr && guide->loop != number))
       continue;
-    const int64_t lanes = goal.place.width(buffer).value_or(0) / buffer.unit_bytes();
+    const int64_t bytes = size_of(terms_.type_of(element));
+    const int64_t lanes = loop.tile * bytes / buffer.unit_bytes();
     const auto allows = [&](int64_t trips) {
       return usage.allows_lane(port, trips * lanes, variant.values);
     };
-    const bool is_across = continues_rows(terms_, goal.tile, goal.place, buffer, loop.variable) &&
-                           allows(1) && allows(loop.count() - 1);
-    if (!is_across && (!may_stack || usage.is_restricted(port, variant.values))) continue;
-    const std::optional<Place> place = goal.place.repeated(loop.count(), is_across, buffer);
+    const bool is_across =
+        continues_rows(terms_, goal.tile, goal.place, buffer, loop.variable, loop.tile) &&
+        loop.tile * bytes % buffer.unit_bytes() == 0 && allows(1) && allows(loop.count() - 1);
+    if (guide != nullptr && guide->lanes != (is_across ? lanes : 0)) continue;
+    if (!is_across && (!may_stack || loop.is_ragged() || usage.is_restricted(port, variant.values)))
+      continue;
+    const std::optional<Place> place = is_across ? goal.place.widened(loop.size * bytes, buffer)
+                                                 : goal.place.repeated(loop.count(), false, buffer);
     if (!place) continue;
     Goal whole = goal;
     whole.place = *place;
-    whole.tile = joined(goal.tile, loop.variable, is_across);
+    whole.tile = is_across ? lengthened({goal.tile.digits, element}, loop)
+                           : joined(goal.tile, loop.variable, false);
     const Step* step = select(std::move(whole));
     if (step == nullptr || (best != nullptr && !(price_of(*step) < price_of(*best)))) continue;
     best = step;
-    shift = {number, is_across ? 0 : goal.place.rows, is_across ? lanes : 0};
+    shift = {number, is_across ? lanes : 0};
   }
   return best;
 }
@@ -402,6 +418,8 @@ Selector::Outcome Selector::try_operands(const Goal& goal, const Usage& usage, c
         (goal.replaces_carry && instruction.overlaps[port].is_apart && !usage.is_tied[port] &&
          step.operands[port]->kind == Step::Kind::carry))
       return Outcome::settled;
+    const Shift& shift = step.shifts[port];
+    variant.descents[port] = shift.loop >= 0 && shift.lanes == 0 ? inner.place.rows : 0;
     step.depth = std::max(step.depth, step.operands[port]->depth);
   }
   if (has_clashing_operands(step) || (goal.replaces_carry && loses_carry(step)))

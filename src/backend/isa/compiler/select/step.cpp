@@ -11,18 +11,20 @@ std::optional<int64_t> Place::width(const Buffer& memory) const {
   return runs.back().count;
 }
 
+std::optional<Place> Place::widened(int64_t bytes, const Buffer& memory) const {
+  if (!width(memory) || offset + bytes > memory.row_bytes()) return std::nullopt;
+  Place result{buffer, offset, {}, rows};
+  for (const Run& run : runs) append(result.runs, &run == &runs.back() ? Run{bytes, 1} : run);
+  return result;
+}
+
 std::optional<Place> Place::repeated(int64_t count, bool is_across, const Buffer& memory) const {
-  Place result{buffer, offset, {}, is_across ? rows : rows * count};
-  Runs all = runs;
-  if (is_across) {
-    if (offset + width(memory).value_or(memory.row_bytes()) * count > memory.row_bytes())
-      return std::nullopt;
-    all.back().count *= count;
-  } else {
-    all.insert(all.begin(), {count, rows * memory.row_bytes()});
-  }
-  for (const Run& run : all) append(result.runs, run);
-  return result.rows > memory.dimensions[0] ? std::nullopt : std::optional(result);
+  if (is_across) return widened(width(memory).value_or(0) * count, memory);
+  if (rows * count > memory.dimensions[0]) return std::nullopt;
+  Place result{buffer, offset, {}, rows * count};
+  append(result.runs, {count, rows * memory.row_bytes()});
+  for (const Run& run : runs) append(result.runs, run);
+  return result;
 }
 
 }  // namespace sessile::isa

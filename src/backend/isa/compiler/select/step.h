@@ -33,15 +33,17 @@ struct Place {
 
   /// How many bytes of each row it takes, if it takes the same ones of each and not all.
   std::optional<int64_t> width(const Buffer& memory) const;
+  /// For a tile that takes so many bytes of each of the same rows.
+  std::optional<Place> widened(int64_t bytes, const Buffer& memory) const;
   /// For so many such tiles, side by side or one below the other.
   std::optional<Place> repeated(int64_t count, bool is_across, const Buffer& memory) const;
   bool operator==(const Place&) const = default;
 };
 
-/// An operand may be one part of a larger tile, and then moves on within it on each trip of a loop.
+/// An operand may be one part of a larger tile, and then moves on within it on each trip of a loop:
+/// by so many lanes, or else by `Variant::descents`.
 struct Shift {
   int loop = -1;
-  int64_t rows = 0;
   int64_t lanes = 0;
 
   bool operator==(const Shift&) const = default;
@@ -68,6 +70,8 @@ struct Variant {
   std::vector<int64_t> advances;
   /// The same along a row, in units.
   std::vector<int64_t> sideways;
+  /// The rows from one part of a larger tile to the next.
+  std::vector<int64_t> descents;
   bool is_across = false;
   double cost = 0;
 
