@@ -52,7 +52,7 @@ def products(
 
 def single_kernels() -> Iterator[Case]:
     yield from products(gemmini(), hand.gemmini_product, BYTES, *GEMMINI_PRODUCTS)
-    sizes = (16, 768, 1008), (512, 512, 512), (3136, 64, 64)
+    sizes: tuple[hand.Sizes, ...] = (16, 768, 1008), (512, 512, 512), (3136, 64, 64)
     yield from products(amx(), hand.amx_product, BYTES, *sizes)
     yield from products(tpu(), hand.tpu_product, BYTES, (128, 768, 768), (3000, 1024, 512))
     yield from products(vnni(), hand.vnni_product, "u8 s8 s32", (64, 128, 128))
@@ -68,9 +68,9 @@ def single_kernels() -> Iterator[Case]:
     sizes = (64, 32, 32), (512, 128, 128)
     yield from products(designs.reordering(), hand.reordering_product, BYTES, *sizes)
     unit = designs.convolver()
-    for sizes in ((8, 16, 16), (56, 64, 64)):
-        name = "{0} x {0} from {1} channels to {2}".format(*sizes)
-        yield Case(unit, name, models.convolution(*sizes), [hand.convolution(*sizes)])
+    for shape in ((8, 16, 16), (56, 64, 64)):
+        name = "{0} x {0} from {1} channels to {2}".format(*shape)
+        yield Case(unit, name, models.convolution(*shape), [hand.convolution(*shape)])
     by_hand = [hand.short_vector_multiply(64, 100)]
     yield Case(designs.short_vectors(rows=8), "64 x 100", models.multiply(64, 100), by_hand)
 

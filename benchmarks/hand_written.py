@@ -46,6 +46,10 @@ class Ring:
         return self._held[tile]
 
 
+def chosen(write: Callable[..., None], *choice: Any) -> Write:
+    return lambda api: write(api, *choice)
+
+
 def nothing(*_: Any) -> None:
     pass
 
@@ -124,7 +128,7 @@ def gemmini_product(sizes: Sizes, scale: float | None = None) -> Iterator[Write]
     for block in block_shapes(sizes, (16, 16, 16), 64):
         # The left factor has room for two steps, or for all of the block's rows.
         for slots in {2 * block[0], min(block[0] * (-(-depth // 16) + 1), 960)}:
-            yield lambda api, block=block, slots=slots: write(api, block, slots)
+            yield chosen(write, block, slots)
 
 
 def amx_product(sizes: Sizes) -> Iterator[Write]:
@@ -151,7 +155,7 @@ def amx_product(sizes: Sizes) -> Iterator[Write]:
         blocked_product(sizes, (16, 64, 16), block, steps)
 
     for choice in (((2, 2), 2, 4), ((1, 2), 2, 4), ((2, 1), 2, 4), ((1, 1), 3, 2), ((1, 3), 2, 4)):
-        yield lambda api, choice=choice: write(api, *choice)
+        yield chosen(write, *choice)
 
 
 def vnni_product(sizes: Sizes) -> Iterator[Write]:
@@ -178,7 +182,7 @@ def vnni_product(sizes: Sizes) -> Iterator[Write]:
         blocked_product(sizes, (1, 4, 16), block, steps)
 
     for block in ((4, 4), (4, 2), (8, 2), (5, 4)):
-        yield lambda api, block=block: write(api, block)
+        yield chosen(write, block)
 
 
 def tpu_product(sizes: Sizes) -> Iterator[Write]:
@@ -207,7 +211,7 @@ def tpu_product(sizes: Sizes) -> Iterator[Write]:
 
     for rows in (64, 128, 256, 512, 1024):
         for block in block_shapes(sizes, (rows, 256, 256), 4096 // rows):
-            yield lambda api, rows=rows, block=block: write(api, rows, block)
+            yield chosen(write, rows, block)
 
 
 def matrix_vector_product(sizes: Sizes) -> Iterator[Write]:
@@ -248,7 +252,7 @@ def matrix_vector_product(sizes: Sizes) -> Iterator[Write]:
         for slots in (rows + 1, 2 * rows):
             if 32 * (rows + 1 + slots) + inner <= 1024:
                 choice = (32, inner, columns), (rows, 1), slots
-                yield lambda api, choice=choice: write(api, *choice)
+                yield chosen(write, *choice)
 
 
 def partitioned_product(sizes: Sizes) -> Iterator[Write]:
@@ -292,7 +296,7 @@ def partitioned_product(sizes: Sizes) -> Iterator[Write]:
         blocked_product(sizes, (128, 128, columns), block, steps)
 
     for choice in itertools.product((128, 256, 512), ((1, 1), (2, 1), (4, 1), (2, 2)), (16, 64)):
-        yield lambda api, choice=choice: write(api, *choice)
+        yield chosen(write, *choice)
 
 
 def outer_product(sizes: Sizes) -> Iterator[Write]:
@@ -316,7 +320,7 @@ def outer_product(sizes: Sizes) -> Iterator[Write]:
         blocked_product(sizes, (16, 1, 16), block, steps)
 
     for block in ((2, 2), (1, 2), (1, 3)):
-        yield lambda api, block=block: write(api, block)
+        yield chosen(write, block)
 
 
 def reordering_product(sizes: Sizes) -> Iterator[Write]:
@@ -349,7 +353,7 @@ def reordering_product(sizes: Sizes) -> Iterator[Write]:
 
     for rows in (16, 32, 64, 128, 256):
         if rows * max(inner, columns) <= 1024:
-            yield lambda api, rows=rows: write(api, rows)
+            yield chosen(write, rows)
 
 
 def convolution(side: int, channels: int, filters: int) -> Iterator[Write]:
@@ -382,7 +386,7 @@ def convolution(side: int, channels: int, filters: int) -> Iterator[Write]:
             api.store(**size, x=sums(i, j, k), address=address, **steps)
 
     for rows in (2, 4, 8, 16):
-        yield lambda api, rows=rows: write(api, rows)
+        yield chosen(write, rows)
 
 
 def short_vector_multiply(height: int, width: int) -> Iterator[Write]:
@@ -443,7 +447,7 @@ def attention(length: int, width: int) -> Iterator[Write]:
             api.store(**size, address=RESULT + i[0] * stride, stride=stride, row=results(i))
 
     for rows in (16, 32, 64, 128):
-        yield lambda api, rows=rows: write(api, rows)
+        yield chosen(write, rows)
 
 
 def quickest(accelerator: Accelerator, choices: Iterator[Write]) -> tuple[int, Write]:

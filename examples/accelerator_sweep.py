@@ -1,4 +1,4 @@
-"""Plots the cycles that a quantised model takes on Gemmini, by the array's and the scratchpad's size.
+"""Plots a quantised model's cycles on Gemmini, by the size of the array and of the scratchpad.
 
     pip install huggingface_hub matplotlib
     python examples/accelerator_sweep.py

@@ -307,7 +307,7 @@ def test_quantised_models_offload_every_product(name, tmp_path):
     report = model.report()
     assert [each for each in report["host_ops"] if re.match("Conv|MatMul|Gemm", each["op"])] == []
     offloaded = sum(kernel["flops"] for kernel in report["kernels"] if "cost" in kernel)
-    # The first steps of dequantising, which the accelerator could do at great cost, stay with the rest.
+    # The accelerator could subtract zero points for the host, but at great cost.
     assert report["accelerator"]["cycles"] < offloaded / 100
     # Means and variances are the rest.
     assert 0.99 < offloaded / on_cpu.report()["least_flops"] <= 1

@@ -1,6 +1,7 @@
 """The compiler on accelerators that are unlike the ones that ship."""
 
 import functools
+import itertools
 import random
 
 import jax
@@ -100,7 +101,7 @@ def test_random_layers(name, seed):
     choice = random.Random(seed)
     sizes = [choice.choice([choice.randint(2, 150), 32, 64, 96]) for _ in range(4)]
     inputs = [floats(*sizes[:2])]
-    for pair in zip(sizes[1:-1], sizes[2:], strict=True):
+    for pair in itertools.pairwise(sizes[1:]):
         inputs += [floats(*pair, scale=0.1), floats(pair[1])]
     steps = [
         jnp.tanh,

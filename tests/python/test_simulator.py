@@ -8,7 +8,6 @@ import pytest
 
 import sessile
 from sessile.isa import Accelerator, generate_backend, generate_oracle
-from sessile.isa.accelerators import amx, gemmini
 
 LOAD = """
 ENTRY load {
