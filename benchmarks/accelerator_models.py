@@ -158,7 +158,7 @@ def bert(path: Path) -> dict[str, Any]:
     import torch
     from transformers import BertConfig, BertModel
 
-    class Encoder(torch.nn.Module):  # type: ignore[misc]
+    class Encoder(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.bert = BertModel(BertConfig(vocab_size=2), add_pooling_layer=False)
