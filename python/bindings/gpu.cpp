@@ -14,6 +14,7 @@
 #include "driver/pipeline.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/library.h"
+#include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/queue.h"
 #include "threads.h"
 
@@ -210,6 +211,11 @@ std::map<std::string, std::string> cuda_sources(const graph::Graph& graph,
   return files;
 }
 
+std::string cuda_build_log(const std::string& source, int architecture) {
+  const Unlocked unlocked;
+  return runtime::cuda::compile(source, gpu::cuda_headers(), architecture).log;
+}
+
 }  // namespace
 
 void schedule_for_gpu(driver::Options& options, int architecture, int processors,
@@ -244,6 +250,7 @@ void define_gpu(nb::module_& module) {
       });
   module.def("describe_gpus", describe_gpus);
   module.def("cuda_sources", cuda_sources, "graph"_a, "options"_a, "architecture"_a);
+  module.def("cuda_build_log", cuda_build_log, "source"_a, "architecture"_a);
 }
 
 }  // namespace sessile::python

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -95,7 +96,8 @@ Value through_operand(Operation operation, const Application& node, size_t posit
   if (position == 2 || (operation == Operation::remainder && position == 0)) return cotangent;
   Value factor = slope(operation, node, position);
   if (!factor) return {};
-  if (is_masked) {
+  const auto constant = uniform_element(factor);
+  if (is_masked && !(constant && std::isfinite(constant->as_double()))) {
     const Value is_finite = less(absolute(factor), std::numeric_limits<double>::infinity());
     factor = select(is_finite | ~equal(cotangent, 0.0), factor, 0.0);
   }

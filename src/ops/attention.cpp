@@ -20,7 +20,7 @@ constexpr double kHidden = -std::numeric_limits<double>::infinity();
 Value transposed(const Value& matrices) { return move_axis(matrices, -1, -2); }
 
 /// Where positions alone decide, the mask is a guard, which takes no memory and bounds loops.
-Value in_window(Value scores, const KeyWindow& window) {
+Value in_window(Value scores, const KeyWindow& window, double outside) {
   Builder& builder = scores.builder();
   const Shape shape = scores.shape();
   const Coordinates axes = axis_variables(shape);
@@ -38,12 +38,12 @@ Value in_window(Value scores, const KeyWindow& window) {
                           along_axis(window.offsets, 0, 4) +
                           index_scalar(builder, window.offset + sign * limit);
     const Value is_seen = sign > 0 ? less_or_equal(keys, queries) : less_or_equal(queries, keys);
-    scores = select(broadcast_to(is_seen, shape), scores, kHidden);
+    scores = select(broadcast_to(is_seen, shape), scores, outside);
   }
   if (guard.empty()) return scores;
   const Value is_seen =
       guarded_view(boolean_scalar(builder, true), shape, guard, {}, boolean_scalar(builder, false));
-  return select(is_seen, scores, kHidden);
+  return select(is_seen, scores, outside);
 }
 
 /// All up to the weights.
@@ -66,7 +66,7 @@ Attention score(const Value& queries, const Value& keys, const AttentionOptions&
                  ? select(broadcast_to(mask, scores.shape()), scores, kHidden)
                  : scores + broadcast_to(cast(mask, scores.element()), scores.shape());
   }
-  steps.masked = in_window(scores, options.window);
+  steps.masked = in_window(scores, options.window, kHidden);
   return steps;
 }
 
@@ -81,27 +81,34 @@ Value dropped(const Value& weights, const AttentionOptions& options) {
   return weights * cast(keeps, weights.element()) * (1 / (1 - options.dropout));
 }
 
-Value weights_of(const Value& scores, const AttentionOptions& options) {
-  return options.zeroes_hidden_rows ? guarded_softmax(scores, {3}) : softmax(scores, {3});
+Value is_shown_by(const Value& mask) {
+  return mask.element() == ElementType::boolean ? mask : ~equal(mask, kHidden);
 }
 
 /// One past the last key that the mask shows to any query.
 Expr keys_shown(const Value& mask) {
-  const Value is_shown = mask.element() == ElementType::boolean ? mask : ~equal(mask, kHidden);
-  const Value any = reduce(Operation::maximum, is_shown, axis_range(0, mask.rank() - 1), false);
+  const Value any =
+      reduce(Operation::maximum, is_shown_by(mask), axis_range(0, mask.rank() - 1), false);
   const Value ends = select(any, positions_along(mask.builder(), mask.size(-1)) + 1.0, 0.0);
   return sizes_of(maximum(reduce(Operation::maximum, ends, {0}, true), 0.0))[0];
 }
 
-std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, const Value& values,
-                                     const AttentionOptions& options, const Value& cotangent) {
-  const Attention steps = score(queries, keys, options);
+void expect_gradient(const AttentionOptions& options) {
+  ensure(options.cap <= 0 && !options.sinks && !options.window.offsets,
+         "attention has no gradient for these options");
+}
+
+Value gradient_of_weights(const Value& values, const AttentionOptions& options,
+                          const Value& cotangent) {
+  return dropped(matrix_product(cotangent, transposed(share_heads(values, cotangent.size(1)))),
+                 options);
+}
+
+/// Takes the gradient by the products of queries and keys, and the weights after dropout.
+std::array<Value, 3> operand_gradients(const Value& of_products, const Value& weights,
+                                       const Value& queries, const Value& keys, const Value& values,
+                                       const Value& cotangent) {
   const Expr& heads = queries.size(1);
-  const Value weights = weights_of(steps.masked, options);
-  const Value of_weights =
-      dropped(matrix_product(cotangent, transposed(share_heads(values, heads))), options);
-  const Value of_scores =
-      weights * (of_weights - sum(weights * of_weights, {3}, true)) * steps.scale;
   // The heads of a group are further terms of the sum.
   const auto over_queries = [&](const Value& left, const Value& right, const Expr& groups) {
     const auto grouped = [&](const Value& all) {
@@ -110,9 +117,19 @@ std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, co
     };
     return einsum("bghqk,bghqd->bgkd", {grouped(left), grouped(right)});
   };
-  return {matrix_product(of_scores, share_heads(keys, heads)),
-          over_queries(of_scores, queries, keys.size(1)),
-          over_queries(dropped(weights, options), cotangent, values.size(1))};
+  return {matrix_product(of_products, share_heads(keys, heads)),
+          over_queries(of_products, queries, keys.size(1)),
+          over_queries(weights, cotangent, values.size(1))};
+}
+
+std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, const Value& values,
+                                     const AttentionOptions& options, const Value& cotangent) {
+  const Attention steps = score(queries, keys, options);
+  const Value weights = softmax_steps(steps.masked, {3}, options.zeroes_hidden_rows).weights;
+  const Value of_weights = gradient_of_weights(values, options, cotangent);
+  return operand_gradients(
+      weights * (of_weights - sum(weights * of_weights, {3}, true)) * steps.scale,
+      dropped(weights, options), queries, keys, values, cotangent);
 }
 
 }  // namespace
@@ -130,7 +147,10 @@ Attention attention(const Value& queries, const Value& keys, const Value& values
     mixed = pad(mixed, Shape(4), {0, 0, 1, 0});
   }
   if (options.is_softmax_in_float64) scores = cast(scores, ElementType::float64);
-  steps.weights = weights_of(scores, options);
+  const Softmax softmax = softmax_steps(scores, {3}, options.zeroes_hidden_rows);
+  steps.weights = softmax.weights;
+  steps.bases = softmax.bases;
+  steps.factors = softmax.factors;
   steps.result = matrix_product(cast(dropped(steps.weights, options), values.element()), mixed);
   return steps;
 }
@@ -139,8 +159,7 @@ std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys
                                          const Value& values, const AttentionOptions& options,
                                          const Value& cotangent) {
   constexpr int64_t kBlock = 128;
-  ensure(options.cap <= 0 && !options.sinks && !options.window.offsets,
-         "attention has no gradient for these options");
+  expect_gradient(options);
   std::vector operands = {widen(queries), widen(keys), widen(values), widen(cotangent)};
   const Expr& length = queries.size(2);
   if (is_nonnegative(2 * kBlock - length))
@@ -194,6 +213,28 @@ std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys
   const std::vector sums = repeat(index_scalar(queries.builder(), ceiling_divide(length, kBlock)),
                                   {}, zeros, operands, trip);
   return {sums[0], sums[1], sums[2]};
+}
+
+std::array<Value, 3> attention_gradients_from(const Attention& saved, const Value& queries,
+                                              const Value& keys, const Value& values,
+                                              const AttentionOptions& options,
+                                              const Value& cotangent) {
+  expect_gradient(options);
+  const Attention steps = score(queries, keys, options);
+  // A huge score may round to far above what it was in the forward pass.
+  const Value weights = exponential(minimum(steps.masked - saved.bases, 0.0)) * saved.factors;
+  // This is the weighted mean of a row of the weights' gradient.
+  const Value means = sum(widen(cotangent) * widen(saved.result), {3}, true);
+  const Value of_products =
+      weights * (gradient_of_weights(values, options, cotangent) - means) * steps.scale;
+  // Zeros that need no product to be known are what lets a GPU skip blocks.
+  const auto as_operand = [&](Value all) {
+    for (const Value& mask : options.masks)
+      all = select(broadcast_to(is_shown_by(mask), all.shape()), all, 0.0);
+    return cast(in_window(all, options.window, 0), queries.element());
+  };
+  return operand_gradients(as_operand(of_products), as_operand(dropped(weights, options)), queries,
+                           keys, values, cotangent);
 }
 
 }  // namespace sessile::ops

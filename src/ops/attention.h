@@ -46,6 +46,9 @@ struct Attention {
   Value capped;
   Value masked;
   Value weights;
+  /// As in `Softmax`.
+  Value bases;
+  Value factors;
   /// In the type that products accumulate in.
   Value result;
 };
@@ -58,5 +61,12 @@ Attention attention(const Value& queries, const Value& keys, const Value& values
 std::array<Value, 3> attention_gradients(const Value& queries, const Value& keys,
                                          const Value& values, const AttentionOptions& options,
                                          const Value& cotangent);
+
+/// The same for a GPU, from the forward pass's bases, factors and result. No step runs along a row
+/// of scores, so the planner can compute each tile of them where it is needed.
+std::array<Value, 3> attention_gradients_from(const Attention& saved, const Value& queries,
+                                              const Value& keys, const Value& values,
+                                              const AttentionOptions& options,
+                                              const Value& cotangent);
 
 }  // namespace sessile::ops

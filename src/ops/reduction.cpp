@@ -157,22 +157,26 @@ std::vector<Value> scan_by_doubling(std::vector<Value> inputs, const Combiner& c
   return inputs;
 }
 
-Value softmax(const Value& input, const std::vector<int>& axes) {
-  const Value wide = widen(input);
-  const Value weights =
-      exponential(wide - reduce(Operation::maximum, wide, axes, true, graph::Ties::none));
-  return cast(weights * (1.0 / sum(weights, axes, true)), input.element());
-}
-
-Value guarded_softmax(const Value& input, const std::vector<int>& axes) {
+Softmax softmax_steps(const Value& input, const std::vector<int>& axes, bool is_guarded) {
   const Value wide = widen(input);
   const double lowest = wide.element() == ElementType::float64
                             ? std::numeric_limits<double>::lowest()
                             : std::numeric_limits<float>::lowest();
-  const Value weights =
-      exponential(wide - maximum(reduce(Operation::maximum, wide, axes, true), lowest));
-  // In any other row, the largest score alone gives one.
-  return cast(weights * (1.0 / maximum(sum(weights, axes, true), 1.0)), input.element());
+  const Value bases = is_guarded ? maximum(reduce(Operation::maximum, wide, axes, true), lowest)
+                                 : reduce(Operation::maximum, wide, axes, true, graph::Ties::none);
+  const Value weights = exponential(wide - bases);
+  const Value sums = sum(weights, axes, true);
+  // In a row that is not hidden, the largest score alone gives one.
+  const Value factors = 1.0 / (is_guarded ? maximum(sums, 1.0) : sums);
+  return {cast(weights * factors, input.element()), bases, factors};
+}
+
+Value softmax(const Value& input, const std::vector<int>& axes) {
+  return softmax_steps(input, axes, false).weights;
+}
+
+Value guarded_softmax(const Value& input, const std::vector<int>& axes) {
+  return softmax_steps(input, axes, true).weights;
 }
 
 Value log_softmax(const Value& input, const std::vector<int>& axes) {

@@ -29,8 +29,15 @@ using Combiner =
 std::vector<Value> reduce_in_pairs(std::vector<Value> inputs, const Combiner& combiner);
 std::vector<Value> scan_by_doubling(std::vector<Value> inputs, const Combiner& combiner);
 
+/// A weight is `exponential(input - base) * factor`. These two keep the axes, and are never narrow.
+struct Softmax {
+  Value weights;
+  Value bases;
+  Value factors;
+};
+/// If guarded, a row that is all minus infinity, as one that a mask hides is, gives zeros.
+Softmax softmax_steps(const Value& input, const std::vector<int>& axes, bool is_guarded);
 Value softmax(const Value& input, const std::vector<int>& axes);
-/// Gives zeros for a row that is all minus infinity, as one that a mask hides is.
 Value guarded_softmax(const Value& input, const std::vector<int>& axes);
 Value log_softmax(const Value& input, const std::vector<int>& axes);
 /// `logarithm`, but as accurate as `log_softmax` where the input is a sum of exponentials.

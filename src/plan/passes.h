@@ -63,6 +63,10 @@ void encode_weights(Plan& plan, const Options& options);
 /// Halves the float32 weights of products, and the other operand where that is faster.
 void round_to_bfloat16(Plan& plan, const Options& options);
 
+/// Where a tensor has an element for each pair of two long lists, as attention's scores and their
+/// gradient do, has each reduction that reads it compute it again.
+void recompute_pairs(Plan& plan);
+
 /// Joins stages that work on the same rows into kernels, and makes buffers local to them.
 void group_stages(Plan& plan, const Options& options, const CostModel& model);
 

@@ -78,6 +78,8 @@ const std::array kPasses = std::to_array<Pass>({
      [](const Options& o) { return o.decode_weights; }},
     {"bfloat16", [](Planning& s) { round_to_bfloat16(s.plan, s.options); },
      [](const Options& o) { return o.round_to_bfloat16; }},
+    {"recomputation", [](Planning& s) { recompute_pairs(s.plan); },
+     [](const Options& o) { return o.recompute_pairs && o.fuse_contractions; }},
     {"grouping", [](Planning& s) { group_stages(s.plan, s.options, s.model); }},
     {"open_reductions", [](Planning& s) { split_open_reductions(s.plan, s.model); },
      [](const Options& o) { return o.keep_alternatives; }},

@@ -36,6 +36,8 @@ struct Options {
   bool round_to_bfloat16 = false;
   /// Whether the back end runs a kernel's `Stream`.
   bool stream_softmax = false;
+  /// Whether it has a schedule for `Kernel::recomputes`.
+  bool recompute_pairs = false;
   /// A contraction with fewer results is not cut into the slices that its readers take.
   int64_t fewest_sliced_results = 0;
   /// If false, each node that the graph marks as moved is a real copy.

@@ -63,3 +63,18 @@ def programs(monkeypatch):
 
     monkeypatch.setattr(segment, "compile_graph", record)
     return reports
+
+
+@pytest.fixture
+def models(monkeypatch):
+    """What torch.compile has Sessile compile. Their reports follow the sizes of the latest run."""
+    from sessile._dynamo import segment
+
+    found, compile_graph = [], segment.compile_graph
+
+    def keep(*arguments, **options):
+        found.append(compile_graph(*arguments, **options))
+        return found[-1]
+
+    monkeypatch.setattr(segment, "compile_graph", keep)
+    return found

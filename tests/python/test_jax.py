@@ -129,6 +129,21 @@ def test_the_target_can_be_chosen(target):
 
 
 @pytest.mark.skipif(len(list_devices()) < 2, reason="needs a GPU target")
+def test_the_gradient_of_long_attention_on_a_gpu():
+    def loss(operands):
+        return jnp.sin(jax.nn.dot_product_attention(*operands, is_causal=True)).sum()
+
+    gradient = jax.jit(jax.grad(loss))
+    operands = list(np.random.default_rng(0).standard_normal((3, 1, 256, 2, 16), np.float32))
+    try:
+        sessile.jax.configure(list_devices()[1]["target"])
+        for actual, expected in zip(gradient(put(operands)), gradient(operands), strict=True):
+            assert relative_error(np.asarray(actual), np.asarray(expected)) < 1e-5
+    finally:
+        sessile.jax.configure()
+
+
+@pytest.mark.skipif(len(list_devices()) < 2, reason="needs a GPU target")
 def test_arrays_stay_on_a_gpu_between_calls():
     update = jax.jit(lambda cache, row: cache.at[1].add(row), donate_argnums=0)
     start, row = floats(4, 8), put(np.ones(8, np.float32))

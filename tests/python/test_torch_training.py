@@ -15,28 +15,13 @@ from torch import nn
 from torch.nn import functional
 
 from sessile._dynamo import saved, segment
-from sessile._dynamo.attention import attention
-from torch_support import assert_close, compiled
+from sessile._dynamo.attention_operators import attention
+from torch_support import assert_close, attention_operands, compiled, outcomes
 
 pytestmark = [
     pytest.mark.filterwarnings("error:Sessile leaves"),
     pytest.mark.usefixtures("programs"),
 ]
-
-
-def attention_operands(queries, keys, groups=2):
-    shapes = [(2, queries, 4, 8), (2, keys, groups, 8), (2, keys, groups, 8)]
-    return [torch.randn(shape).transpose(1, 2).requires_grad_() for shape in shapes]
-
-
-def outcomes(function, operands, **options):
-    """Of the compiled function and of the eager one."""
-    answers = []
-    for run in compiled(function, **options), function:
-        torch.manual_seed(1)
-        result = run(*operands)
-        answers.append((result, torch.autograd.grad(result.sin().sum(), operands)))
-    return answers
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.25])
@@ -55,20 +40,14 @@ def test_the_gradient_of_attention(kind, dropout):
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.25])
-def test_attention_trains_at_any_length_in_linear_memory(monkeypatch, dropout):
+def test_attention_trains_at_any_length_in_linear_memory(models, dropout):
     def attend(*operands):
         return functional.scaled_dot_product_attention(*operands, None, dropout, True, scale=0.5)
-
-    def keep(*arguments, **options):
-        models.append(usual(*arguments, **options))
-        return models[-1]
 
     def workspace(length, dynamic):
         assert_close(*outcomes(attend, attention_operands(length, length, 4), dynamic=dynamic))
         return sum(model.report()["workspace_bytes"] for model in models[-2:])
 
-    models, usual = [], segment.compile_graph
-    monkeypatch.setattr(segment, "compile_graph", keep)
     *_, short, long = [workspace(length, True) for length in (5, 257, 400, 1024, 2048)]
     assert len(models) == 2
     assert long < 2.1 * short

@@ -43,9 +43,10 @@ def compile_module(
         return _compile(Partition(graph, find_cuts(graph)), set(), choices, False)
 
     def for_inference(graph: GraphModule, examples: Sequence[Any]) -> Any:
+        recompute_attention(graph)  # `torch.func.grad` gives both passes in one graph.
         return _compile(Partition(graph), _weights_of(graph) if freezes else set(), choices, True)
 
-    keep_attention_whole(module)
+    keep_attention_whole(module, str(choices.get("target")).startswith(("cuda", "opencl")))
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=forward,
         bw_compiler=backward,

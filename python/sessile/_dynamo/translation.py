@@ -150,7 +150,7 @@ class Translation:
         if name in GPU_ATTENTION:
             # The other results are for the backward pass, in layouts of PyTorch's own kernels.
             if any(user.args[1] != 0 for user in node.users):
-                raise Error("on a GPU, it is translated only for inference")
+                raise Error("its gradient needs the results of PyTorch's own kernel")
             example = example[:1]
         results = [
             None if each is None else self._type_of(each)

@@ -71,6 +71,8 @@ struct Kernel {
   Condition condition;
   /// Whether a pass has given it its final form, so that nothing may join it.
   bool is_sealed = false;
+  /// Whether it has the form that `fusion/recomputed_kernel.h` describes.
+  bool recomputes = false;
   /// If not zero, its condition leaves its products at most so many rows.
   int most_rows = 0;
   /// If not zero, a GPU tiles its product as for so many rows.

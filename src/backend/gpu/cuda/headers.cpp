@@ -1,8 +1,11 @@
 #include "backend/gpu/cuda/headers.h"
 
+#include <fmt/format.h>
+
 #include <string>
 
 #include "backend/gpu/cuda/group_header.h"
+#include "backend/gpu/instructions.h"
 
 namespace sessile::gpu {
 namespace {
@@ -268,35 +271,22 @@ template <bool Transposed> DEVICE void load_matrices(uint32 (&to)[4], const void
   }
 }
 
-#define WARP_PRODUCT(Type, name)                                                               \
-  DEVICE void warp_product(Type, float (&sums)[4], const uint32 (&a)[4], const uint32 (&b)[2]) { \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." name "." name ".f32 "                \
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                  \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));          \
-  }
-WARP_PRODUCT(float16, "f16")
-WARP_PRODUCT(bfloat16, "bf16")
-
-DEVICE void warp_product(int8, int32 (&sums)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
-  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
-DEVICE uint32 to_tf32(float value) {
+// An operand's register.
+DEVICE uint32 word(uint32 elements) { return elements; }
+DEVICE uint32 word(float value) {
   uint32 bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
   return bits;
 }
-DEVICE void warp_product(float32, float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-               : "r"(to_tf32(a[0])), "r"(to_tf32(a[1])), "r"(to_tf32(a[2])), "r"(to_tf32(a[3])),
-                 "r"(to_tf32(b[0])), "r"(to_tf32(b[1])));
-}
+
+#define WARP_PRODUCT(Type, Word, Sum, kind, variant)                                        \
+  DEVICE void warp_product(Type, Sum (&sums)[4], const Word (&a)[4], const Word (&b)[2]) {  \
+    asm volatile("mma.sync.aligned." variant                                                \
+                 " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"         \
+                 : kind(sums[0]), kind(sums[1]), kind(sums[2]), kind(sums[3])               \
+                 : "r"(word(a[0])), "r"(word(a[1])), "r"(word(a[2])), "r"(word(a[3])),      \
+                   "r"(word(b[0])), "r"(word(b[1])));                                       \
+  }
 
 #if __CUDA_ARCH__ >= 900
 // The next kernel's blocks start after this, and so after the end of all but this kernel and those
@@ -313,12 +303,25 @@ DEVICE void outlast_previous(bool waits) {
 #endif
 )cuda";
 
+std::string instruction_header() {
+  std::string text(kInstructions);
+  for (const MatrixInstruction& each : matrix_instructions()) {
+    if (each.unit != Unit::warp) continue;
+    text +=
+        fmt::format(R"(WARP_PRODUCT({0}, {1}, {2}, "+{3}", "m16n8k{4}.row.col.{5}.{6}.{6}.{5}"))"
+                    "\n",
+                    name_of(each.operand), each.rounds ? "float" : "uint32", name_of(each.sum),
+                    is_float(each.sum) ? 'f' : 'r', each.terms, each.sum_name, each.operand_name);
+  }
+  return text;
+}
+
 }  // namespace
 
 const std::vector<runtime::cuda::Header>& cuda_headers() {
   static const std::vector<runtime::cuda::Header> kHeaders{
       {"sessile.cuh", std::string(kPortable)},
-      {"sessile_ptx.cuh", std::string(kInstructions)},
+      {"sessile_ptx.cuh", instruction_header()},
       {"sessile_groups.cuh", group_header()}};
   return kHeaders;
 }

@@ -45,11 +45,13 @@ class CudaPrinter final : KernelPrinter {
                     may_overlap ? "  outlast_previous(waits);\n" : "");
     const std::string name = kernel_name(body, definition);
     const bool has_groups = has(Opcode::start_signal);
+    // Left alone, the assembler spills to fit one more block. Two of these fit whatever they take.
+    const bool is_unbounded = has_groups || (body.is_product && function().threads <= 128);
     return {name,
             fmt::format("#include \"sessile.cuh\"\n{}\nextern \"C\" __global__ void "
                         "__launch_bounds__({}{}) {}{}",
                         has_groups ? "#include \"sessile_groups.cuh\"\n" : "", function().threads,
-                        has_groups ? ", 1" : "", name, definition),
+                        is_unbounded ? ", 1" : "", name, definition),
             function().threads,
             function().shared_bytes,
             body.may_fault,

@@ -87,12 +87,12 @@ class ScalarMultiplier : public Multiplier, Context {
 
   ElementType sum_type() const { return sum_type_of(left.type); }
 
-  static int run_of(const TileLayout& layout, int count) {
-    return layout.follows_depth ? 1 : std::min(count, kRun);
+  int run_of(const TileLayout& layout, int count) const {
+    return layout.follows_depth || tiling.ignores_layouts ? 1 : std::min(count, kRun);
   }
 
   /// The rows or columns of one of `threads` threads, in runs that it can read at once.
-  static std::vector<Expr> lines_of(const TileLayout& layout, const Expr& thread, int threads) {
+  std::vector<Expr> lines_of(const TileLayout& layout, const Expr& thread, int threads) const {
     const int count = layout.side / threads;
     const int run = run_of(layout, count);
     std::vector<Expr> lines(count);
@@ -144,7 +144,7 @@ class WarpMultiplier : public Multiplier, Context {
   explicit WarpMultiplier(const Context& context)
       : Context(context),
         across_(tiling.part_columns / 8),
-        terms_(2 * kVectorBytes / size_of(left.type)),
+        terms_(find_instruction(Unit::warp, left.type)->terms),
         is_narrow_(terms_ > 8) {
     const Expr warp = builder.thread() / kWarpSize;
     row_ = warp / (tiling.columns / tiling.part_columns) * tiling.part_rows;
@@ -303,7 +303,6 @@ class GroupMultiplier : public Multiplier, Context {
 
  private:
   static constexpr int kRows = 64;
-  static constexpr int kTerms = 16;
 
   void pin() {
     for (const Value sums : sums_) builder.emit(Opcode::pin, {sums});
@@ -324,8 +323,9 @@ class GroupMultiplier : public Multiplier, Context {
     const auto panel = [&](const TileLayout& layout) {
       return layout.follows_depth ? 0 : offset(layout, TileLayout::kSwizzledLine, 0);
     };
+    const int terms = find_instruction(Unit::group, left.type)->terms;
     builder.emit(Opcode::begin_products);
-    for (int term = 0; term < tiling.depth - tiling.empty_terms; term += kTerms) {
+    for (int term = 0; term < tiling.depth - tiling.empty_terms; term += terms) {
       for (int row = 0; row < tiling.part_rows; row += kRows) {
         builder.emit(Opcode::group_product, {sums_[row / kRows], left_of(row, term), right_tile},
                      static_cast<int>(left.type), {},

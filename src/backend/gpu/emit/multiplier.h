@@ -21,8 +21,8 @@ class Multiplier {
   /// Adds one step.
   virtual void multiply(Value left, Value right) = 0;
   /// Adds one step whose left operand is the float32 sums of another multiplier, after each thread
-  /// has changed the values of its runs. The two have the same rows, unit and order of their left
-  /// layouts, and no warp shares its rows. Tensor Cores take the sums from registers.
+  /// has changed the values of its runs. The two have the same rows. Tensor Cores take the sums
+  /// from registers, and so need the same unit, with no warp that shares its rows.
   virtual void multiply_held(const std::vector<Run>& left, Value right) = 0;
   /// Does now whatever `multiply_held` would do to the runs first, and gives what it then takes.
   virtual std::vector<Run> held(std::vector<Run> runs) { return runs; }

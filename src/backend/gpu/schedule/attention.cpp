@@ -55,10 +55,7 @@ int64_t shared_bytes(const FusedAttention& attention) {
   const Tiling& first = attention.scoring_tiles;
   const Tiling& second = attention.mixing_tiles;
   const auto bytes = [&](const Product& product, int side, int depth) {
-    const ElementType type = product.left->type;
-    const TileLayout along{type, side, depth, true, first.unit == Unit::warp};
-    const TileLayout across{type, side, depth, false};
-    return std::max(along.elements(), across.elements()) * size_of(type) + along.alignment();
+    return most_tile_bytes(product.left->type, side, depth, first.unit);
   };
   const int64_t weights =
       first.unit == Unit::scalar
@@ -82,8 +79,8 @@ bool choose_group_tilings(FusedAttention& attention, int head, int outputs, cons
   const Product& scoring = attention.scoring;
   const Product& mixing = attention.mixing;
   const int64_t queries = likely(count_of(scoring.rows));
-  if (!target.has_group_products() || !is_narrow_float(scoring.left->type) ||
-      !is_narrow_float(mixing.left->type) || queries <= kRows / 2 ||
+  if (!suits_tensor_cores(scoring, target, Unit::group) ||
+      !suits_tensor_cores(mixing, target, Unit::group) || queries <= kRows / 2 ||
       likely(count_of(scoring.columns)) <= kRows) {
     return false;
   }

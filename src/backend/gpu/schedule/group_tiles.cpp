@@ -160,7 +160,7 @@ class GroupProduct {
 std::vector<std::pair<Tiling, double>> group_tilings(const Product& product,
                                                      const ProductSizes& sizes,
                                                      const plan::Plan& plan, const Target& target) {
-  if (!target.has_group_products() || !is_narrow_float(product.left->type)) return {};
+  if (!suits_tensor_cores(product, target, Unit::group)) return {};
   const std::array fetches{fetch_of(product.left, product.rows, product.depths),
                            fetch_of(product.right, product.columns, product.depths)};
   if (!std::ranges::all_of(fetches, &Fetch::has_whole_vectors)) return {};

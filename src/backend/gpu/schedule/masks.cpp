@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ranges>
 
-#include "backend/gpu/schedule/accesses.h"
+#include "backend/gpu/schedule/key_tables.h"
 #include "plan/analysis/access.h"
 #include "plan/analysis/known_values.h"
 #include "plan/cost/alternatives.h"
@@ -19,20 +19,8 @@ using enum plan::Attention::Role;
 
 constexpr ElementType kType = ElementType::float32;
 constexpr ElementType kIndex = ElementType::int64;
-/// With fewer, the launches that check the operands cost more than skipping saves.
-constexpr int64_t kFewestSteps = 6;
-constexpr int64_t kLinesInCheck = 64;
 
 Scalar number(double value) { return plan::make_number(kType, value); }
-
-std::vector<Expr> with(std::vector<Expr> variables, const Expr& last) {
-  variables.push_back(last);
-  return plan::without_constants(std::move(variables));
-}
-
-Expr position_of(const std::vector<Expr>& variables) {
-  return flatten(variables, extents_of(variables));
-}
 
 /// Masks are judged for products up to this, and nothing is skipped where one could be larger.
 double largest_product(const Scalar& score) {
@@ -62,35 +50,6 @@ std::pair<Scalar, Scalar> unmasked(const Scalar& score) {
     return is_first ? first : second;
   })[0];
   return {plain, is_plain};
-}
-
-/// Writes reductions whose results go to new buffers.
-struct Reducer {
-  plan::Plan& plan;
-  const plan::Stage& whole;
-  plan::Storage storage;
-
-  /// Gives a load of the results.
-  Scalar add(std::vector<plan::Kernel>& kernels, const std::vector<Expr>& variables,
-             plan::Reduction reduction) const {
-    const ElementType type = reduction.term->type;
-    const plan::BufferId buffer =
-        plan.add({type, extents_of(variables), storage, "bounds of a mask"});
-    reduction.variables = plan::without_constants(reduction.variables);
-    plan::Stage stage{.variables = variables, .origins = whole.origins};
-    stage.stores = {{buffer,
-                     {position_of(variables)},
-                     reduction.variables.empty() ? reduction.term : plan::make_reduced(type)}};
-    if (!reduction.variables.empty()) stage.reduction = std::move(reduction);
-    kernels.push_back({{}, {std::move(stage)}, "finds the blocks that attention may skip"});
-    return plan::make_load(type, buffer, {position_of(variables)});
-  }
-};
-
-/// The value at one line of a part. Past the end, the last line is repeated.
-Scalar in_part(const Scalar& value, const Expr& line, const Expr& part, const Expr& within) {
-  return substitute(
-      value, {{number_of(line), minimum(part * extent_of(within) + within, extent_of(line) - 1)}});
 }
 
 /// For reports. It looks at the corner of some blocks that a causal mask would hide last.
@@ -130,9 +89,7 @@ MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
   const std::vector<Expr> lines = with(batches, row);
   Found found{by_position(score, with(lines, key)), extents_of(with(lines, key))};
   found.sizes.insert(found.sizes.end(), {attention.scoring_tiles.rows, runs});
-  for (const Found& earlier : found_) {
-    if (earlier.sizes == found.sizes && are_equal(earlier.score, found.score)) return earlier;
-  }
+  if (const Found* earlier = find(found)) return *earlier;
 
   const auto at = [&](double product) { return cast(with_reduced(score, number(product)), kType); };
   const bool is_fixed =
@@ -145,14 +102,11 @@ MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
   const Scalar vanishes = plan::apply(
       Operation::less,
       {plan::apply(Operation::subtract, {at(reach), least_maximum}), number(plan::kUnderflow)});
-  const auto index = [](const Scalar& condition, const Expr& inside, const Expr& outside) {
-    return plan::apply(Operation::select,
-                       {condition, plan::make_index(inside), plan::make_index(outside)});
-  };
   const Scalar visible =
-      reducer.add(list, lines, {Operation::maximum, {key}, index(vanishes, 0, key + 1)});
+      reducer.add(list, lines, {Operation::maximum, {key}, select_index(vanishes, 0, key + 1)});
   const Scalar plain = reducer.add(
-      list, lines, {Operation::minimum, {key}, index(unmasked(score).second, extent_of(key), key)});
+      list, lines,
+      {Operation::minimum, {key}, select_index(unmasked(score).second, extent_of(key), key)});
 
   const Expr within = plan::fresh_variable(attention.scoring_tiles.rows);
   const Expr tile = plan::fresh_variable(ceiling_divide(extent_of(row), extent_of(within)));
@@ -161,8 +115,8 @@ MaskBounds::Found MaskBounds::examine(const FusedAttention& attention,
         .add(list, with(batches, tile), {operation, {within}, in_part(value, row, tile, within)})
         ->buffer;
   };
-  found.visible = over_tile(Operation::maximum, visible);
-  found.plain = over_tile(Operation::minimum, plain);
+  found.end = over_tile(Operation::maximum, visible);
+  found.first = over_tile(Operation::minimum, plain);
   return found_.emplace_back(std::move(found));
 }
 
@@ -179,8 +133,9 @@ plan::Condition where_skipping_pays(const FusedAttention& attention) {
                          depends_on(score, scoring.columns[0]) && rises_with_reduced(score) &&
                          (batches < scoring.batches.size() || batches == 0);
   if (!is_likely || !attention.stages[kScores].schedule.decide("skip", true)) return {0};
-  return plan::both(plan::split_at(count_of(scoring.columns), kFewestSteps * tiling.columns)[0],
-                    plan::split_at(count_of(scoring.rows), tiling.rows + 1)[0]);
+  return plan::both(
+      plan::split_at(count_of(scoring.columns), kFewestSkippingSteps * tiling.columns)[0],
+      plan::split_at(count_of(scoring.rows), tiling.rows + 1)[0]);
 }
 
 std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAttention& attention) {
@@ -199,14 +154,8 @@ std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAtt
   const Expr tile = plan::fresh_variable(ceiling_divide(extent_of(row), tiling.rows));
   const Expr part = plan::fresh_variable(ceiling_divide(keys, kLinesInCheck));
   const auto is_below = [&](const Scalar& operand, const Expr& line, const Expr& piece,
-                            int64_t length, std::vector<Expr> others, double limit) {
-    const Expr within = plan::fresh_variable(length);
-    others.insert(others.begin(), within);
-    const Scalar magnitude =
-        plan::apply(Operation::absolute, {cast(in_part(operand, line, piece, within), kType)});
-    const Scalar largest = reducer.add(kernels, with(variables_in(operand, scoring.batches), piece),
-                                       {Operation::maximum, others, magnitude});
-    return plan::apply(Operation::less, {largest, number(limit)});
+                            int64_t length, const std::vector<Expr>& others, double limit) {
+    return reducer.is_below(kernels, operand, scoring.batches, line, piece, length, others, limit);
   };
   const double limit = std::sqrt(largest_product(score) / 2 /
                                  static_cast<double>(estimate(count_of(scoring.depths))));
@@ -222,22 +171,27 @@ std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel, const FusedAtt
       kernels, with(scoring.batches, tile),
       {Operation::maximum,
        {part},
-       plan::apply(Operation::select, {is_tame, plan::make_load(kIndex, found.visible, {place}),
+       plan::apply(Operation::select, {is_tame, plan::make_load(kIndex, found.end, {place}),
                                        plan::make_index(keys)})});
 
-  const auto before = [&](plan::BufferId table, const Expr& position) {
-    plan_.buffers[table].bounds_keys = true;
-    const Expr own =
-        tile.constant() ? position : substitute(position, {{number_of(tile), row / tiling.rows}});
-    return Guard{Expr::lookup(table, own, keys + 1) - 1 - key};
+  const auto before = [&](const Scalar& table) {
+    return Guard{bound_in(table, tile, row, tiling.rows, keys, plan_) - 1 - key};
   };
   kernel.stages[kScores].stores[0].value =
-      plan::make_choice(before(ends->buffer, ends->indices[0]),
-                        plan::make_choice(before(found.plain, place), unmasked(score).first, score),
+      plan::make_choice(before(ends),
+                        plan::make_choice(before(plan::make_load(kIndex, found.first, {place})),
+                                          unmasked(score).first, score),
                         plan::make_number(score->type, -HUGE_VAL));
   kernel.computed_percent = visible_percent(attention, plan_);
   kernel.reason += "; blocks that the mask hides are skipped";
   return kernels;
+}
+
+const MaskBounds::Found* MaskBounds::find(const Found& wanted) const {
+  const auto found = std::ranges::find_if(found_, [&](const Found& earlier) {
+    return earlier.sizes == wanted.sizes && are_equal(earlier.score, wanted.score);
+  });
+  return found == found_.end() ? nullptr : &*found;
 }
 
 void MaskBounds::forget_what_changes(const plan::Kernel& kernel) {
@@ -258,10 +212,7 @@ void read_bounds(FusedAttention& attention, const plan::Plan& plan) {
   const auto end_of = [&](const Scalar& node) -> std::optional<Expr> {
     if (node->kind != ScalarKind::choice || node->indices.size() != 1) return std::nullopt;
     const Expr end = node->indices[0] + 1 + position_of(keys);
-    const AtomNode* atom = end.atom();
-    const bool is_bound =
-        atom != nullptr && atom->kind == AtomKind::lookup && plan.buffers[atom->number].bounds_keys;
-    return is_bound ? std::optional(end) : std::nullopt;
+    return is_bound(end, plan) ? std::optional(end) : std::nullopt;
   };
   const auto end = end_of(stored);
   const auto plain_end = end ? end_of(stored->operands[0]) : std::nullopt;

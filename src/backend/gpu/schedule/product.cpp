@@ -38,6 +38,9 @@ struct Candidate {
   double rate = 0;
 };
 
+/// Warps' depths and rates below are for instructions with so many terms.
+constexpr int kTermsOfCandidates = 16;
+
 // clang-format off
 constexpr Candidate kCandidates[] = {
     {{Unit::warp, 128, 128, 64, 32, 64, 3}, 1000},
@@ -88,11 +91,14 @@ int64_t shared_bytes(const Tiling& tiling, const Product& product) {
 
 /// Without the depth and the stages that do not fit, or that a shallow product would leave empty.
 Tiling fitted(Tiling tiling, const Product& product, double depth, const Target& target) {
-  const int width = size_of(product.left->type);
-  if (tiling.unit == Unit::warp) tiling.depth = tiling.depth * 2 / width;
+  int least = 8;
+  if (tiling.unit == Unit::warp) {
+    const int terms = find_instruction(Unit::warp, product.left->type)->terms;
+    tiling.depth = tiling.depth / kTermsOfCandidates * terms;
+    least = std::max(terms, kTermsOfCandidates);
+  }
   // Registers hold only one step ahead.
   if (!target.has_asynchronous_copies()) tiling.stages = 2;
-  const int least = tiling.unit != Unit::warp ? 8 : width == 1 ? 32 : 16;
   // Eight-byte elements have no other tiles to turn to.
   while (size_of(product.left->type) > 4 && tiling.depth > least &&
          shared_bytes(tiling, product) > target.shared_bytes) {
@@ -113,7 +119,7 @@ std::vector<std::pair<Tiling, double>> ranked(const Product& product, const Size
   std::vector<std::pair<Tiling, double>> tilings = group_tilings(product, sizes, plan, target);
   for (auto [tiling, rate] : kCandidates) {
     if ((tiling.unit != Unit::scalar) != suits_tensor_cores(product, target)) continue;
-    if (tiling.unit == Unit::warp) rate *= 2.0 / width;
+    if (tiling.unit == Unit::warp) rate *= find_instruction(Unit::warp, product.left->type)->speed;
     if (width > 4 && tiling.part_rows * tiling.part_columns > 16) continue;
     tiling = fitted(tiling, product, sizes.depth, target);
     const int64_t fitting = target.shared_bytes / shared_bytes(tiling, product);
@@ -184,10 +190,11 @@ std::optional<Product> as_product(const plan::Stage& stage, int64_t usual_rows) 
 }
 
 void narrow_operands(Product& product) {
-  for (const ElementType type : {ElementType::float16, ElementType::bfloat16, ElementType::int8}) {
-    const Scalar left = narrowed(product.left, type);
-    const Scalar right = narrowed(product.right, type);
-    if (!left || !right || product.sum_type != sum_type_of(type)) continue;
+  for (const MatrixInstruction& instruction : matrix_instructions()) {
+    if (instruction.sum != product.sum_type || instruction.rounds) continue;
+    const Scalar left = narrowed(product.left, instruction.operand);
+    const Scalar right = narrowed(product.right, instruction.operand);
+    if (!left || !right) continue;
     product.left = left;
     product.right = right;
     break;
@@ -204,10 +211,9 @@ std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product)
   return {row, column};
 }
 
-bool suits_tensor_cores(const Product& product, const Target& target) {
-  const ElementType type = product.left->type;
-  return target.has_tensor_cores() && product.sum_type == sum_type_of(type) &&
-         (product.sum_type != type || (type == ElementType::float32 && target.allows_tf32));
+bool suits_tensor_cores(const Product& product, const Target& target, Unit unit) {
+  const MatrixInstruction* instruction = find_instruction(target, unit, product.left->type);
+  return instruction != nullptr && instruction->sum == product.sum_type;
 }
 
 Tiling choose_tiling(const Product& product, const plan::Schedule& schedule, const plan::Plan& plan,

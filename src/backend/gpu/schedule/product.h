@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backend/gpu/target.h"
+#include "backend/gpu/instructions.h"
 #include "plan/analysis/contraction.h"
 #include "plan/ir/plan.h"
 
@@ -29,16 +29,9 @@ std::optional<Product> as_product(const plan::Stage& stage, int64_t usual_rows =
 /// Drops the stage's reduction, and puts its stores in terms of a row and a column, which it gives.
 std::pair<Expr, Expr> flatten_stores(plan::Stage& stage, const Product& product);
 
-/// What tiles of this type are summed in.
-inline ElementType sum_type_of(ElementType type) {
-  return is_narrow_float(type)       ? ElementType::float32
-         : type == ElementType::int8 ? ElementType::int32
-                                     : type;
-}
-
 /// Gives the operands their narrow type, if both have the same one.
 void narrow_operands(Product& product);
-bool suits_tensor_cores(const Product& product, const Target& target);
+bool suits_tensor_cores(const Product& product, const Target& target, Unit unit = Unit::warp);
 
 /// Typical ones.
 struct ProductSizes {
@@ -46,13 +39,6 @@ struct ProductSizes {
   double rows = 1;
   double columns = 1;
   double depth = 1;
-};
-
-/// What multiplies two tiles in shared memory.
-enum class Unit : uint8_t {
-  scalar,  ///< Ordinary multiply-adds.
-  warp,    ///< `mma.sync`
-  group,   ///< `wgmma`
 };
 
 /// How a block computes one tile of a product.
@@ -70,6 +56,8 @@ struct Tiling {
   int turns = 1;
   /// So many of a step's last terms are known to be zero.
   int empty_terms = 0;
+  /// Whether a thread holds the same sums however the operands lie, to match another product's.
+  bool ignores_layouts = false;
 
   bool operator==(const Tiling&) const = default;
   int threads() const;

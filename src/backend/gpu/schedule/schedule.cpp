@@ -110,6 +110,12 @@ void fit_alternative(plan::Kernel kernel, plan::Plan& plan, const Target& target
     for (plan::Stage& part : split_reduction(kernel.stages[0], plan, target, kernel.usual_rows))
       steps.emplace_back(plan::Kernel{
           .stages = {std::move(part)}, .reason = kernel.reason, .usual_rows = kernel.usual_rows});
+  } else if (const auto recomputation = as_recomputation(kernel, plan, target)) {
+    for (plan::Kernel& check : masks.bound(kernel, *recomputation)) {
+      check.condition = kernel.condition;
+      fit(std::move(check), plan, target, masks, steps);
+    }
+    steps.emplace_back(std::move(kernel));
   } else if (const auto attention = as_fused_attention(kernel, plan, target)) {
     std::vector<plan::Kernel> parts = split_keys(std::move(kernel), *attention, plan, target);
     const plan::Condition pays =
@@ -173,6 +179,7 @@ plan::Options planner_options(const Target& target) {
           .activation_byte = ElementType::int8,
           .multiply_bytes = true,
           .decode_weights = true,
+          .recompute_pairs = true,
           .fewest_sliced_results = 4 << 20};
 }
 
@@ -211,6 +218,8 @@ loop::Launch lower(const plan::Kernel& kernel, const plan::Plan& plan, const Tar
                                                            : ", by groups");
     return launch;
   }
+  if (const auto recomputation = as_recomputation(kernel, plan, target))
+    return lower_recomputation(*recomputation, plan, target);
   if (const auto attention = as_fused_attention(kernel, plan, target))
     return (attention->scoring_tiles.unit == Unit::group ? lower_group_attention : lower_attention)(
         *attention, plan, target);

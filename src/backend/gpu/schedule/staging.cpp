@@ -90,6 +90,12 @@ Value TileLayout::position(BlockBuilder& builder, const Expr& at_side, const Exp
   return builder.add(permuted, builder.index(plain / kSwizzledLine * kSwizzledLine));
 }
 
+int64_t most_tile_bytes(ElementType type, int side, int depth, Unit unit) {
+  const TileLayout along{type, side, depth, true, unit == Unit::warp};
+  const TileLayout across{type, side, depth, false};
+  return std::max(along.elements(), across.elements()) * size_of(type) + along.alignment();
+}
+
 Fetch fetch_of(const Scalar& operand, const std::vector<Expr>& sides,
                const std::vector<Expr>& depths, int most_lanes) {
   Fetch fetch{.side_count = count_of(sides), .depth_count = count_of(depths)};
@@ -203,7 +209,9 @@ void Stager::begin(const Corner& corner, Value tile) {
     builder_.bind(fetch_.side, builder_.index(side));
     builder_.bind(fetch_.depth,
                   builder_.index(minimum(depth / depth_lanes, extent_of(fetch_.depth) - 1)));
-    const auto guard = simplify({fetch_.depth_count - 1 - depth});
+    const auto guard =
+        simplify({fetch_.depth_count - 1 - depth,
+                  zeroes_past_side_ ? fetch_.side_count - 1 - corner.side - at_side : 0});
     const Value is_term =
         guard ? builder_.holds(*guard) : builder_.literal({ElementType::boolean, 0});
     builder_.where(

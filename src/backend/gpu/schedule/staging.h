@@ -28,6 +28,9 @@ struct TileLayout {
   Value position(BlockBuilder& builder, const Expr& at_side, const Expr& at_depth) const;
 };
 
+/// An upper bound, whichever way the operand lies.
+int64_t most_tile_bytes(ElementType type, int side, int depth, Unit unit);
+
 /// Where a tile starts in its operand.
 struct Corner {
   Expr side;
@@ -74,6 +77,8 @@ class Stager {
 
   const TileLayout& layout() const { return layout_; }
   bool is_asynchronous() const { return is_asynchronous_; }
+  /// For a tile whose side is the depth of another product.
+  void zero_past_side() { zeroes_past_side_ = true; }
 
   /// Declares what is held between the other two. Multiplying in between hides the latency.
   void reserve_registers();
@@ -95,6 +100,7 @@ class Stager {
   TileLayout layout_;
   Fetch fetch_;
   bool is_asynchronous_ = false;
+  bool zeroes_past_side_ = false;
   std::vector<Value> registers_;
 };
 

@@ -43,10 +43,14 @@ AttentionOptions attention_options(Call& call) {
   return options;
 }
 
+Attention attention_steps(Call& call) {
+  return attention(call.tensor("query"), call.tensor("key"), call.tensor("value"),
+                   attention_options(call));
+}
+
 Values attend(Call& call) {
   call.ignore({"compute_log_sumexp", "return_debug_mask"});
-  const Attention steps = attention(call.tensor("query"), call.tensor("key"), call.tensor("value"),
-                                    attention_options(call));
+  const Attention steps = attention_steps(call);
   const Value logarithms = log_sum_exp(steps.masked, {3}, false);
   return {steps.result, select(equal(logarithms, -std::numeric_limits<double>::infinity()),
                                scalar_like(logarithms, 0), logarithms)};
@@ -56,6 +60,21 @@ Values attend_backward(Call& call) {
   const std::array gradients =
       attention_gradients(call.tensor("query"), call.tensor("key"), call.tensor("value"),
                           attention_options(call), call.tensor("grad_out"));
+  return {gradients.begin(), gradients.end()};
+}
+
+Values attend_on_gpu(Call& call) {
+  const Attention steps = attention_steps(call);
+  return {steps.result, steps.bases, steps.factors};
+}
+
+Values attend_backward_on_gpu(Call& call) {
+  const Attention saved{.bases = call.tensor("bases"),
+                        .factors = call.tensor("factors"),
+                        .result = call.tensor("out")};
+  const std::array gradients = attention_gradients_from(
+      saved, call.tensor("query"), call.tensor("key"), call.tensor("value"),
+      attention_options(call), call.tensor("grad_out"));
   return {gradients.begin(), gradients.end()};
 }
 
@@ -83,6 +102,8 @@ void add_products(Registry& registry) {
   });
   registry.add_general("sessile::attention", attend);
   registry.add_general("sessile::attention_backward", attend_backward);
+  registry.add_general("sessile::gpu_attention", attend_on_gpu);
+  registry.add_general("sessile::gpu_attention_backward", attend_backward_on_gpu);
 }
 
 }  // namespace sessile::aten

@@ -7,12 +7,15 @@
 #include <regex>
 #include <set>
 
+#include "backend/gpu/case_builder.h"
 #include "backend/gpu/cuda/headers.h"
 #include "backend/gpu/cuda_shim.h"
 #include "backend/gpu/gpu_agreement.h"
 #include "backend/gpu/gpu_line_cases.h"
 #include "base/error.h"
 #include "driver/pipeline.h"
+#include "ops/elementwise.h"
+#include "ops/reduction.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/nvrtc.h"
 #include "support/differences.h"
@@ -180,6 +183,58 @@ TEST(CudaShim, CausalAttentionDoesLittleMoreThanHalfTheWork) {
   EXPECT_NEAR(terms[1] / terms[0], reported, 0.05);
 }
 
+TEST(CudaShim, GradientsOfAttentionAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = gradient_cases();
+  for (const Case& tested : cases)
+    EXPECT_THAT(reasons_of(tested), HasSubstr("computed again")) << tested.name;
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, RandomPairsAgreeWithTheInterpreter) {
+  const std::vector<Case> cases = random_pair_cases(24);
+  const auto count = [&](const char* words) {
+    return std::ranges::count_if(cases, [&](const Case& tested) {
+      return reasons_of(tested).find(words) != std::string::npos;
+    });
+  };
+  EXPECT_GE(4 * count("computed again"), 3 * std::ssize(cases));
+  EXPECT_GE(count("are skipped"), std::ssize(cases) / 6);
+  check_on_shim(cases);
+}
+
+TEST(CudaShim, TheGradientOfCausalAttentionStoresNoScoresAndDoesLittleMoreThanHalfTheWork) {
+  std::vector<Case> cases;
+  for (const bool is_causal : {false, true}) {
+    cases.push_back(attention_gradient_case(bfloat16, {1, 1, 1024, 1024, 16}, is_causal, {80, 1}));
+    cases.back().schedules.clear();
+    EXPECT_LE(largest_workspace(translated(cases.back()).program), 1024 * 16);
+  }
+  std::vector<double> terms;
+  for (const auto& executor : load_on_shim(cases)) {
+    const int64_t before = shim_counts().tensor_core_terms;
+    executor->run(cases[0].runs[0]);
+    terms.push_back(static_cast<double>(shim_counts().tensor_core_terms - before));
+  }
+  // Two products for the result, three each for queries and keys, and two for values.
+  EXPECT_EQ(terms[0], 10 * 1024 * 1024 * 16);
+  const double reported =
+      reported_flops(translated(cases[1]).program) / reported_flops(translated(cases[0]).program);
+  EXPECT_LT(reported, 0.65);
+  EXPECT_NEAR(terms[1] / terms[0], reported, 0.05);
+}
+
+TEST(CudaShim, ScoresThatAreComparedWithTheirMaximumAreStored) {
+  for (const bool finds_maximum : {false, true}) {
+    CaseBuilder writer("nearest keys");
+    const ops::Value keys = writer.input({300, 16}, float32);
+    const ops::Value scores = times_transposed(writer.input({300, 16}, float32), keys);
+    const ops::Value gaps = scores - reduce(Operation::maximum, scores, {1}, true);
+    const ops::Value weights = finds_maximum ? cast(equal(gaps, 0.0), float32) : gaps;
+    EXPECT_EQ(largest_workspace(translated(writer.finish(matrix_product(weights, keys))).program),
+              finds_maximum ? 300 * 300 : 300);
+  }
+}
+
 TEST(CudaShim, EncodedWeightsStaySmallAndAgreeWithTheInterpreter) {
   const std::vector<Case> cases = encoded_cases();
   for (const Case& tested : cases)
@@ -302,6 +357,8 @@ TEST_P(Nvrtc, BuildsProductsWithoutSpills) {
   }
   cases.push_back(attention_case(bfloat16, {8, 1, 1024, 1024, 64}, Masking::none, target));
   cases.back().schedules[plan::kEveryKey] = {{"groups", 3}};
+  cases.push_back(attention_gradient_case(bfloat16, {2, 4, 512, 512, 128}, true, target));
+  cases.push_back(attention_gradient_case(float32, {2, 1, 300, 300, 64}, false, target));
   cases.push_back(encoded_case(float16, 4, 32, target));
   cases.push_back(byte_cases()[0]);
   cases.back().target = target;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 
@@ -21,6 +22,15 @@ driver::Options test_options(const std::string& target) {
     };
   }
   return options;
+}
+
+int64_t largest_workspace(const runtime::Program& program) {
+  int64_t largest = 0;
+  for (const runtime::Arena& arena : program.arenas) {
+    for (const runtime::Placement& placement : arena.placements)
+      largest = std::max(largest, estimate(element_count(program.slots[placement.slot].shape)));
+  }
+  return largest;
 }
 
 double reported_flops(const runtime::Program& program) {

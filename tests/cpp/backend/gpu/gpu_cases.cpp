@@ -152,6 +152,8 @@ const std::vector<CaseGroup>& hardware_groups() {
       {"groups", group_product_cases},
       {"group_attention", group_attention_cases},
       {"skipping", skipping_cases},
+      {"gradients", gradient_cases},
+      {"pairs", [] { return random_pair_cases(24); }},
       {"encoded", encoded_cases},
       {"bytes", byte_cases},
       {"alternatives", alternative_cases},

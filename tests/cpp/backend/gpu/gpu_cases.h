@@ -50,6 +50,14 @@ std::vector<Case> group_attention_cases();
 /// Masks that hide whole blocks, with operands that do and do not let them be skipped.
 std::vector<Case> skipping_cases();
 
+/// The forward pass and the gradients that follow from its results. Open queries are as many as
+/// keys.
+Case attention_gradient_case(ElementType type, const AttentionSizes& sizes, bool is_causal,
+                             const gpu::Target& target);
+/// These two compute scores again wherever they are read.
+std::vector<Case> gradient_cases();
+std::vector<Case> random_pair_cases(uint64_t count);
+
 /// These have open rows.
 Case encoded_case(ElementType type, int bits, int64_t block, const gpu::Target& target);
 std::vector<Case> encoded_cases();

@@ -40,6 +40,7 @@ driver::OpenclProgram translate(const Case& tested,
   target.processors = tested.target.processors;
   target.most_threads = most_threads;
   driver::Options options = test_options("opencl");
+  options.schedules = tested.schedules;
   return driver::translate_to_opencl(tested.graph, options, target);
 }
 
@@ -109,6 +110,20 @@ TEST_F(Opencl, SkippingBlocksChangesNoResult) {
   };
   EXPECT_LT(flops(Masking::causal), 0.65 * flops(Masking::none));
 }
+
+TEST_F(Opencl, GradientsOfAttentionAgreeWithTheInterpreter) {
+  check(gradient_cases());
+  const auto program = [](bool is_causal) {
+    Case tested =
+        attention_gradient_case(float32, {1, 1, 1024, 1024, 64}, is_causal, {.processors = 1});
+    tested.schedules.clear();
+    return translate(tested).program;
+  };
+  EXPECT_LT(reported_flops(program(true)), 0.65 * reported_flops(program(false)));
+  EXPECT_LE(largest_workspace(program(true)), 1024 * 64);
+}
+
+TEST_F(Opencl, RandomPairsAgreeWithTheInterpreter) { check(random_pair_cases(6)); }
 
 TEST_F(Opencl, QuantisedProductsAgreeWithTheInterpreter) {
   EXPECT_LT(weight_bytes(translate(encoded_cases()[0]).program), 1.6 * 256 * 192 / 2);
@@ -312,6 +327,14 @@ TEST_F(Oclgrind, SkippedBlocksAndQuantisedProductsAreClean) {
     encoded.runs.resize(3);
     return std::vector{attention_case(float32, {1, 1, 70, 200, 8, true}, Masking::added, small),
                        encoded, byte_cases()[2]};
+  });
+}
+
+TEST_F(Oclgrind, GradientsOfAttentionAreClean) {
+  expect_clean([] {
+    return std::vector{
+        attention_gradient_case(float32, {1, 2, 35, 100, 8}, true, {.processors = 1}),
+        gradient_cases()[4]};
   });
 }
 
