@@ -16,6 +16,7 @@ OPERATORS_IN_A_PROCESS = 25
 SANITIZED_GROUPS = (
     "products",
     "attention",
+    "gradients",
     "groups",
     "group_attention",
     "fusion",

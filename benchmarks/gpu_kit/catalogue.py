@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 import workloads
-from gpu_kit import language, vision
+from gpu_kit import language, quantised, vision
 
 WEIGHTS_FILE = "weights.bin"
 
@@ -27,6 +27,10 @@ class Model(NamedTuple):
     """It is exported at this size, and rehearsed at it on a CPU."""
     open_axes: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
     donated: tuple[str, ...] = ()
+    in_bytes: bool = False
+    """Whether its products take 8-bit integers. PyTorch's then take bfloat16."""
+    trains: bool = False
+    """Whether it gives a loss. The results are then its gradients."""
 
 
 class Case(NamedTuple):
@@ -66,7 +70,7 @@ def stored_weights(module: nn.Module) -> Iterator[tuple[str, Tensor, int]]:
     """Each with its name, and its offset in the file of weights."""
     offset = 0
     for name, tensor in module.state_dict().items():
-        if tensor.is_floating_point() or tensor.dtype == torch.uint8:
+        if tensor.is_floating_point() or tensor.element_size() == 1:
             yield name, tensor, offset
             offset += -(-tensor.nbytes // 64) * 64
 
@@ -84,6 +88,40 @@ def _layer(name: str, append: bool, width: int, hidden: int) -> Model:
     axes = {"x": (0,), "keys": (0, 2), "values": (0, 2)}
     inputs = partial(language.layer_inputs, width, append)
     return Model(name, layer, inputs, (2, 20), axes, () if append else ("keys", "values"))
+
+
+def _decoder(name: str, shape: language.Shape) -> tuple[Model, Model]:
+    module, caches = partial(language.Llama, shape), shape.caches
+    axes = {"tokens": (0,), **dict.fromkeys(caches, (0, 2))}
+    return (
+        Model(f"{name}_prompt", module, shape.prompt_inputs, (9,), {"tokens": (1,)}),
+        Model(f"{name}_decode", module, shape.decode_inputs, (2, 20), axes, caches),
+    )
+
+
+def _in_four_bits(model: Model, name: str) -> Model:
+    return model._replace(name=name, module=lambda: quantised.in_four_bits(model.module()))
+
+
+def _whole_decoder(name: str, shape: language.Shape, bits: int) -> dict[str, Case]:
+    """As when it generates: the lengths are open, and the batch is one."""
+    prompt, decode = _decoder(name, shape)
+    if bits == 4:
+        prompt, decode = (_in_four_bits(each, each.name) for each in (prompt, decode))
+    dtype = torch.float32 if bits == 32 else torch.bfloat16
+    return {
+        prompt.name: Case(prompt, [(512,), (4000,)], dtype),
+        decode.name: Case(decode, [(1, 512), (1, 4000)], dtype),
+    }
+
+
+def _in_bytes(name: str, kind: Callable[[], nn.Module], batch: int) -> dict[str, Case]:
+    def module() -> nn.Module:
+        network = workloads.calibrated(kind(), 224)
+        return quantised.in_static_bytes(network, *_images(4, 224, 224).values())
+
+    model = Model(name, module, _images, (2, 64, 96), {"image": (0, 2, 3)}, in_bytes=True)
+    return {name: Case(model, [(batch, 224, 224)], torch.float32)}
 
 
 def _chain(name: str, rows: int, *widths: int, is_plain: bool = False) -> dict[str, Case]:
@@ -117,15 +155,14 @@ RESNET = _network("resnet50", vision.resnet50, (2, 64, 96), 0, 2, 3)
 BERT = Model(
     "bert", language.Bert, language.bert_inputs, (2, 9), dict.fromkeys(("tokens", "mask"), (0, 1))
 )
-PROMPT = Model("llama_prompt", language.Llama, language.prompt_inputs, (9,), {"tokens": (1,)})
-DECODE = Model(
-    "llama_decode",
-    language.Llama,
-    language.decode_inputs,
-    (2, 20),
-    {"tokens": (0,), **dict.fromkeys(language.CACHES, (0, 2))},
-    language.CACHES,
+BYTE_BERT = BERT._replace(
+    name="int8_bert", module=lambda: quantised.in_dynamic_bytes(language.Bert()), in_bytes=True
 )
+# Layers of Llama 3.2 1B, and all of SmolLM2-135M.
+LLAMA = language.Shape(2048, 32, 8, 8192, 4, 32_000)
+LARGE_DECODER = LLAMA._replace(layers=8, vocabulary=16_000)
+SMALL_DECODER = language.Shape(576, 9, 3, 1536, 30, 49_152)
+PROMPT, DECODE = _decoder("llama", LLAMA)
 YOLO = Model(
     "yolo_block",
     partial(workloads.SplitConcatBlock, 32),
@@ -134,10 +171,15 @@ YOLO = Model(
     {"x": (0,)},
 )
 LARGE_LAYER = _layer("llama_8b_layer", False, 4096, 14336)
-FOUR_BIT_LAYER = LARGE_LAYER._replace(
-    name="four_bit_layer", module=lambda: language.in_four_bits(LARGE_LAYER.module())
+FOUR_BIT_LAYER = _in_four_bits(LARGE_LAYER, "four_bit_layer")
+TRAINED = language.Shape(1024, 16, 4, 2816, 4, 8192)
+TRAINING = Model(
+    "training_step",
+    partial(language.LlamaLoss, TRAINED),
+    TRAINED.prompt_inputs,
+    (256,),
+    trains=True,
 )
-TRAINING = Model("training_step", language.TrainingStep, language.training_inputs, (40,))
 CAUSAL = _attention("causal_attention", 32, 128, True)
 ATTENTION = _attention("attention", 12, 64, False)
 PRODUCT = Model(
@@ -184,10 +226,18 @@ GROUPS: dict[str, dict[str, Case]] = {
         },
         **_chain("chain_deep", 2**18, 32, 64, 64, 64, 16),
     },
-    "quantised": {
-        f"four_bit_batch_{batch}": Case(FOUR_BIT_LAYER, [(batch, 1024)]) for batch in (1, 16)
+    "decoders": {
+        **_whole_decoder("large_q4", LARGE_DECODER, 4),
+        **_whole_decoder("small_q4", SMALL_DECODER, 4),
+        **_whole_decoder("small_f32", SMALL_DECODER, 32),
     },
-    "training": {"training_step": Case(TRAINING, [(4096,)])},
+    "quantised": {
+        **_in_bytes("int8_resnet50", vision.resnet50, 32),
+        **_in_bytes("int8_mobilenet_v2", vision.mobilenet_v2, 32),
+        "int8_bert": Case(BYTE_BERT, [(8, 512)], torch.float32),
+        **{f"four_bit_batch_{batch}": Case(FOUR_BIT_LAYER, [(batch, 1024)]) for batch in (1, 16)},
+    },
+    "training": {"training_step": Case(TRAINING, [(1024, 4)])},
     "float32": {
         "resnet50_float32": Case(RESNET, [(1, 224, 224)], torch.float32),
         "bert_float32": Case(BERT, [(1, 128)], torch.float32),

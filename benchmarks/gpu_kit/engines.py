@@ -14,10 +14,9 @@ import torch
 from torch import Tensor, nn
 
 import sessile
-from gpu_kit import floors, timing
+from gpu_kit import floors, quantised, timing
 from gpu_kit.catalogue import GROUPS, WEIGHTS_FILE, Case, stored_weights
 from gpu_kit.evidence import Subject
-from gpu_kit.language import FourBitLinear
 from gpu_kit.tasks import PEERS, Settings, SkippedError, Task, record
 from sessile._dynamo import segment
 from sessile._source import read_graph
@@ -67,14 +66,20 @@ class Trial:
         for each in self.module.modules():
             each.in_place = True
 
+    def call(self, module: Any, *inputs: Tensor) -> Any:
+        if not self.case.model.trains:
+            return module(*inputs)
+        with torch.enable_grad():
+            return torch.autograd.grad(module(*inputs), list(module.parameters()))
+
     def references(self) -> dict[str, tuple[list[Tensor], float]]:
-        """The same weights and inputs in float32, and how far from that an engine may be."""
-        wide, results = copy.deepcopy(self.module).float(), {}
+        """The same weights in float32, with nothing rounded, and how far an engine may be."""
+        wide, results = quantised.decode(copy.deepcopy(self.module).float()), {}
         for label, inputs in self.inputs.items():
             widened = [x.float() if x.is_floating_point() else x for x in _copied(inputs).values()]
-            expected = _as_tensors(wide(*widened))
+            expected = _as_tensors(self.call(wide, *widened))
             # Rounding builds up in a deep network, for PyTorch as for Sessile.
-            rounding = _distance(self.module(*_copied(inputs).values()), expected)
+            rounding = _distance(self.call(self.module, *_copied(inputs).values()), expected)
             results[label] = expected, max(TOLERANCES[self.case.dtype], 2 * rounding)
         return results
 
@@ -111,7 +116,7 @@ class Trial:
         warnings.filterwarnings("error", "Sessile leaves")
         options = {"target": self.settings.target}
         compiled = torch.compile(self.module, backend="sessile", options=options, fullgraph=True)
-        return lambda inputs: partial(compiled, *self._marked(inputs))
+        return lambda inputs: partial(self.call, compiled, *self._marked(inputs))
 
     def _marked(self, inputs: Inputs) -> list[Tensor]:
         for name, axes in self.case.model.open_axes.items() if self.case.is_open else ():
@@ -120,18 +125,20 @@ class Trial:
         return list(inputs.values())
 
     def in_pytorch(self, engine: str) -> Binder:
-        has_images = any(isinstance(each, nn.Conv2d) for each in self.module.modules())
-        module = self.module.to(memory_format=torch.channels_last) if has_images else self.module
-        for each in module.modules():
-            if isinstance(each, FourBitLinear):
-                each.dense = each.decoded()
+        module, dtype = quantised.decode(self.module), self.case.dtype
+        if self.case.model.in_bytes:
+            module.to(dtype := torch.bfloat16)
+        has_images = any(x.dim() == 4 for x in module.state_dict().values())
+        if has_images:
+            module = module.to(memory_format=torch.channels_last)
         if engine == "inductor":
             module = torch.compile(module, mode="reduce-overhead", fullgraph=True)
 
         def bind(inputs: Inputs) -> timing.Call:
             if has_images:
-                inputs = {key: x.to(memory_format=torch.channels_last) for key, x in inputs.items()}
-            call = partial(module, *self._marked(inputs))
+                layout = torch.channels_last
+                inputs = {key: x.to(dtype, memory_format=layout) for key, x in inputs.items()}
+            call = partial(self.call, module, *self._marked(inputs))
             if self.settings.device == "cpu":
                 return call
             if engine == "eager":
@@ -179,11 +186,12 @@ def run(task: Task, settings: Settings) -> None:
             errors[label] = {"error": error, "tolerance": tolerance}
             assert error <= tolerance, f"the error at {label} is {error:.1e}, above {tolerance:.1e}"
     times = timing.measure(calls, settings.device)
+    dtype = torch.int8 if trial.case.model.in_bytes else trial.case.dtype
     for label, each in times.items():
         launches = each.pop("launches_us", [])
         if trial.model and settings.device == "cuda":
             calls[label]()  # The report is that of the latest sizes.
-            each["kernels"] = floors.compare(trial.model.report(), launches, trial.case.dtype)
+            each["kernels"] = floors.compare(trial.model.report(), launches, dtype)
     record(sizes={label: errors[label] | times[label] for label in calls})
 
 

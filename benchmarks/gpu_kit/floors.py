@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 BYTES_IN_A_MICROSECOND = 3.0e6
-FLOPS_IN_A_MICROSECOND = {torch.bfloat16: 800e6, torch.float32: 67e6}
+FLOPS_IN_A_MICROSECOND = {torch.int8: 1600e6, torch.bfloat16: 800e6, torch.float32: 67e6}
 """Nominal rates of an H100."""
 
 

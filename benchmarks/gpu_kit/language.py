@@ -1,14 +1,12 @@
-"""BERT and a Llama-style decoder, in nothing but PyTorch and as its users would tune them."""
+"""BERT and Llama-style decoders, in nothing but PyTorch and as its users would tune them."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 import workloads
-
-LAYERS = 4
-VOCABULARY = 32_000
-CACHES = tuple(f"{kind}{layer}" for layer in range(LAYERS) for kind in ("keys", "values"))
 
 
 class Attention(nn.Module):
@@ -85,17 +83,42 @@ def layer_inputs(width: int, append: bool, batch: int, context: int) -> dict[str
     }
 
 
+class Shape(NamedTuple):
+    width: int
+    heads: int
+    groups: int
+    hidden: int
+    layers: int
+    vocabulary: int
+
+    @property
+    def caches(self) -> tuple[str, ...]:
+        kinds = "keys", "values"
+        return tuple(f"{kind}{layer}" for layer in range(self.layers) for kind in kinds)
+
+    def prompt_inputs(self, length: int, batch: int = 1) -> dict[str, Tensor]:
+        return {"tokens": torch.randint(self.vocabulary, (batch, length))}
+
+    def decode_inputs(self, batch: int, context: int) -> dict[str, Tensor]:
+        cache = batch, self.groups, context, self.width // self.heads
+        return {
+            **self.prompt_inputs(1, batch),
+            "position": torch.tensor([context - 1]),
+            **{name: torch.randn(cache) for name in self.caches},
+        }
+
+
 class Llama(nn.Module):
-    """Four layers with the sizes of Llama 3.2 1B. It gives the next logits, and the caches."""
+    """It gives the next logits, and the caches."""
 
-    def __init__(self, width: int = 2048) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.words, self.norm = nn.Embedding(VOCABULARY, width), nn.RMSNorm(width, 1e-5)
-        nn.init.normal_(self.words.weight, std=0.02)
-        self.layers = nn.ModuleList(Layer(width, 32, 8, 4 * width, False) for _ in range(LAYERS))
+        self.words = nn.Embedding(shape.vocabulary, shape.width)
+        self.layers = nn.ModuleList(Layer(*shape[:4], False) for _ in range(shape.layers))
+        self.norm = nn.RMSNorm(shape.width, 1e-5)
+        self.output = nn.Linear(shape.width, shape.vocabulary, bias=False)
 
-    def forward(self, tokens: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
-        """A decode step also takes its position and the caches."""
+    def states(self, tokens: Tensor, *past: Tensor) -> tuple[Tensor, list[Tensor]]:
         x, caches = self.words(tokens), []
         for number, layer in enumerate(self.layers):
             if past:
@@ -103,66 +126,15 @@ class Llama(nn.Module):
             else:
                 x, *cache = layer.prompt(x, torch.arange(x.shape[1], device=x.device))
             caches += cache
-        return functional.linear(self.norm(x[:, -1]), self.words.weight), *caches
+        return x, caches
+
+    def forward(self, tokens: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
+        """A decode step also takes its position and the caches."""
+        x, caches = self.states(tokens, *past)
+        return self.output(self.norm(x[:, -1])), *caches
 
 
-class FourBitLinear(nn.Module):
-    """Codes in blocks of 32, each with a scale."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        shape = outputs, inputs // 32
-        self.register_buffer("codes", torch.randint(1, 16, (*shape, 32), dtype=torch.uint8))
-        self.register_buffer("scales", (torch.rand(*shape, 1) + 0.5) / (8 * inputs**0.5))
-        self.dense: Tensor | None = None
-        """PyTorch is timed on the decoded weights."""
-
-    def decoded(self) -> Tensor:
-        return (((self.codes & 15).to(self.scales.dtype) - 8) * self.scales).flatten(1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.decoded() if self.dense is None else self.dense)
-
-
-def in_four_bits(module: nn.Module) -> nn.Module:
-    for parent in list(module.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear):
-                setattr(parent, name, FourBitLinear(child.in_features, child.out_features))
-    return module
-
-
-class TrainingStep(nn.Module):
-    """One step of descent on a transformer's feed-forward blocks. It gives the weights' changes."""
-
-    def forward(self, x: Tensor, wanted: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
-        def loss(weights: tuple[Tensor, ...]) -> Tensor:
-            y = x
-            for first in range(0, len(weights), 4):
-                gain, up, bias, down = weights[first : first + 4]
-                hidden = functional.linear(functional.layer_norm(y, gain.shape, gain), up, bias)
-                y = y + functional.linear(functional.gelu(hidden), down)
-            return (y - wanted).float().square().mean()
-
-        return tuple(-0.1 * each for each in torch.func.grad(loss)(weights))
-
-
-def training_inputs(rows: int, width: int = 768) -> dict[str, Tensor]:
-    inputs = {name: torch.randn(rows, width) for name in ("x", "wanted")}
-    for layer in range(LAYERS):
-        shapes = (width,), (4 * width, width), (4 * width,), (width, 4 * width)
-        for name, shape in zip(("gain", "up", "bias", "down"), shapes, strict=True):
-            inputs[f"{name}{layer}"] = torch.randn(shape) / (shape[-1] ** 0.5 if shape[1:] else 1)
-    return inputs
-
-
-def prompt_inputs(length: int) -> dict[str, Tensor]:
-    return {"tokens": torch.randint(VOCABULARY, (1, length))}
-
-
-def decode_inputs(batch: int, context: int) -> dict[str, Tensor]:
-    return {
-        "tokens": torch.randint(VOCABULARY, (batch, 1)),
-        "position": torch.tensor([context - 1]),
-        **{name: torch.randn(batch, 8, context, 64) for name in CACHES},
-    }
+class LlamaLoss(Llama):
+    def forward(self, tokens: Tensor, *past: Tensor) -> tuple[Tensor, ...]:
+        logits = self.output(self.norm(self.states(tokens)[0])).float()
+        return (functional.cross_entropy(logits.flatten(0, 1), tokens.roll(-1, 1).flatten()),)

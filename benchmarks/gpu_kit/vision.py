@@ -1,4 +1,4 @@
-"""Four published networks in nothing but PyTorch. The tests compare them with the libraries'."""
+"""Five published networks in nothing but PyTorch. The tests compare them with the libraries'."""
 
 from collections.abc import Callable
 
@@ -7,26 +7,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def _convolution(
-    before: int,
-    after: int,
-    window: int = 1,
-    stride: int = 1,
-    groups: int = 1,
-    then: Callable[[], nn.Module] = nn.Identity,
-    has_norm: bool = True,
-) -> nn.Module:
-    layer = nn.Conv2d(before, after, window, stride, window // 2, groups=groups, bias=not has_norm)
-    return nn.Sequential(layer, nn.BatchNorm2d(after) if has_norm else nn.Identity(), then())
+class Convolution(nn.Sequential):
+    def __init__(
+        self,
+        before: int,
+        after: int,
+        window: int = 1,
+        stride: int = 1,
+        groups: int = 1,
+        then: Callable[[], nn.Module] = nn.Identity,
+        has_norm: bool = True,
+    ) -> None:
+        layer = nn.Conv2d(before, after, window, stride, window // 2, 1, groups, not has_norm)
+        super().__init__(layer, nn.BatchNorm2d(after) if has_norm else nn.Identity(), then())
 
 
 class Residual(nn.Module):
-    def __init__(self, *layers: nn.Module, shortcut: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        *layers: nn.Module,
+        shortcut: nn.Module | None = None,
+        then: Callable[[], nn.Module] = nn.Identity,
+    ) -> None:
         super().__init__()
         self.layers, self.shortcut = nn.Sequential(*layers), shortcut or nn.Identity()
+        self.then = then()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x) + self.shortcut(x)
+        return self.then(self.layers(x) + self.shortcut(x))
 
 
 class Mean(nn.Module):
@@ -39,18 +47,33 @@ class Mean(nn.Module):
 
 
 def resnet50() -> nn.Module:
-    layers, before = [_convolution(3, 64, 7, 2, then=nn.ReLU), nn.MaxPool2d(3, 2, 1)], 64
+    layers, before = [Convolution(3, 64, 7, 2, then=nn.ReLU), nn.MaxPool2d(3, 2, 1)], 64
     for stage, count in enumerate((3, 4, 6, 3)):
         for block in range(count):
             width, stride = 64 << stage, 2 if stage > 0 and block == 0 else 1
             bottleneck = Residual(
-                _convolution(before, width, then=nn.ReLU),
-                _convolution(width, width, 3, stride, then=nn.ReLU),
-                _convolution(width, 4 * width),
-                shortcut=_convolution(before, 4 * width, 1, stride) if block == 0 else None,
+                Convolution(before, width, then=nn.ReLU),
+                Convolution(width, width, 3, stride, then=nn.ReLU),
+                Convolution(width, 4 * width),
+                shortcut=Convolution(before, 4 * width, 1, stride) if block == 0 else None,
+                then=nn.ReLU,
             )
-            layers, before = [*layers, bottleneck, nn.ReLU()], 4 * width
+            layers, before = [*layers, bottleneck], 4 * width
     return nn.Sequential(*layers, Mean(2, 3), nn.Linear(before, 1000))
+
+
+def mobilenet_v2() -> nn.Module:
+    layers, before = [Convolution(3, 32, 3, 2, then=nn.ReLU6)], 32
+    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for after, count, stride in stages:
+        for block in range(count):
+            wide = before if len(layers) == 1 else 6 * before
+            parts = [Convolution(before, wide, then=nn.ReLU6)] if wide > before else []
+            parts += [Convolution(wide, wide, 3, 1 if block else stride, wide, nn.ReLU6)]
+            parts += [Convolution(wide, after)]
+            layers, before = [*layers, (Residual if block else nn.Sequential)(*parts)], after
+    layers += [Convolution(before, 1280, then=nn.ReLU6), Mean(2, 3), nn.Linear(1280, 1000)]
+    return nn.Sequential(*layers)
 
 
 class Shuffle(nn.Module):
@@ -60,12 +83,12 @@ class Shuffle(nn.Module):
         self.left = nn.Identity()
         if self.shrinks:
             self.left = nn.Sequential(
-                _convolution(before, before, 3, 2, before), _convolution(before, half, then=nn.ReLU)
+                Convolution(before, before, 3, 2, before), Convolution(before, half, then=nn.ReLU)
             )
         self.right = nn.Sequential(
-            _convolution(before if self.shrinks else half, half, then=nn.ReLU),
-            _convolution(half, half, 3, 1 + self.shrinks, half),
-            _convolution(half, half, then=nn.ReLU),
+            Convolution(before if self.shrinks else half, half, then=nn.ReLU),
+            Convolution(half, half, 3, 1 + self.shrinks, half),
+            Convolution(half, half, then=nn.ReLU),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -77,10 +100,10 @@ class Shuffle(nn.Module):
 def shufflenet_v2() -> nn.Module:
     widths = [24] + [116] * 4 + [232] * 8 + [464] * 4
     return nn.Sequential(
-        _convolution(3, 24, 3, 2, then=nn.ReLU),
+        Convolution(3, 24, 3, 2, then=nn.ReLU),
         nn.MaxPool2d(3, 2, 1),
         *map(Shuffle, widths, widths[1:]),
-        _convolution(464, 1024, then=nn.ReLU),
+        Convolution(464, 1024, then=nn.ReLU),
         Mean(2, 3),
         nn.Linear(1024, 1000),
     )
@@ -97,7 +120,7 @@ class LinearAttention(nn.Module):
             nn.Conv2d(wide, wide, 5, padding=2, groups=wide, bias=False),
             nn.Conv2d(wide, wide, 1, groups=wide // self.HEAD, bias=False),
         )
-        self.out = _convolution(2 * width, width)
+        self.out = Convolution(2 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         qkv = self.qkv(x)
@@ -111,17 +134,17 @@ class LinearAttention(nn.Module):
 def _inverted(before: int, after: int, has_norms: bool) -> nn.Module:
     wide, stride = 4 * before, 1 + (before != after)
     layers = (
-        _convolution(before, wide, then=nn.Hardswish, has_norm=has_norms),
-        _convolution(wide, wide, 3, stride, wide, nn.Hardswish, has_norms),
-        _convolution(wide, after),
+        Convolution(before, wide, then=nn.Hardswish, has_norm=has_norms),
+        Convolution(wide, wide, 3, stride, wide, nn.Hardswish, has_norms),
+        Convolution(wide, after),
     )
     return Residual(*layers) if before == after else nn.Sequential(*layers)
 
 
 def efficientvit_b0() -> nn.Module:
     layers = [
-        _convolution(3, 8, 3, 2, then=nn.Hardswish),
-        Residual(_convolution(8, 8, 3, groups=8, then=nn.Hardswish), _convolution(8, 8)),
+        Convolution(3, 8, 3, 2, then=nn.Hardswish),
+        Residual(Convolution(8, 8, 3, groups=8, then=nn.Hardswish), Convolution(8, 8)),
     ]
     for width in (16, 32):
         layers += [_inverted(width // 2, width, True), _inverted(width, width, True)]
@@ -131,7 +154,7 @@ def efficientvit_b0() -> nn.Module:
             layers += [Residual(LinearAttention(width)), _inverted(width, width, False)]
     return nn.Sequential(
         *layers,
-        _convolution(128, 1024, then=nn.Hardswish),
+        Convolution(128, 1024, then=nn.Hardswish),
         Mean(2, 3),
         nn.Linear(1024, 1280, bias=False),
         nn.LayerNorm(1280),

@@ -164,6 +164,7 @@ def test_excerpts_give_what_the_whole_does():
     ("own", "published"),
     [
         (vision.resnet50, torchvision.models.resnet50),
+        (vision.mobilenet_v2, lambda: torchvision.models.mobilenet_v2(dropout=0)),
         (vision.shufflenet_v2, torchvision.models.shufflenet_v2_x1_0),
         (vision.efficientvit_b0, lambda: timm.create_model("efficientvit_b0")),
         (
