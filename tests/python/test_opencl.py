@@ -45,6 +45,25 @@ def test_a_cache_on_the_host_grows(target):
         assert_same([cache], [whole[:, :end]])
 
 
+@pytest.mark.parametrize("kind", ["even", "rising", "hidden", "infinite"])
+def test_attention_over_many_keys_stays_accurate(target, kind):
+    inputs = "float[rows, 8] q, float[8, keys] k, float[keys, 8] v"
+    body = "scores = MatMul(q, k) weights = Softmax(scores) y = MatMul(weights, v)"
+    model = sessile.compile(parse_model(inputs, "y", body), target)
+    q, k = np.ones((3, 8), np.float32), np.zeros((8, 400_003), np.float32)
+    v = np.full(k.T.shape, 0.1, np.float32)
+    k[0, 0] = 1
+    if kind == "rising":
+        k[0], v[:, 0] = np.linspace(0, 3, len(v)), np.linspace(1, 2, len(v))
+    elif kind == "hidden":
+        k[0, :5000] = -np.inf
+    elif kind == "infinite":
+        v[7, 0] = np.inf
+    weights = np.exp(q.astype(np.float64) @ k)
+    expected = weights / weights.sum(1, keepdims=True) @ v
+    np.testing.assert_allclose(model.run([q, k, v])[0], expected, rtol=5e-5)
+
+
 def command_on_pocl(*words, **settings):
     if not POCL.exists():
         pytest.skip("needs PoCL")

@@ -36,6 +36,7 @@ loop::Launch lower_attention(const FusedAttention& attention, const plan::Plan& 
         products->multiply(queries.start, keys.tile(builder, step));
         const std::vector<Run> runs = softmax.weigh(*products, step * length);
         totals->multiply_held(runs, values.tile(builder, step));
+        softmax.end_step(step);
       },
       true);
   builder.barrier();

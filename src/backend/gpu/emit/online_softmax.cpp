@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/gpu/schedule/accesses.h"
+#include "loop/long_sums.h"
 #include "plan/ir/arithmetic.h"
 
 namespace sessile::gpu {
@@ -35,10 +36,25 @@ OnlineSoftmax::OnlineSoftmax(BlockBuilder& builder, const FusedAttention& attent
     if (number_of_row(run) < rows_.size()) continue;
     rows_.push_back({run.row, builder_.variable(number(-HUGE_VAL)), builder_.variable(number(0))});
   }
+  // Tensor Cores round each weight by more than the sums drift, and have no registers to spare.
+  if (attention.mixing_tiles.unit != Unit::scalar ||
+      count_of(scoring_.columns).interval().upper <= kDeepestProduct)
+    return;
+  Settled& settled = settled_.emplace();
+  for (size_t row = 0; row < rows_.size(); ++row) {
+    settled.maxima.push_back(builder_.variable(number(-HUGE_VAL)));
+    settled.sums.push_back(builder_.variable(number(0)));
+  }
+  for (const Run& run : totals_.sums())
+    settled.totals.push_back(builder_.variable(builder_.like(run.values, 0)));
 }
 
 Value OnlineSoftmax::number(double value) {
   return builder_.literal(Literal::from_double(kType, value));
+}
+
+Value OnlineSoftmax::base_of(Value maximum) {
+  return builder_.evaluate({plan::safe_base(plan::make_reduced(kType))}, {}, maximum)[0];
 }
 
 size_t OnlineSoftmax::number_of_row(const Run& run) const {
@@ -129,8 +145,7 @@ std::vector<Run> OnlineSoftmax::exponentials(std::vector<Run> runs) {
   std::vector<Value> scales;
   for (size_t row = 0; row < rows_.size(); ++row) {
     builder_.write(rows_[row].maximum, maxima[row]);
-    bases.push_back(
-        builder_.evaluate({plan::safe_base(plan::make_reduced(kType))}, {}, maxima[row])[0]);
+    bases.push_back(base_of(maxima[row]));
     scales.push_back(exponential(before[row], bases[row]));
     sums[row] = builder_.multiply(sums[row], scales[row]);
   }
@@ -143,7 +158,41 @@ std::vector<Run> OnlineSoftmax::exponentials(std::vector<Run> runs) {
   return runs;
 }
 
+void OnlineSoftmax::with_settled(const std::function<Value(Value, Value, Value)>& combine) {
+  if (!settled_) return;
+  std::vector<Value> scales;
+  for (size_t row = 0; row < rows_.size(); ++row) {
+    const Value maximum = builder_.read(rows_[row].maximum);
+    scales.push_back(exponential(builder_.read(settled_->maxima[row]), base_of(maximum)));
+    builder_.write(settled_->maxima[row], maximum);
+    builder_.write(rows_[row].sum,
+                   combine(builder_.read(rows_[row].sum), settled_->sums[row], scales[row]));
+  }
+  std::vector<Run> totals = totals_.sums();
+  for (size_t place = 0; Run& run : totals)
+    run.values = combine(run.values, settled_->totals[place++], scales[number_of_row(run)]);
+  totals_.replace_sums(totals);
+}
+
+void OnlineSoftmax::end_step(const Expr& step) {
+  if (!settled_) return;
+  const int64_t steps = kDepthOfPart / attention_.scoring_tiles.columns;
+  builder_.where({step % steps - (steps - 1)}, [&] {
+    // What is rounded off the settled sum starts the next block's.
+    with_settled([&](Value running, Value settled, Value scale) {
+      const loop::Compensated next = loop::add_compensated(
+          builder_, {builder_.multiply(builder_.read(settled), scale), builder_.like(running, 0)},
+          running);
+      builder_.write(settled, next.sum);
+      return next.residual;
+    });
+  });
+}
+
 std::vector<Run> OnlineSoftmax::finish() {
+  with_settled([&](Value running, Value settled, Value scale) {
+    return builder_.add(builder_.multiply(builder_.read(settled), scale), running);
+  });
   const std::vector<Value> maxima = read(&Row::maximum);
   const std::vector<Value> sums =
       builder_.combine_for_all(Operation::add, read(&Row::sum), totals_.row_threads());

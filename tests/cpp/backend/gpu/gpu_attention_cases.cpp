@@ -91,6 +91,7 @@ std::vector<Case> attention_cases() {
           attention_case(bfloat16, {2, 4, 1, 300, 32}, none, {}),
           attention_case(bfloat16, {3, 1, 1, 270, 16, true}, none, {}),
           attention_case(float32, {2, 1, 70, 50, 24}, guarded, small),
+          attention_case(float32, {1, 1, 120, 4200, 8, true}, zeroed, small),
           attention_case(float32, {1, 1, 3, 521, 16}, guarded, {}),
           attention_case(float32, {1, 2, 2, 257, 8}, zeroed, {}),
           attention_case(float32, {1, 1, 40, 100, 24}, causal, tf32)};
