@@ -104,22 +104,14 @@ Value gradient_of_weights(const Value& values, const AttentionOptions& options,
                  options);
 }
 
-/// Takes the gradient by the products of queries and keys, and the weights after dropout.
-std::array<Value, 3> operand_gradients(const Value& of_products, const Value& weights,
-                                       const Value& queries, const Value& keys, const Value& values,
-                                       const Value& cotangent) {
-  const Expr& heads = queries.size(1);
-  // The heads of a group are further terms of the sum.
-  const auto over_queries = [&](const Value& left, const Value& right, const Expr& groups) {
-    const auto grouped = [&](const Value& all) {
-      return reshape(all, {all.size(0), groups, heads == groups ? 1 : heads / groups, all.size(2),
-                           all.size(3)});
-    };
-    return einsum("bghqk,bghqd->bgkd", {grouped(left), grouped(right)});
+/// The gradient by keys or values. The heads of a group are further terms of the sum.
+Value sum_over_queries(const Value& pairs, const Value& of_queries, const Expr& groups) {
+  const Expr& heads = pairs.size(1);
+  const auto grouped = [&](const Value& all) {
+    return reshape(
+        all, {all.size(0), groups, heads == groups ? 1 : heads / groups, all.size(2), all.size(3)});
   };
-  return {matrix_product(of_products, share_heads(keys, heads)),
-          over_queries(of_products, queries, keys.size(1)),
-          over_queries(weights, cotangent, values.size(1))};
+  return einsum("bghqk,bghqd->bgkd", {grouped(pairs), grouped(of_queries)});
 }
 
 std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, const Value& values,
@@ -127,9 +119,12 @@ std::array<Value, 3> whole_gradients(const Value& queries, const Value& keys, co
   const Attention steps = score(queries, keys, options);
   const Value weights = softmax_steps(steps.masked, {3}, options.zeroes_hidden_rows).weights;
   const Value of_weights = gradient_of_weights(values, options, cotangent);
-  return operand_gradients(
-      weights * (of_weights - sum(weights * of_weights, {3}, true)) * steps.scale,
-      dropped(weights, options), queries, keys, values, cotangent);
+  const Value of_products =
+      weights * (of_weights - sum(weights * of_weights, {3}, true)) * steps.scale;
+  // Dropped weights come last, or they would be stored beside the products' gradient.
+  return {matrix_product(of_products, share_heads(keys, queries.size(1))),
+          sum_over_queries(of_products, queries, keys.size(1)),
+          sum_over_queries(dropped(weights, options), cotangent, values.size(1))};
 }
 
 }  // namespace
@@ -233,8 +228,11 @@ std::array<Value, 3> attention_gradients_from(const Attention& saved, const Valu
       all = select(broadcast_to(is_shown_by(mask), all.shape()), all, 0.0);
     return cast(in_window(all, options.window, 0), queries.element());
   };
-  return operand_gradients(as_operand(of_products), as_operand(dropped(weights, options)), queries,
-                           keys, values, cotangent);
+  const Value kept = as_operand(dropped(weights, options));
+  const Value slopes = as_operand(of_products);
+  return {matrix_product(slopes, share_heads(keys, queries.size(1))),
+          sum_over_queries(slopes, queries, keys.size(1)),
+          sum_over_queries(kept, cotangent, values.size(1))};
 }
 
 }  // namespace sessile::ops

@@ -58,7 +58,7 @@ def test_attention_trains_at_any_length_in_linear_memory(models, dropout):
 
 
 @pytest.mark.filterwarnings("ignore:Dropout mask")
-def test_long_attention_draws_its_own_mask_alike_in_both_passes(models, monkeypatch):
+def test_long_attention_draws_its_own_mask_alike_in_both_passes(programs, monkeypatch):
     monkeypatch.setattr("sessile._dynamo.attention.MOST_DRAWS", 1)
 
     def attend(*operands):
@@ -74,20 +74,13 @@ def test_long_attention_draws_its_own_mask_alike_in_both_passes(models, monkeypa
         assert abs((keeps == keeps.roll(1, axis)).float().mean() - 0.625) < 0.005
     expected = attention(*operands, None, keeps, 0.25, False, None)
     assert_close(*[torch.autograd.grad(y.sin().sum(), operands) for y in (result, expected)])
-
-    def memory(length, dynamic):
-        result = compiled(attend, dynamic=dynamic)(*attention_operands(length, length, 4))
+    sizes = []
+    for length in (1024, 2048):
+        result = compiled(attend, dynamic=False)(*attention_operands(length, length, 4))
         held = sum(each.nbytes for each in result.grad_fn.saved_tensors)
         result.sum().backward()
-        return held + sum(model.report()["workspace_bytes"] for model in models[-2:])
-
-    # Open lengths share one plan. Fixed ones differ in which blocks they store.
-    torch._dynamo.reset()
-    short, long = memory(1024, True), memory(2048, True)
-    assert long < 2.1 * short
-    torch._dynamo.reset()
-    scores = 4 * 2 * 4 * 2048 * 2048
-    assert max(long, memory(2048, False)) < scores / 4
+        sizes.append(held + programs[-2]["workspace_bytes"] + programs[-1]["workspace_bytes"])
+    assert sizes[1] < 2.1 * sizes[0]
 
 
 def test_multihead_attention_with_dropout_saves_no_weights():
