@@ -43,7 +43,8 @@ def subjects(group: str, name: str, folder: Path) -> list[Subject]:
     # The backward graphs come only when the forward one has run, which the CPU does sooner.
     def keep(graph: _native.Graph, **options: Any) -> Any:
         found.append(Subject(graph, options, []))
-        return compile_graph(graph, **options | {"target": "cpu"})
+        on_cpu: dict[str, Any] = options | {"target": "cpu"}
+        return compile_graph(graph, **on_cpu)
 
     trial = engines.Trial(Task(group, name, "dynamo"), settings)
     with mock.patch.object(segment, "compile_graph", keep):
@@ -52,7 +53,8 @@ def subjects(group: str, name: str, folder: Path) -> list[Subject]:
 
 
 def kernels_of(subject: Subject, architecture: int) -> list[str]:
-    options = make_options(Signature(subject.graph), **subject.options | {"target": "cuda"})
+    on_cuda: dict[str, Any] = subject.options | {"target": "cuda"}
+    options = make_options(Signature(subject.graph), **on_cuda)
     files = _native.cuda_sources(subject.graph, options, architecture)
     return [text for name, text in files.items() if name.endswith(".cu")]
 

@@ -79,8 +79,17 @@ def _images(batch: int, height: int, width: int) -> dict[str, Tensor]:
     return {"image": torch.randn(batch, 3, height, width)}
 
 
+def _calibrated(kind: Callable[[], nn.Module]) -> nn.Module:
+    """With unshifted norms, a seeded network amplifies rounding until it hides a wrong layer."""
+    network = kind()
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.ones_(layer.bias)
+    return workloads.calibrated(network, 224)
+
+
 def _network(name: str, kind: Callable[[], nn.Module], small: Size, *axes: int) -> Model:
-    return Model(name, lambda: workloads.calibrated(kind(), 224), _images, small, {"image": axes})
+    return Model(name, partial(_calibrated, kind), _images, small, {"image": axes})
 
 
 def _layer(name: str, append: bool, width: int, hidden: int) -> Model:
@@ -117,8 +126,7 @@ def _whole_decoder(name: str, shape: language.Shape, bits: int) -> dict[str, Cas
 
 def _in_bytes(name: str, kind: Callable[[], nn.Module], batch: int) -> dict[str, Case]:
     def module() -> nn.Module:
-        network = workloads.calibrated(kind(), 224)
-        return quantised.in_static_bytes(network, *_images(4, 224, 224).values())
+        return quantised.in_static_bytes(_calibrated(kind), *_images(4, 224, 224).values())
 
     model = Model(name, module, _images, (2, 64, 96), {"image": (0, 2, 3)}, in_bytes=True)
     return {name: Case(model, [(batch, 224, 224)], torch.float32)}

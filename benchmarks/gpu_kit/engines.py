@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import sessile
 from gpu_kit import floors, quantised, timing
@@ -75,12 +75,14 @@ class Trial:
     def references(self) -> dict[str, tuple[list[Tensor], float]]:
         """The same weights in float32, with nothing rounded, and how far an engine may be."""
         wide, results = quantised.decode(copy.deepcopy(self.module).float()), {}
+        # PyTorch runs a model of bytes in bfloat16.
+        least = TOLERANCES[torch.bfloat16 if self.case.model.in_bytes else self.case.dtype]
         for label, inputs in self.inputs.items():
             widened = [x.float() if x.is_floating_point() else x for x in _copied(inputs).values()]
             expected = _as_tensors(self.call(wide, *widened))
             # Rounding builds up in a deep network, for PyTorch as for Sessile.
             rounding = _distance(self.call(self.module, *_copied(inputs).values()), expected)
-            results[label] = expected, max(TOLERANCES[self.case.dtype], 2 * rounding)
+            results[label] = expected, max(least, 2 * rounding)
         return results
 
     def write_onnx(self) -> Path:
