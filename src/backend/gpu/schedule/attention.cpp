@@ -24,19 +24,9 @@ constexpr int64_t kWidestHead = 128;
 /// With fewer keys or a narrower head, tiles would be mostly empty.
 constexpr int64_t kLeastSize = 8;
 constexpr int64_t kAmpleQueries = 128;
-/// The threads of a row, without Tensor Cores.
-constexpr int kRowThreads = 8;
-
-/// The rows of a block and of its parts, and the keys of a step.
-struct Candidate {
-  Unit unit;
-  int rows;
-  int part_rows;
-  int keys;
-};
 
 // clang-format off
-constexpr Candidate kCandidates[] = {
+constexpr KeyTiles kCandidates[] = {
     {Unit::warp, 128, 32, 64}, {Unit::warp, 64, 16, 64}, {Unit::warp, 64, 16, 32},
     {Unit::warp, 32, 16, 32}, {Unit::warp, 16, 16, 32},
     {Unit::scalar, 64, 4, 32}, {Unit::scalar, 32, 2, 32}, {Unit::scalar, 32, 2, 16},

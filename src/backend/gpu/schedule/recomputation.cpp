@@ -14,22 +14,12 @@ using plan::Scalar;
 using plan::ScalarKind;
 
 constexpr ElementType kType = ElementType::float32;
-/// The threads of a row, without Tensor Cores.
-constexpr int kRowThreads = 8;
 constexpr int kStages = 2;
 /// More sums than this in a thread leave too few registers for the weights.
 constexpr int kMostSums = 96;
 
-/// The rows of a block and of its parts, and the keys of a step.
-struct Candidate {
-  Unit unit;
-  int rows;
-  int part_rows;
-  int keys;
-};
-
 // clang-format off
-constexpr Candidate kCandidates[] = {
+constexpr KeyTiles kCandidates[] = {
     {Unit::warp, 64, 16, 64}, {Unit::warp, 64, 16, 32}, {Unit::warp, 64, 16, 16},
     {Unit::warp, 32, 16, 16},
     {Unit::scalar, 64, 4, 32}, {Unit::scalar, 64, 4, 16}, {Unit::scalar, 32, 2, 32},

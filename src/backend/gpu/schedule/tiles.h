@@ -20,6 +20,17 @@ TileGrid grid_of(const Product& product, const Tiling& tiling);
 loop::Launch lower_product(const plan::Stage& stage, const Product& product, const Tiling& tiling,
                            const plan::Plan& plan, const Target& target);
 
+/// For kernels that stream keys: the rows of a block and of its parts, and the keys of a step.
+struct KeyTiles {
+  Unit unit;
+  int rows;
+  int part_rows;
+  int keys;
+};
+
+/// The threads of one of their rows, without Tensor Cores.
+inline constexpr int kRowThreads = 8;
+
 /// Narrow products of the same rows, each of whose results is the next one's left operand. A block
 /// takes some rows through all of them, and nothing in between leaves the chip.
 struct Chain {
