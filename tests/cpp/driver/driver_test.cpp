@@ -60,6 +60,7 @@ TEST(Driver, TheObserverSeesEachStage) {
   const Model model(two_negations(), {.bf16 = true, .observer = observer});
   std::vector<std::string> expected = {"graph"};
   for (const std::string_view pass : plan::pass_names()) expected.emplace_back(pass);
+  std::erase(expected, "recomputation");  // Only GPUs have it.
   expected.insert(expected.end(), {"plan", "loop", "llvm"});
   EXPECT_EQ(stages, expected);
 }
