@@ -64,6 +64,11 @@ def test_attention_over_many_keys_stays_accurate(target, kind):
     np.testing.assert_allclose(model.run([q, k, v])[0], expected, rtol=5e-5)
 
 
+def test_the_pass_that_only_gpus_have_is_printable(target, capsys):
+    assert main(["run", str(SMALL_NETWORK), "--target", target, "--print-ir=recomputation"]) == 0
+    assert "=== recomputation ===" in capsys.readouterr().err
+
+
 def command_on_pocl(*words, **settings):
     if not POCL.exists():
         pytest.skip("needs PoCL")
