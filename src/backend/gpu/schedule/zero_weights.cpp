@@ -95,8 +95,14 @@ std::vector<plan::Kernel> MaskBounds::bound(plan::Kernel& kernel,
     const Scalar term =
         plan::apply(Operation::select,
                     {is_finite, plan::make_load(kIndex, table, {place}), plan::make_index(widest)});
-    return bound_in(reducer.add(kernels, with(mixing.batches, tile), {operation, {part}, term}),
-                    tile, row, recomputation.tile_rows(), keys, plan_);
+    const Scalar bounds =
+        reducer.add(kernels, with(mixing.batches, tile), {operation, {part}, term});
+    // Without keys, the reduction gives the largest or the smallest integer.
+    Scalar& stored = kernels.back().stages[0].stores[0].value;
+    stored = plan::apply(
+        Operation::minimum,
+        {plan::apply(Operation::maximum, {stored, plan::make_index(0)}), plan::make_index(keys)});
+    return bound_in(bounds, tile, row, recomputation.tile_rows(), keys, plan_);
   };
   const Expr begin = bound(Operation::minimum, found.first, 0);
   const Expr end = bound(Operation::maximum, found.end, keys);

@@ -136,6 +136,17 @@ Case long_keys(bool is_open) {
   return result;
 }
 
+Case mask_over_no_keys() {
+  CaseBuilder writer("a mask over no keys", {86, 1, 99 << 10}, {0, 70});
+  const Expr keys = writer.builder.new_symbol("keys");
+  const Value queries = writer.input({9, 8}, float32);
+  const Value pairs = absolute(times_transposed(queries, writer.input({keys, 8}, float32)));
+  const Coordinates axes = axis_variables(pairs.shape());
+  const Value masked =
+      guarded_view(pairs, pairs.shape(), {axes[0] - axes[1]}, axes, scalar_like(pairs, 0));
+  return forced(writer.finish(matrix_product(masked, writer.input({keys, 4}, float32))));
+}
+
 }  // namespace
 
 Case attention_gradient_case(ElementType type, const AttentionSizes& sizes, bool is_causal,
@@ -171,6 +182,7 @@ std::vector<Case> gradient_cases() {
           attention_gradient_case(float32, {1, 1, 20, 35, 128}, false, small),
           differentiated_attention({2, 1, 70, 200, 16}, Masking::causal),
           differentiated_attention({1, 2, 40, 50, 8, true}, Masking::none),
+          mask_over_no_keys(),
           long_keys(false),
           long_keys(true)};
 }
