@@ -1,6 +1,7 @@
 """Attention for training, as operators that save no scores for their gradients."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -68,24 +69,6 @@ def _blank_gradients(grad_out: Tensor, *operands: Any) -> tuple[Tensor, ...]:
     )
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
-    ctx.options = inputs[5:]
-
-
-def _backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-    return *attention_backward(cotangent, *context.saved_tensors, *context.options), *[None] * 5
-
-
-attention = torch.library.custom_op("sessile::attention", _attention, mutates_args=())
-attention_backward = torch.library.custom_op(
-    "sessile::attention_backward", _attention_backward, mutates_args=()
-)
-attention.register_fake(_blank_result)
-attention_backward.register_fake(_blank_gradients)
-attention.register_autograd(_backward, setup_context=_save)
-
-
 def _gpu_attention(
     query: Tensor,
     key: Tensor,
@@ -132,20 +115,27 @@ def _blank_results(query: Tensor, *others: Any) -> tuple[Tensor, ...]:
     return _blank_result(query, *others), *rows
 
 
-def _save_with_results(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:5], *output)
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.options = inputs[5:]
+def _register(
+    name: str, forward: Callable[..., Any], backward: Callable[..., Any], blank: Callable[..., Any]
+) -> torch.library.CustomOpDef:
+    """The backward operator also takes the forward one's results, if that has several."""
+    operator = torch.library.custom_op(f"sessile::{name}", forward, mutates_args=())
+    gradient = torch.library.custom_op(f"sessile::{name}_backward", backward, mutates_args=())
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        results = output if isinstance(output, tuple) else ()
+        ctx.save_for_backward(*inputs[:5], *results)
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.options = inputs[5:]
+
+    def differentiate(context: Any, cotangent: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        return *gradient(cotangent, *context.saved_tensors, *context.options), *[None] * 5
+
+    operator.register_fake(blank)
+    gradient.register_fake(_blank_gradients)
+    operator.register_autograd(differentiate, setup_context=save)
+    return operator
 
 
-def _gpu_backward(context: Any, cotangent: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-    return *gpu_attention_backward(cotangent, *context.saved_tensors, *context.options), *[None] * 5
-
-
-gpu_attention = torch.library.custom_op("sessile::gpu_attention", _gpu_attention, mutates_args=())
-gpu_attention_backward = torch.library.custom_op(
-    "sessile::gpu_attention_backward", _gpu_attention_backward, mutates_args=()
-)
-gpu_attention.register_fake(_blank_results)
-gpu_attention_backward.register_fake(_blank_gradients)
-gpu_attention.register_autograd(_gpu_backward, setup_context=_save_with_results)
+attention = _register("attention", _attention, _attention_backward, _blank_result)
+gpu_attention = _register("gpu_attention", _gpu_attention, _gpu_attention_backward, _blank_results)

@@ -39,6 +39,10 @@ void BlockBuilder::where(const Guard& guard, const std::function<void()>& body) 
   if (const auto open = simplify(guard)) branch(holds(*open), body);
 }
 
+Value BlockBuilder::lane(Value values, int number) {
+  return type_of(values).lanes == 1 ? values : shuffle(values, values, {number});
+}
+
 void BlockBuilder::repeat(const Expr& count, const Expr& most,
                           const std::function<void(const Expr&)>& body) {
   loop(integer(0), index(count), [&](Value value) { body(variable_for(value, most)); }, 1);

@@ -26,6 +26,9 @@ class BlockBuilder : public loop::KernelBuilder {
   /// Runs the body where the guard holds.
   void where(const Guard& guard, const std::function<void()>& body);
 
+  /// One lane of a vector, or a scalar as it is.
+  Value lane(Value values, int number);
+
   /// A loop that is not unrolled. `most` bounds the count, and has no variables.
   void repeat(const Expr& count, const Expr& most, const std::function<void(const Expr&)>& body);
 

@@ -66,10 +66,6 @@ void OnlineSoftmax::bind(const std::vector<Expr>& variables, const Expr& positio
   builder_.bind_digits(variables, builder_.index(minimum(position, count_of(variables) - 1)));
 }
 
-Value OnlineSoftmax::lane(Value values, int number) {
-  return builder_.type_of(values).lanes == 1 ? values : builder_.shuffle(values, values, {number});
-}
-
 /// Applies scales and masks to the products. Unless the step is plain, it may pass the last key.
 void OnlineSoftmax::score(Multiplier& products, const Expr& first_key, bool is_plain) {
   std::vector<Run> runs = products.sums();
@@ -90,7 +86,7 @@ void OnlineSoftmax::score(Multiplier& products, const Expr& first_key, bool is_p
       builder_.bind(
           group, builder_.index(is_plain ? key / count : minimum(key / count, keys / count - 1)));
       const Value value = builder_.evaluate(
-          {score}, lanes, count == width ? run.values : lane(run.values, within))[0];
+          {score}, lanes, count == width ? run.values : builder_.lane(run.values, within))[0];
       const auto exists = simplify(is_plain ? Guard{} : Guard{keys - 1 - key});
       const Value masked = builder_.select(
           exists ? builder_.holds(*exists) : builder_.literal({ElementType::boolean, 0}),
@@ -116,7 +112,7 @@ void OnlineSoftmax::fold(Operation operation, const std::vector<Run>& runs,
   for (const Run& run : runs) {
     Value& value = values[number_of_row(run)];
     for (int within = 0; within < builder_.type_of(run.values).lanes; ++within)
-      value = builder_.apply(operation, {value, lane(run.values, within)});
+      value = builder_.apply(operation, {value, builder_.lane(run.values, within)});
   }
 }
 

@@ -37,7 +37,6 @@ class OnlineSoftmax {
   Value base_of(Value maximum);
   size_t number_of_row(const Run& run) const;
   void bind(const std::vector<Expr>& variables, const Expr& position);
-  Value lane(Value values, int number);
   void score(Multiplier& products, const Expr& first_key, bool is_plain);
   void fold(Operation operation, const std::vector<Run>& runs, std::vector<Value>& values);
   Value exponential(Value left, Value right);

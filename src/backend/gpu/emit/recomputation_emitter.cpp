@@ -79,11 +79,6 @@ class RecomputationEmitter {
         std::move(right), [this](const Expr& step) { return Corner{first_key(step), 0}; }));
   }
 
-  Value lane(Value values, int number) {
-    return builder_.type_of(values).lanes == 1 ? values
-                                               : builder_.shuffle(values, values, {number});
-  }
-
   Value identity() { return builder_.literal(identity_of(operation_, kType)); }
 
   /// Past the last key, they leave the reduction as it is.
@@ -119,7 +114,7 @@ class RecomputationEmitter {
         for (const plan::Scalar& load : loads) {
           if (load->buffer >= 0) continue;
           const Value values = sums[-1 - load->buffer][number].values;
-          known[load.get()] = count == width ? values : lane(values, within);
+          known[load.get()] = count == width ? values : builder_.lane(values, within);
         }
         const Value value = builder_.evaluate(std::vector{weights}, lanes, kNoValue, known)[0];
         const auto exists = simplify({keys_ - 1 - key});
@@ -183,8 +178,9 @@ class RecomputationEmitter {
           for (const Run& run : weights_of(step)) {
             const Value result = results[std::ranges::find(rows, run.row) - rows.begin()];
             for (int within = 0; within < builder_.type_of(run.values).lanes; ++within) {
-              builder_.write(result, builder_.apply(operation_, {builder_.read(result),
-                                                                 lane(run.values, within)}));
+              builder_.write(result,
+                             builder_.apply(operation_, {builder_.read(result),
+                                                         builder_.lane(run.values, within)}));
             }
           }
         },
